@@ -1,0 +1,274 @@
+//! The benchmark's command line.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use datafusion_aqe::{AdaptiveMode, ByteSize};
+use datafusion_aqe_bench::case::{Case, Setting, Settings};
+use datafusion_aqe_bench::compare::Comparison;
+use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
+use datafusion_aqe_bench::{data, tpch, worker};
+use itertools::Itertools;
+
+/// As in `datafusion-cli`.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs queries with adaptive execution off and on, checks the answers and compares the times.
+#[derive(Parser)]
+struct Cli {
+    #[command(subcommand)]
+    suite: Suite,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// The 22 TPC-H queries.
+    Tpch {
+        /// Cut the tables into about this many files.
+        #[arg(long)]
+        files: Option<u32>,
+        /// Time each query, with adaptation on, in this many random orders of its FROM lists.
+        #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+        join_orders: Option<u64>,
+    },
+    /// TPC-DS queries, one to a .sql file.
+    Tpcds { query_folder: PathBuf },
+    /// The situations in benches/workloads.
+    Workloads,
+    /// Your own files. The last query of each is measured; the statements before it set it up.
+    Sql {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Pool {
+    Greedy,
+    Fair,
+}
+
+#[derive(Args)]
+struct Options {
+    /// Scale factor of TPC-H or TPC-DS.
+    #[arg(long, global = true, default_value_t = 1.0)]
+    scale: f64,
+    /// Only these, such as 3,q17 or hot-key.
+    #[arg(long, global = true, value_delimiter = ',')]
+    queries: Vec<String>,
+    /// DataFusion's target_partitions.
+    #[arg(long, global = true)]
+    partitions: Option<usize>,
+    /// Size of the memory pool, such as 512MB.
+    #[arg(long, global = true)]
+    memory_limit: Option<ByteSize>,
+    #[arg(long, global = true, value_enum, default_value_t = Pool::Greedy)]
+    pool: Pool,
+    /// auto or staged.
+    #[arg(long, global = true, default_value_t = AdaptiveMode::Auto)]
+    mode: AdaptiveMode,
+    /// Runs of each query on each side, by turns.
+    #[arg(long, global = true, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    iterations: u16,
+    /// An option for both sides.
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    set: Vec<Setting>,
+    /// An option for the "off" side only. With aqe.enabled=true it compares two adaptive settings.
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    off_set: Vec<Setting>,
+    /// Run the "off" side without any memory limit.
+    #[arg(long, global = true)]
+    off_unlimited: bool,
+    /// Read TPC tables through a store that adds this to each request.
+    #[arg(long, global = true)]
+    latency_ms: Option<u64>,
+    /// Where generated data is kept.
+    #[arg(long, global = true, default_value = "data")]
+    data: PathBuf,
+    /// Also write the results to this file.
+    #[arg(long, global = true)]
+    json: Option<PathBuf>,
+    /// Print both plans of each query, with their metrics.
+    #[arg(long, global = true)]
+    explain: bool,
+}
+
+impl Options {
+    fn comparison(&self) -> Result<Comparison> {
+        let partitions =
+            self.partitions.map(|n| Setting::new("datafusion.execution.target_partitions", n));
+        let on = Settings {
+            memory_limit: self.memory_limit.map(ByteSize::bytes),
+            fair_pool: self.pool == Pool::Fair,
+            store_latency: self.latency_ms.map(Duration::from_millis),
+            ..Settings::default()
+        };
+        let on =
+            on.with([Setting::new("aqe.mode", self.mode)]).with(partitions).with(self.set.clone());
+        let off = if self.off_unlimited { on.unlimited() } else { on.clone() };
+        let off = off.with([Setting::new("aqe.enabled", false)]).with(self.off_set.clone());
+        // A bad option is reported before any data is generated.
+        off.context()?;
+        Ok(Comparison { off, on, iterations: self.iterations.into(), prints_plans: self.explain })
+    }
+
+    fn select(&self, mut cases: Vec<Case>) -> Result<Vec<Case>> {
+        let names = |case: &Case, asked: &String| {
+            let asked = asked.trim().to_lowercase();
+            [format!("q{asked}"), asked].contains(&case.name.to_lowercase())
+        };
+        for asked in &self.queries {
+            let known = || cases.iter().map(|case| &case.name).join(", ");
+            ensure!(
+                cases.iter().any(|case| names(case, asked)),
+                "there is no query {asked}, only {}",
+                known()
+            );
+        }
+        cases.retain(|case| {
+            self.queries.is_empty() || self.queries.iter().any(|asked| names(case, asked))
+        });
+        Ok(cases)
+    }
+}
+
+fn cases_in(folder: &Path) -> Result<Vec<Case>> {
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    let paths: Vec<_> = entries.map_ok(|entry| entry.path()).try_collect()?;
+    let files =
+        paths.iter().filter(|path| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("sql")));
+    let mut cases: Vec<_> =
+        files.map(|path| Case::from_file(path, PathBuf::new())).try_collect()?;
+    ensure!(!cases.is_empty(), "{} has no .sql files", folder.display());
+    cases.sort_by_key(|case| {
+        (case.name.trim_start_matches('q').parse::<u32>().ok(), case.name.clone())
+    });
+    Ok(cases)
+}
+
+/// The chosen cases, with their data in place.
+async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
+    let (root, scale) = (std::path::absolute(&options.data)?, options.scale);
+    ensure!(scale > 0.0 && scale.is_finite(), "--scale must be a number above 0");
+    let over_tables = |cases: Vec<Case>, folder: PathBuf| {
+        cases
+            .into_iter()
+            .map(|case| Case { folder: folder.clone(), has_tables: true, ..case })
+            .collect()
+    };
+    match suite {
+        Suite::Tpch { files, .. } => {
+            let case = |number| -> Result<_> {
+                let case =
+                    Case::new(format!("q{number}"), &tpch::query(number, scale)?, PathBuf::new());
+                Ok(Case { published_answer: (scale == 1.0).then_some(number), ..case })
+            };
+            Ok(over_tables(
+                options.select(tpch::QUERIES.map(case).try_collect()?)?,
+                data::tpch(&root, scale, *files)?,
+            ))
+        }
+        Suite::Tpcds { query_folder } => {
+            Ok(over_tables(options.select(cases_in(query_folder)?)?, data::tpcds(&root, scale)?))
+        }
+        Suite::Workloads => {
+            let mut cases = options
+                .select(cases_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads"))?)?;
+            for case in &mut cases {
+                case.folder = root.join("workloads").join(&case.name);
+                let written_for = case.folder.join("written-for.sql");
+                if fs::read_to_string(&written_for).ok().as_ref() != Some(&case.sql) {
+                    fs::create_dir_all(&case.folder)?;
+                    case.write_files().await?;
+                    fs::write(written_for, &case.sql)?;
+                }
+            }
+            Ok(cases)
+        }
+        Suite::Sql { files } => {
+            let here = std::env::current_dir()?;
+            let cases = options.select(
+                files.iter().map(|file| Case::from_file(file, here.clone())).try_collect()?,
+            )?;
+            for case in &cases {
+                case.write_files().await?;
+            }
+            Ok(cases)
+        }
+        Suite::Worker => Ok(Vec::new()),
+    }
+}
+
+async fn compare_orders(
+    comparison: &Comparison,
+    cases: &[Case],
+    orders: u64,
+) -> Result<serde_json::Value> {
+    let mut table = plain_table(&["query", "fastest ms", "slowest ms", "slowest / fastest"]);
+    let mut results = serde_json::Map::new();
+    for case in cases {
+        let times = comparison.run_orders(case, orders).await.with_context(|| case.name.clone())?;
+        let (fastest, slowest) = times.iter().copied().minmax().into_option().unwrap_or_default();
+        table.add_row([
+            case.name.clone(),
+            milliseconds(fastest),
+            milliseconds(slowest),
+            format!("{:.2}x", slowest / fastest),
+        ]);
+        results.insert(case.name.clone(), times.into());
+    }
+    println!("{table}");
+    Ok(results.into())
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Cli { suite, options } = Cli::parse();
+    if matches!(suite, Suite::Worker) {
+        return worker::serve().await;
+    }
+    let comparison = options.comparison()?;
+    let json = options.json.as_ref().map(|path| {
+        fs::File::create(path).with_context(|| format!("cannot write {}", path.display()))
+    });
+    let json = json.transpose()?;
+    let cases = prepare(&suite, &options).await?;
+
+    let mut failed = Vec::new();
+    let results = if let Suite::Tpch { join_orders: Some(orders), .. } = suite {
+        compare_orders(&comparison, &cases, orders).await?
+    } else {
+        let (mut outcomes, bar) = (Vec::new(), indicatif::ProgressBar::new(cases.len() as u64));
+        for case in bar.wrap_iter(cases.iter()) {
+            match comparison.run(case).await {
+                Ok(outcome) => outcomes.push(outcome),
+                Err(error) => failed.push(format!("{}: {error:#}", case.name)),
+            }
+        }
+        bar.finish_and_clear();
+        let summary = Summary::new(outcomes);
+        if !summary.queries.is_empty() {
+            println!("{}", summary.table().trim_fmt());
+        }
+        serde_json::to_value(summary)?
+    };
+    json.map(|file| serde_json::to_writer_pretty(file, &results)).transpose()?;
+    ensure!(
+        failed.is_empty(),
+        "{} of {} queries failed\n{}",
+        failed.len(),
+        cases.len(),
+        failed.join("\n")
+    );
+    println!("All answers are right.");
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! The `aqe.*` options.
+
+mod size;
+mod value;
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use url::Url;
+
+pub use size::ByteSize;
+use value::OptionValue;
+
+/// How much of a query is held back to be measured.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AdaptiveMode {
+    /// Hold only what a join would hold anyway, and keep the largest input streaming.
+    Auto,
+    /// Also finish and measure every shuffle, as Spark does.
+    Staged,
+}
+
+impl FromStr for AdaptiveMode {
+    type Err = DataFusionError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "staged" => Ok(Self::Staged),
+            _ => config_err!("'{text}' is not a mode: use 'auto' or 'staged'"),
+        }
+    }
+}
+
+impl fmt::Display for AdaptiveMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Staged => "staged",
+        })
+    }
+}
+
+/// Declares each option once. DataFusion's `extensions_options!` leaves the prefix off its
+/// entries, which breaks `SHOW`, and cannot say what an option accepts.
+macro_rules! options {
+    ($(#[doc = $doc:literal] $name:ident: $type:ty = $default:expr,)*) => {
+        /// The `aqe.*` options. Change them with `SET`, or pass them to
+        /// `SessionConfig::with_option_extension` before installing the extension.
+        #[derive(Debug, Clone)]
+        #[non_exhaustive]
+        pub struct AdaptiveOptions {
+            $(#[doc = $doc] pub $name: $type,)*
+            pinned: BTreeSet<String>,
+        }
+
+        impl Default for AdaptiveOptions {
+            fn default() -> Self {
+                Self { $($name: $default,)* pinned: BTreeSet::new() }
+            }
+        }
+
+        impl AdaptiveOptions {
+            fn assign(&mut self, name: &str, text: &str) -> Result<()> {
+                match name {
+                    $(stringify!($name) => self.$name = parse(name, text)?,)*
+                    _ => {
+                        let known = [$(stringify!($name)),*].join(", ");
+                        return config_err!("aqe.{name} is not an option. The options are: {known}");
+                    }
+                }
+                Ok(())
+            }
+
+            fn list(&self) -> Vec<ConfigEntry> {
+                vec![$(ConfigEntry {
+                    key: concat!("aqe.", stringify!($name)).to_owned(),
+                    value: self.$name.show(),
+                    description: $doc.trim_ascii(),
+                }),*]
+            }
+        }
+    };
+}
+
+options! {
+    /// Whether to adapt. `false` gives exactly DataFusion's own plan.
+    enabled: bool = true,
+    /// `auto` measures what a join would hold anyway; `staged` also measures every shuffle.
+    mode: AdaptiveMode = AdaptiveMode::Auto,
+    /// Most bytes that one query buffers on a guess, and never over a quarter of the pool.
+    lookahead_budget: ByteSize = ByteSize::mib(512),
+    /// In `auto`, a plan whose sources are known to hold no more rows than this runs as stock.
+    small_plan_rows: u64 = 16_384,
+    /// Cores that costs assume. `0` takes the runtime's worker threads.
+    parallelism: u16 = 0,
+    /// Whether to measure join keys. `false` restricts statistics to rows and bytes.
+    enable_key_statistics: bool = true,
+    /// Whether to merge small partitions.
+    enable_coalesce: bool = true,
+    /// The size that merged and split partitions aim for.
+    advisory_partition_size: ByteSize = ByteSize::mib(64),
+    /// Partitions are merged until they are at least this large.
+    min_partition_size: ByteSize = ByteSize::mib(1),
+    /// Whether to keep a partition for each core even if that makes them smaller than advised.
+    parallelism_first: bool = true,
+    /// Partitions that a stored shuffle is written in. `0` takes `target_partitions`.
+    initial_partitions: u16 = 0,
+    /// Largest side to broadcast, and never over 20% of the pool with its hash table. `0` never.
+    broadcast_threshold: ByteSize = ByteSize::mib(256),
+    /// Whether to split a join's skewed partitions.
+    enable_skew_split: bool = true,
+    /// A skewed partition has more than this many times the median load of the others.
+    skew_factor: f64 = 3.0,
+    /// A skewed partition also reads and produces more than this.
+    skew_threshold: ByteSize = ByteSize::mib(64),
+    /// Whether to choose the order of joins from measured sizes.
+    enable_join_reordering: bool = true,
+    /// Whether the keys of a finished input filter the other inputs.
+    enable_runtime_filters: bool = true,
+    /// Whether equal subplans run once.
+    enable_stage_reuse: bool = true,
+    /// Most stage output that one query keeps in memory, and never over 30% of the pool.
+    stage_memory_limit: ByteSize = ByteSize::mib(2048),
+    /// Most stage output that one query keeps outside memory. `0` sets no limit of its own.
+    stage_spill_limit: ByteSize = ByteSize::new(0),
+    /// URL in a registered object store for stage output that leaves memory. Unset means temporary disk.
+    stage_store: Option<Url> = None,
+}
+
+fn parse<T: OptionValue>(name: &str, text: &str) -> Result<T> {
+    T::parse(text.trim()).ok_or_else(|| {
+        config_datafusion_err!("aqe.{name} cannot be '{text}': it accepts {}", T::ACCEPTS)
+    })
+}
+
+impl AdaptiveOptions {
+    /// Sets an option and refuses every later `SET` of it, for hosts that run others' SQL.
+    ///
+    /// ```
+    /// # use datafusion::prelude::*;
+    /// # use datafusion_aqe::{AdaptiveExt, AdaptiveOptions};
+    /// let options = AdaptiveOptions::default().pin("aqe.stage_spill_limit", "10GB")?;
+    /// let config = SessionConfig::new().with_option_extension(options);
+    /// let ctx = SessionContext::new_with_config(config).with_adaptive_execution();
+    /// # Ok::<(), datafusion::error::DataFusionError>(())
+    /// ```
+    pub fn pin(mut self, option: &str, value: &str) -> Result<Self> {
+        let name = option.strip_prefix("aqe.").unwrap_or(option);
+        self.assign(name, value)?;
+        self.pinned.insert(name.to_owned());
+        Ok(self)
+    }
+
+    pub(crate) fn of(config: &ConfigOptions) -> Self {
+        config.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn is_staged(&self) -> bool {
+        self.mode == AdaptiveMode::Staged
+    }
+}
+
+impl ConfigExtension for AdaptiveOptions {
+    const PREFIX: &'static str = "aqe";
+}
+
+impl ExtensionOptions for AdaptiveOptions {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        if self.pinned.contains(name) {
+            return config_err!("aqe.{name} is pinned by the host and cannot be changed");
+        }
+        self.assign(name, value)
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        self.list()
+    }
+}

@@ -1,0 +1,52 @@
+//! How each type of option is read from `SET` and written to `SHOW`.
+
+use url::Url;
+
+use super::{AdaptiveMode, ByteSize};
+
+pub(super) trait OptionValue: Sized {
+    /// Completes "it accepts ...".
+    const ACCEPTS: &'static str;
+
+    fn parse(text: &str) -> Option<Self>;
+
+    fn show(&self) -> Option<String>;
+}
+
+macro_rules! option_value {
+    ($type:ty, $accepts:literal, $valid:expr) => {
+        impl OptionValue for $type {
+            const ACCEPTS: &'static str = $accepts;
+
+            fn parse(text: &str) -> Option<Self> {
+                text.to_ascii_lowercase().parse().ok().filter($valid)
+            }
+
+            fn show(&self) -> Option<String> {
+                Some(self.to_string())
+            }
+        }
+    };
+}
+
+option_value!(bool, "true or false", |_| true);
+option_value!(AdaptiveMode, "'auto' or 'staged'", |_| true);
+option_value!(ByteSize, "a size such as 67108864, '64MB' or '64 MiB'", |_| true);
+option_value!(u64, "a whole number, 0 or more", |_| true);
+option_value!(u16, "a whole number from 0 to 65535", |_| true);
+option_value!(f64, "a number, 1 or more", |n: &f64| n.is_finite() && *n >= 1.0);
+
+impl OptionValue for Option<Url> {
+    const ACCEPTS: &'static str = "a URL such as 's3://bucket/prefix' or 'file:///scratch', or ''";
+
+    fn parse(text: &str) -> Option<Self> {
+        if text.is_empty() {
+            return Some(None);
+        }
+        Url::parse(text).ok().filter(|url| !url.cannot_be_a_base()).map(Some)
+    }
+
+    fn show(&self) -> Option<String> {
+        self.as_ref().map(Url::to_string)
+    }
+}

@@ -1,0 +1,170 @@
+//! The plan node that users see.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
+use datafusion::physical_optimizer::PhysicalOptimizerContext;
+use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType};
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+    displayable,
+};
+use parking_lot::Mutex;
+
+use super::query::Journal;
+use super::{Finisher, run};
+use crate::plan::{Plan, no_expressions, nodes, only_child};
+use crate::{AdaptiveOptions, QueryReport};
+
+/// Runs a query in stages, planning each from what the earlier ones measured.
+///
+/// It has one output partition, in the query's order if it has one. It is a leaf until it has run.
+/// After that its children are records of what ran, with their metrics: first the final plan, then
+/// each stage.
+pub struct AdaptiveExec {
+    raw: Plan,
+    finisher: Arc<Finisher>,
+    properties: Arc<PlanProperties>,
+    /// Of the first run.
+    journal: Arc<Journal>,
+    has_started: Mutex<bool>,
+    /// Shown as its child by a plain `EXPLAIN`.
+    initial: Option<Plan>,
+}
+
+impl AdaptiveExec {
+    pub(crate) fn new(raw: Plan, finisher: Finisher) -> Self {
+        let ordering = raw.output_ordering().filter(|_| ends_in_sort(&raw)).cloned();
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new_with_orderings(raw.schema(), ordering),
+            Partitioning::UnknownPartitioning(1),
+            raw.pipeline_behavior(),
+            Boundedness::Bounded,
+        );
+        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
+        Self::unstarted(raw, Arc::new(finisher), properties)
+    }
+
+    fn unstarted(raw: Plan, finisher: Arc<Finisher>, properties: Arc<PlanProperties>) -> Self {
+        Self {
+            raw,
+            finisher,
+            properties,
+            journal: Arc::default(),
+            has_started: Mutex::new(false),
+            initial: None,
+        }
+    }
+
+    pub(crate) fn showing_initial_plan(self) -> Result<Self> {
+        Ok(Self { initial: Some(self.finisher.stock(&self.raw)?), ..self })
+    }
+
+    /// The outermost `AdaptiveExec` in `plan`, or `None` if the query was left to run as stock.
+    pub fn find(plan: &Arc<dyn ExecutionPlan>) -> Option<&Self> {
+        nodes(plan).find_map(|node| node.downcast_ref())
+    }
+
+    /// What has happened so far in its first run.
+    pub fn report(&self) -> QueryReport {
+        self.journal.report()
+    }
+}
+
+/// A raw plan claims orders that its joins will not keep. Only an ORDER BY is a promise.
+fn ends_in_sort(plan: &Plan) -> bool {
+    let mut ordered_inputs = std::iter::successors(Some(plan), |node| {
+        let subquery_input = node.downcast_ref::<ScalarSubqueryExec>().map(|exec| exec.input());
+        subquery_input
+            .or_else(|| only_child(node).filter(|_| node.maintains_input_order() == [true]))
+    });
+    ordered_inputs.any(|node| node.is::<SortExec>())
+}
+
+impl ExecutionPlan for AdaptiveExec {
+    fn name(&self) -> &str {
+        "AdaptiveExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.initial.iter().chain(self.journal.executed_plans()).collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.children().len()]
+    }
+
+    /// Its children are only for show.
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        let raw =
+            datafusion::physical_plan::execution_plan::reset_plan_states(Arc::clone(&self.raw))?;
+        Ok(Arc::new(Self::unstarted(raw, Arc::clone(&self.finisher), Arc::clone(&self.properties))))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        ctx: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        if partition > 0 {
+            return datafusion::common::internal_err!("AdaptiveExec has no partition {partition}");
+        }
+        let is_rerun = std::mem::replace(&mut *self.has_started.lock(), true);
+        let journal = if is_rerun { Arc::default() } else { Arc::clone(&self.journal) };
+        Ok(run::run(Arc::clone(&self.raw), Arc::clone(&self.finisher), journal, ctx))
+    }
+
+    no_expressions!();
+}
+
+impl DisplayAs for AdaptiveExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let mode = AdaptiveOptions::of(self.finisher.config_options()).mode;
+        if format == DisplayFormatType::TreeRender {
+            return write!(f, "mode={mode}");
+        }
+        write!(f, "AdaptiveExec: mode={mode}")?;
+        if *self.has_started.lock() {
+            let report = self.report();
+            write!(f, ", stages={}", report.stages.len())?;
+            if report.fell_back {
+                write!(f, ", fell back to DataFusion's own plan")?;
+            }
+            report.decisions.iter().try_for_each(|decision| write!(f, "\n  * {decision}"))?;
+            // DataFusion puts a node's metrics at the end of its last line.
+            return if report.decisions.is_empty() {
+                Ok(())
+            } else {
+                write!(f, "\n  decisions={}", report.decisions.len())
+            };
+        }
+        if self.initial.is_none()
+            && let Ok(initial) = self.finisher.stock(&self.raw)
+        {
+            let text = displayable(initial.as_ref())
+                .indent(format == DisplayFormatType::Verbose)
+                .to_string();
+            text.lines().try_for_each(|line| write!(f, "\n  {line}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for AdaptiveExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AdaptiveExec").field("raw", &self.raw).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+//! Turns a raw plan into one that can run, with the session's own rules.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
+
+use crate::plan::Plan;
+
+pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// What planning had, kept for while the query runs: a `TaskContext` has no rules.
+#[derive(Clone)]
+pub(crate) struct Finisher {
+    rules: Arc<[Rule]>,
+    config: ConfigOptions,
+    registry: Option<StatisticsRegistry>,
+}
+
+impl PhysicalOptimizerContext for Finisher {
+    fn config_options(&self) -> &ConfigOptions {
+        &self.config
+    }
+
+    fn statistics_registry(&self) -> Option<&StatisticsRegistry> {
+        self.registry.as_ref()
+    }
+}
+
+impl Finisher {
+    pub fn new(rules: Arc<[Rule]>, context: &dyn PhysicalOptimizerContext) -> Self {
+        Self {
+            rules,
+            config: context.config_options().clone(),
+            registry: context.statistics_registry().cloned(),
+        }
+    }
+
+    pub fn apply(
+        rules: &[Rule],
+        plan: Plan,
+        context: &dyn PhysicalOptimizerContext,
+    ) -> Result<Plan> {
+        rules.iter().try_fold(plan, |plan, rule| {
+            rule.optimize_with_context(plan, context).map_err(|error| error.context(rule.name()))
+        })
+    }
+
+    /// The plan that DataFusion would run without us.
+    pub fn stock(&self, raw: &Plan) -> Result<Plan> {
+        Self::apply(&self.rules, fresh(Arc::clone(raw))?, self)
+    }
+
+    /// A fragment whose joins are decided, in `partitions` partitions.
+    pub fn fragment(&self, raw: Plan, partitions: usize) -> Result<Plan> {
+        let mut context = self.clone();
+        context.config.execution.target_partitions = partitions;
+        // Or DataFusion's estimates would swap our sides back.
+        context.config.optimizer.join_reordering = false;
+        Self::apply(&self.rules, fresh(raw)?, &context)
+    }
+}
+
+/// A copy that shares no execution state with `plan`, which may be run again or kept for printing.
+/// Other leaves are left alone: many cannot be rebuilt, and ours are read once.
+pub(super) fn fresh(plan: Plan) -> Result<Plan> {
+    let reset = plan.transform_up(|node| {
+        if node.children().is_empty()
+            && !node.is::<DataSourceExec>()
+            && !node.is::<LazyMemoryExec>()
+        {
+            return Ok(Transformed::no(node));
+        }
+        node.reset_state().map(Transformed::yes)
+    })?;
+    Ok(reset.data)
+}

@@ -1,0 +1,273 @@
+//! Chooses how one join runs, from what is known of its two inputs.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinSide, Result};
+use datafusion::physical_expr::expressions::is_not_null;
+use datafusion::physical_plan::joins::utils::build_join_schema;
+
+use super::glimpse::Glimpse;
+use super::input::{Input, Rows};
+use super::query::Query;
+use super::shuffled_join;
+use crate::plan::Plan;
+use crate::plan::estimate::Estimate;
+use crate::plan::expr::column;
+use crate::plan::fence::filter_by_position;
+use crate::plan::join::{JoinMethod, JoinSpec};
+use crate::report::{Decision, DecisionKind};
+use crate::rules::broadcast::should_broadcast;
+use crate::rules::out_of_core::hash_table_need;
+use crate::rules::skew_split;
+use crate::rules::{Demand, empty};
+use crate::stage::{MemoryGrant, StageReadExec};
+
+/// A join in left form: it preserves its left side, or both or neither.
+pub(super) struct Join<'a> {
+    pub query: &'a Query,
+    pub spec: JoinSpec,
+    pub subject: String,
+    pub hashed: JoinSide,
+    /// The side that DataFusion would hash if it knew no sizes.
+    pub written_first: JoinSide,
+    pub output: Estimate,
+    pub demand: Demand,
+}
+
+/// Whether a hash table can be built in memory.
+pub(super) enum Room {
+    /// With a grant, if the pool is bounded.
+    Enough(Option<MemoryGrant>),
+    TooLittle,
+}
+
+impl Join<'_> {
+    /// The decided join. Its columns are the left input's and then the right's.
+    pub async fn plan(mut self, mut left: Input, mut right: Input) -> Result<Plan> {
+        if self.spec.null_aware && !self.can_stay_not_in(&left, &right).await? {
+            right = right.finish(self.query).await?;
+            let schema = left.schema();
+            match self.without_nulls(left, &right).await? {
+                Some(rest) => left = rest,
+                None => {
+                    self.query.decide(
+                        Decision::new(
+                            DecisionKind::Empty,
+                            format!("NOT IN with a NULL, as {}", self.subject),
+                        )
+                        .count("rows", 0),
+                    );
+                    return Ok(empty::nothing(schema));
+                }
+            }
+            self.spec.null_aware = false;
+            if left.stage().is_none() {
+                self.hashed = JoinSide::Right;
+            }
+        }
+        if self.spec.keys.is_empty() {
+            // A nested-loop join may read its held side twice.
+            let [held, streamed] = self.by_role([left, right]);
+            [left, right] = self.by_role([held.finish(self.query).await?, streamed]);
+        }
+        if let Some(plan) = self.without_empty_side(&left, &right)? {
+            return Ok(plan);
+        }
+        let [held, streamed] = self.by_role([left, right]);
+        let room = self.room_for(&held).await?;
+        let method = match room {
+            _ if self.spec.keys.is_empty() => JoinMethod::Broadcast,
+            Room::Enough(_) if self.is_broadcast(&held, &streamed) => JoinMethod::Broadcast,
+            Room::Enough(_)
+                if !self.query.options.is_staged()
+                    && !self.looks_skewed(&held, &streamed).await? =>
+            {
+                self.partitioned_method()
+            }
+            // A sort-merge join spills by itself.
+            Room::TooLittle
+                if self.partitioned_method() == JoinMethod::SortMerge
+                    && !self.query.options.is_staged() =>
+            {
+                JoinMethod::SortMerge
+            }
+            Room::TooLittle if !self.query.runner.store.can_spill() => self.partitioned_method(),
+            _ => {
+                drop(room);
+                return shuffled_join::plan(self, held, streamed).await;
+            }
+        };
+        self.in_memory(method, held, streamed, room)
+    }
+
+    /// Turns left and right into hashed and streamed, and back.
+    pub fn by_role<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
+        if self.hashed == JoinSide::Left { [first, second] } else { [second, first] }
+    }
+
+    pub fn partitioned_method(&self) -> JoinMethod {
+        let config = self.query.config();
+        if self.is_never_partitioned() {
+            JoinMethod::Broadcast
+        } else if config.optimizer.prefer_hash_join {
+            JoinMethod::PartitionedHash
+        } else {
+            JoinMethod::SortMerge
+        }
+    }
+
+    fn is_never_partitioned(&self) -> bool {
+        let config = self.query.config();
+        self.spec.null_aware
+            || config.execution.target_partitions == 1
+            || !config.optimizer.repartition_joins
+    }
+
+    pub fn is_broadcast(&self, held: &Input, streamed: &Input) -> bool {
+        self.is_never_partitioned()
+            && self.query.stated_partitions().is_none_or(|n| n == 1 || self.spec.null_aware)
+            || self.is_small(held, streamed)
+    }
+
+    fn is_small(&self, held: &Input, streamed: &Input) -> bool {
+        held.stage().is_some()
+            && should_broadcast(
+                &held.estimate,
+                &streamed.estimate,
+                &self.query.options,
+                self.query.machine,
+            )
+    }
+
+    pub async fn room_for(&self, held: &Input) -> Result<Room> {
+        let Some(memory) = &self.query.join_memory else { return Ok(Room::Enough(None)) };
+        let Some(stage) = held.stage() else { return Ok(Room::TooLittle) };
+        let need = hash_table_need(stage.size());
+        let mut grant = memory.try_grant(need, stage.resident_bytes());
+        if grant.is_none() && need <= memory.unpromised() {
+            self.query.runner.store.evict().await?;
+            grant = memory.try_grant(need, stage.resident_bytes());
+        }
+        Ok(grant.map_or(Room::TooLittle, |grant| Room::Enough(Some(grant))))
+    }
+
+    /// DataFusion's own operator, with the streamed side unstored.
+    pub fn in_memory(
+        &self,
+        method: JoinMethod,
+        held: Input,
+        streamed: Input,
+        room: Room,
+    ) -> Result<Plan> {
+        if method == JoinMethod::Broadcast
+            && !self.spec.keys.is_empty()
+            && self.is_small(&held, &streamed)
+        {
+            self.decide(DecisionKind::Broadcast, &held, &streamed);
+        }
+        // A sort-merge join hashes nothing, and supports every join in left form.
+        let hashed = if method == JoinMethod::SortMerge { JoinSide::Left } else { self.hashed };
+        if method != JoinMethod::SortMerge {
+            self.report_swap(&held, &streamed);
+        }
+        let grant = if let Room::Enough(grant) = room { grant } else { None };
+        let held = match held.rows {
+            Rows::Stored(stage) if self.spec.keys.is_empty() => {
+                StageReadExec::held(&stage, held.estimate, grant).repeatable().into_plan()
+            }
+            Rows::Stored(stage) if method == JoinMethod::Broadcast || grant.is_some() => {
+                StageReadExec::held(&stage, held.estimate, grant).into_plan()
+            }
+            _ => held.into_plan(),
+        };
+        let [left, right] = self.by_role([held, streamed.into_plan()]);
+        self.spec.build_hashing(hashed, method, left, right)
+    }
+
+    pub fn report_swap(&self, held: &Input, streamed: &Input) {
+        if self.hashed != self.written_first {
+            self.decide(DecisionKind::Swap, held, streamed);
+        }
+    }
+
+    fn decide(&self, kind: DecisionKind, held: &Input, streamed: &Input) {
+        let with_size = |decision: Decision, role: &str, side: &Estimate| {
+            let prefix = if side.is_measured() { "" } else { "est_" };
+            decision
+                .count(&format!("{prefix}{role}_rows"), side.rows as usize)
+                .bytes(&format!("{prefix}{role}_size"), side.bytes().round() as usize)
+        };
+        let decision = with_size(Decision::new(kind, &self.subject), "build", &held.estimate);
+        self.query.decide(with_size(decision, "probe", &streamed.estimate));
+    }
+
+    pub fn without_empty_side(&self, left: &Input, right: &Input) -> Result<Option<Plan>> {
+        let (side, empty_input, other) = match (left.is_empty(), right.is_empty()) {
+            (true, _) => (JoinSide::Left, left, right),
+            (_, true) => (JoinSide::Right, right, left),
+            _ => return Ok(None),
+        };
+        self.query.decide(empty::decision(&self.subject));
+        if empty::empties_join(self.spec.kind, side) {
+            let schema = build_join_schema(&left.schema(), &right.schema(), &self.spec.kind).0;
+            return Ok(Some(empty::nothing(Arc::new(schema))));
+        }
+        empty::unmatched(
+            self.spec.kind,
+            side.negate(),
+            other.clone().into_plan(),
+            &empty_input.schema(),
+        )
+        .map(Some)
+    }
+
+    /// DataFusion runs NOT IN only by holding all of its left side in one table.
+    async fn can_stay_not_in(&self, left: &Input, right: &Input) -> Result<bool> {
+        Ok(right.stage().is_none() && matches!(self.room_for(left).await?, Room::Enough(_)))
+    }
+
+    /// The left input for an ordinary anti join that equals this NOT IN, if any row can pass.
+    async fn without_nulls(&self, left: Input, right: &Input) -> Result<Option<Input>> {
+        let (Some(key), Some(stage)) = (self.spec.keys.first(), right.stage()) else {
+            return Ok(Some(left));
+        };
+        if stage.has_null(key.right).await? {
+            return Ok(None);
+        }
+        let schema = left.schema();
+        if right.is_empty() || !schema.field(key.left).is_nullable() {
+            return Ok(Some(left));
+        }
+        let (estimate, was_stored) = (left.estimate.clone(), left.stage().is_some());
+        let rest = Input::planned(
+            filter_by_position(left.into_plan(), is_not_null(column(&schema, key.left))?)?,
+            estimate,
+        );
+        Ok(Some(if was_stored && self.hashed == JoinSide::Left {
+            rest.finish(self.query).await?
+        } else {
+            rest
+        }))
+    }
+
+    /// Whether the first rows show a key that would overload one partition of a streaming join.
+    async fn looks_skewed(&self, held: &Input, streamed: &Input) -> Result<bool> {
+        let (options, cores) = (&self.query.options, self.query.machine.cores);
+        let can_split = self.spec.can_cut(JoinSide::Left)
+            && options.enable_skew_split
+            && options.enable_key_statistics;
+        let could_matter = held.estimate.bytes() + streamed.estimate.bytes() + self.output.bytes()
+            > options.skew_threshold.bytes() as f64 / 16.0;
+        if !can_split || !could_matter || cores == 1 || self.demand == Demand::FirstRows {
+            return Ok(false);
+        }
+        let [left, right] = self.by_role([held, streamed]);
+        let left = Glimpse::of(self.query, left, &self.spec.key_columns(JoinSide::Left)).await?;
+        let right = Glimpse::of(self.query, right, &self.spec.key_columns(JoinSide::Right)).await?;
+        let loads = skew_split::loads(left.shuffled(), right.shuffled());
+        let target = options.advisory_partition_size.bytes().max(1);
+        let is_worth_cutting =
+            |(load, skewed)| skewed && skew_split::cut(&self.spec, load, target).is_some();
+        Ok(loads.iter().zip(skew_split::skewed(&loads, options)).any(is_worth_cutting))
+    }
+}

@@ -1,0 +1,18 @@
+//! `AdaptiveExec` and its loop: choose what to learn, run it as a stage, and plan the rest.
+
+mod adaptive;
+mod exchange;
+mod finisher;
+mod glimpse;
+mod input;
+mod join;
+mod query;
+mod recorded;
+mod region;
+mod resolve;
+mod run;
+mod sample;
+mod shuffled_join;
+
+pub use adaptive::AdaptiveExec;
+pub(crate) use finisher::{Finisher, Rule};

@@ -1,0 +1,124 @@
+//! Gives the search for a join order its numbers, and reports the order that ran.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+
+use super::{Piece, Region};
+use crate::plan::estimate::ColumnEstimate;
+use crate::report::{Decision, DecisionKind};
+use crate::rules::Demand;
+use crate::rules::reorder::{ColumnId, JoinGraph, Operand, RelationSet, Search, Tree};
+
+impl Region {
+    pub(super) async fn best_tree(&mut self) -> Result<Option<Arc<Tree>>> {
+        let mut operands = Vec::new();
+        for index in 0..self.pieces.len() {
+            let estimate = self.filtered_estimate(index).await?;
+            let (set, is_finished) = (self.pieces[index].set, self.pieces[index].is_finished());
+            let mut distinct = HashMap::new();
+            for column in self.graph.key_columns(set) {
+                // Two pieces have only one order, and their sizes choose its sides.
+                let counted = if self.pieces.len() > 2 {
+                    self.key_set(index, vec![column]).await?
+                } else {
+                    None
+                };
+                let guessed = self.pieces[index]
+                    .position(column)
+                    .map(|at| self.guess_distinct(index, column, &estimate.columns[at]));
+                distinct.extend(
+                    counted.map(|set| set.distinct as f64).or(guessed).map(|count| (column, count)),
+                );
+            }
+            let stops_early = self.demand == Demand::FirstRows && !is_finished;
+            let avoidable_work = if stops_early { estimate.work } else { 0.0 };
+            operands.push(Operand {
+                set,
+                rows: estimate.rows,
+                row_width: estimate.row_width(),
+                avoidable_work,
+                is_finished,
+                distinct,
+            });
+        }
+        let may_reorder = self.query.options.enable_join_reordering;
+        Ok(Search {
+            graph: &self.graph,
+            operands: &operands,
+            observed: &self.observed,
+            may_reorder,
+        }
+        .best_tree())
+    }
+
+    /// A column that is joined with a smaller table's most likely takes no more values than that.
+    fn guess_distinct(&self, index: usize, column: ColumnId, own: &ColumnEstimate) -> f64 {
+        let size = |piece: &Piece| piece.input.estimate.unfiltered_rows;
+        let smaller = self.pieces.iter().filter(|other| size(other) < size(&self.pieces[index]));
+        let domains = smaller.flat_map(|other| {
+            let links = self
+                .graph
+                .links(other.set, self.pieces[index].set)
+                .into_iter()
+                .filter(|link| link.target == column);
+            links.filter_map(|link| {
+                Some(other.input.estimate.columns.get(other.position(link.source)?)?.domain)
+            })
+        });
+        domains.fold(own.distinct, f64::min)
+    }
+}
+
+/// The joins that have run, to be compared with the order that was written.
+pub(super) struct WrittenOrder {
+    run: Vec<RelationSet>,
+    /// Each relation's name and row count, as it was when it was first joined.
+    inputs: Vec<Option<JoinedInput>>,
+}
+
+#[derive(Clone)]
+struct JoinedInput {
+    figure: String,
+    rows: usize,
+}
+
+impl WrittenOrder {
+    pub fn of(pieces: &[Piece]) -> Self {
+        Self { run: Vec::new(), inputs: vec![None; pieces.len()] }
+    }
+
+    pub fn joins_run(&self) -> usize {
+        self.run.len()
+    }
+
+    pub fn forget_after(&mut self, joins: usize) {
+        self.run.truncate(joins);
+    }
+
+    pub fn record(&mut self, left: &Piece, right: &Piece) {
+        self.run.push(left.set | right.set);
+        for piece in [left, right] {
+            if let Some(relation) = piece.set.only() {
+                let prefix = if piece.is_finished() { "" } else { "est_" };
+                let figure = format!("{prefix}input_{}_rows", relation + 1);
+                self.inputs[relation] =
+                    Some(JoinedInput { figure, rows: piece.input.estimate.rows as usize });
+            }
+        }
+    }
+
+    /// `None` if the joins ran as written. `order` describes how they did run.
+    pub fn decision(&self, graph: &JoinGraph, order: &str) -> Option<Decision> {
+        let is_reordered = self.run.iter().any(|set| !graph.written.contains(set));
+        let with_rows =
+            |decision: Decision, input: &JoinedInput| decision.count(&input.figure, input.rows);
+        is_reordered.then(|| {
+            self.inputs
+                .iter()
+                .flatten()
+                .fold(Decision::new(DecisionKind::Reorder, order), with_rows)
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! One run of a query, from its raw plan to its last batch.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tracing::Instrument;
+
+use super::Finisher;
+use super::query::{Journal, Query};
+use super::resolve::resolve;
+use crate::plan::source::is_repeatable;
+use crate::plan::{Plan, relabel};
+use crate::rules::{Demand, reuse};
+use crate::stage::{StageRunner, is_stage_store_error};
+
+pub(super) fn run(
+    raw: Plan,
+    finisher: Arc<Finisher>,
+    journal: Arc<Journal>,
+    ctx: Arc<TaskContext>,
+) -> SendableRecordBatchStream {
+    let schema = raw.schema();
+    let run = Run {
+        raw,
+        finisher,
+        ctx,
+        current: None,
+        has_emitted: false,
+        objects_deleted: None,
+        journal,
+    };
+    let span = tracing::debug_span!("adaptive_query");
+    let batches = stream::try_unfold(run, move |mut run| {
+        async move { Ok(run.next_batch().await?.map(|batch| (batch, run))) }
+            .instrument(span.clone())
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches.fuse()))
+}
+
+struct Run {
+    raw: Plan,
+    finisher: Arc<Finisher>,
+    ctx: Arc<TaskContext>,
+    current: Option<FinalPlan>,
+    has_emitted: bool,
+    objects_deleted: Option<BoxFuture<'static, ()>>,
+    journal: Arc<Journal>,
+}
+
+struct FinalPlan {
+    plan: Plan,
+    stream: SendableRecordBatchStream,
+}
+
+impl Run {
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let mut next = self.next_adaptive_batch().await;
+        if let Err(cause) = next {
+            next =
+                if self.can_fall_back(&cause) { self.fall_back(cause).await } else { Err(cause) };
+        }
+        match next {
+            Ok(Some(batch)) => {
+                self.has_emitted = true;
+                relabel(batch, &self.raw.schema()).map(Some)
+            }
+            end => {
+                self.close();
+                // A process that exits after its last row would leave them behind.
+                if let Some(deleted) = self.objects_deleted.take() {
+                    deleted.await;
+                }
+                end
+            }
+        }
+    }
+
+    async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
+        if self.current.is_none() {
+            let query =
+                Query::try_new(Arc::clone(&self.finisher), Arc::clone(&self.journal), &self.ctx)?;
+            self.objects_deleted = Some(query.runner.store.objects_deleted().boxed());
+            let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.raw))).await?;
+            self.start(plan)?;
+        }
+        self.next_of_current().await
+    }
+
+    async fn next_of_current(&mut self) -> Result<Option<RecordBatch>> {
+        match &mut self.current {
+            Some(current) => current.stream.try_next().await,
+            None => Ok(None),
+        }
+    }
+
+    fn start(&mut self, plan: Plan) -> Result<()> {
+        let stream = execute_stream(Arc::clone(&plan), Arc::clone(&self.ctx))?;
+        self.current = Some(FinalPlan { plan, stream });
+        Ok(())
+    }
+
+    /// Running ahead can fail where DataFusion's plan would not: on a row that its LIMIT or an
+    /// empty join never reads, or for want of memory or disk. A broken source would fail it too.
+    fn can_fall_back(&self, cause: &DataFusionError) -> bool {
+        let is_source_error = matches!(cause.find_root(), DataFusionError::ObjectStore(_));
+        !self.has_emitted
+            && !is_source_error
+            && !is_stage_store_error(cause)
+            && is_repeatable(&self.raw)
+    }
+
+    async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
+        // The error's text may quote a row, so it is not logged.
+        tracing::warn!("the adaptive plan failed before its first row; running DataFusion's own");
+        self.current = None;
+        self.journal.record_fall_back();
+        self.journal.all_stopped().await;
+        self.start(self.finisher.stock(&self.raw)?)?;
+        self.next_of_current().await.map_err(|error| match error.find_root() {
+            DataFusionError::ResourcesExhausted(_) => cause,
+            _ => error,
+        })
+    }
+
+    fn close(&mut self) {
+        self.journal.close(self.current.take().map(|current| current.plan));
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+async fn adapt(query: Arc<Query>, raw: Plan) -> Result<Plan> {
+    let raw = if query.options.enable_stage_reuse { reuse::mark_copies(&raw)? } else { raw };
+    let decided = resolve(&query, raw, Demand::AllRows).await?;
+    query.finish(decided)
+}

@@ -1,0 +1,39 @@
+//! Adaptive query execution for Apache DataFusion.
+//!
+//! DataFusion plans a query once, from guesses. This extension runs part of the plan, measures it,
+//! and plans the rest from real sizes. The answers stay the same.
+//!
+//! ```
+//! use datafusion::prelude::*;
+//! use datafusion_aqe::AdaptiveExt;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> datafusion::error::Result<()> {
+//! let ctx = SessionContext::new().with_adaptive_execution();
+//!
+//! let sql = "SELECT * FROM range(100000) a JOIN range(3) b ON a.value = b.value";
+//! assert_eq!(ctx.sql(sql).await?.count().await?, 3);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! `EXPLAIN ANALYZE` shows each decision with the numbers behind it, and [`QueryReport`] has them
+//! as data. [`AdaptiveOptions`] lists what `SET aqe.…` can change.
+
+#![warn(missing_docs)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod config;
+mod exec;
+mod plan;
+mod report;
+mod rules;
+mod session;
+mod stage;
+
+pub use config::{AdaptiveMode, AdaptiveOptions, ByteSize};
+pub use exec::AdaptiveExec;
+pub use report::{
+    Decision, DecisionKind, Figure, Quantity, QueryReport, StageReport, TaskGroup, TaskReport,
+};
+pub use session::{AdaptiveExt, AdaptiveRule};

@@ -1,0 +1,78 @@
+//! A node that filters cannot be pushed through.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use itertools::Itertools;
+
+use super::{Expr, Plan, filter, no_expressions, nodes};
+
+/// Filters exactly here. DataFusion would move a plain filter down, finding its columns by name:
+/// wrong if names repeat, and unsafe if the predicate can fail on rows that are removed on the way.
+pub(crate) fn filter_in_place(input: Plan, predicate: Expr) -> Result<Plan> {
+    filter(Arc::new(FenceExec { input }), predicate)
+}
+
+/// Filters `input`, and lets DataFusion move the filter down only if no column name repeats.
+pub(crate) fn filter_by_position(input: Plan, predicate: Expr) -> Result<Plan> {
+    let has_unique_names =
+        |node: &Plan| node.schema().fields().iter().map(|f| f.name()).all_unique();
+    if nodes(&input).all(has_unique_names) {
+        filter(input, predicate)
+    } else {
+        filter_in_place(input, predicate)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct FenceExec {
+    input: Plan,
+}
+
+impl DisplayAs for FenceExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for FenceExec {
+    fn name(&self) -> &str {
+        "FenceExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        match children.pop() {
+            Some(input) => Ok(Arc::new(Self { input })),
+            None => internal_err!("FenceExec needs an input"),
+        }
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        ctx: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.input.execute(partition, ctx)
+    }
+
+    no_expressions!();
+}

@@ -1,0 +1,165 @@
+//! Reading and building DataFusion's physical plans. Nothing here decides or runs anything.
+
+pub(crate) mod estimate;
+pub(crate) mod expr;
+pub(crate) mod fence;
+pub(crate) mod join;
+pub(crate) mod source;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::{
+    Boundedness, EmissionType, SchedulingType, replace_children_if_necessary,
+};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties, WindowExpr};
+
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
+pub(crate) type Expr = Arc<dyn PhysicalExpr>;
+
+/// The `ExecutionPlan` methods that are alike for each of our leaves.
+macro_rules! leaf_methods {
+    ($name:literal) => {
+        fn name(&self) -> &str {
+            $name
+        }
+
+        fn properties(&self) -> &std::sync::Arc<datafusion::physical_plan::PlanProperties> {
+            &self.properties
+        }
+
+        fn children(&self) -> Vec<&$crate::plan::Plan> {
+            Vec::new()
+        }
+
+        fn with_new_children(
+            self: std::sync::Arc<Self>,
+            _: Vec<$crate::plan::Plan>,
+        ) -> datafusion::common::Result<$crate::plan::Plan> {
+            Ok(self)
+        }
+
+        $crate::plan::no_expressions!();
+    };
+}
+
+macro_rules! no_expressions {
+    () => {
+        fn apply_expressions(
+            &self,
+            _: &mut dyn FnMut(
+                &$crate::plan::Expr,
+            ) -> datafusion::common::Result<
+                datafusion::common::tree_node::TreeNodeRecursion,
+            >,
+        ) -> datafusion::common::Result<datafusion::common::tree_node::TreeNodeRecursion> {
+            Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
+        }
+    };
+}
+
+pub(crate) use {leaf_methods, no_expressions};
+
+/// Properties of a leaf that promises no order.
+pub(crate) fn leaf_properties(
+    schema: SchemaRef,
+    partitioning: Partitioning,
+) -> Arc<PlanProperties> {
+    let properties = PlanProperties::new(
+        EquivalenceProperties::new(schema),
+        partitioning,
+        EmissionType::Incremental,
+        Boundedness::Bounded,
+    );
+    Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
+}
+
+/// Every node, parents first, without recursion.
+pub(crate) fn nodes(plan: &Plan) -> impl Iterator<Item = &Plan> {
+    let mut stack = vec![plan];
+    std::iter::from_fn(move || {
+        let node = stack.pop()?;
+        stack.extend(node.children().into_iter().rev());
+        Some(node)
+    })
+}
+
+pub(crate) fn only_child(plan: &Plan) -> Option<&Plan> {
+    match plan.children()[..] {
+        [child] => Some(child),
+        _ => None,
+    }
+}
+
+pub(crate) fn with_child(plan: &Plan, child: Plan) -> Result<Plan> {
+    replace_children_if_necessary(Arc::clone(plan), vec![child])
+}
+
+pub(crate) fn map_children(plan: &Plan, f: impl FnMut(&Plan) -> Result<Plan>) -> Result<Plan> {
+    let children = plan.children().into_iter().map(f).collect::<Result<Vec<_>>>()?;
+    if children.is_empty() {
+        return Ok(Arc::clone(plan));
+    }
+    replace_children_if_necessary(Arc::clone(plan), children)
+}
+
+pub(crate) fn filter(input: Plan, predicate: Expr) -> Result<Plan> {
+    Ok(Arc::new(FilterExec::try_new(predicate, input)?))
+}
+
+/// A filter that does nothing else, as all do before DataFusion's rules have run.
+pub(crate) fn as_plain_filter(plan: &Plan) -> Option<&FilterExec> {
+    plan.downcast_ref::<FilterExec>()
+        .filter(|filter| filter.projection().is_none() && filter.fetch().is_none())
+}
+
+/// The given columns of `input`, under their own names.
+pub(crate) fn select(input: Plan, columns: &[usize]) -> Result<Plan> {
+    let schema = input.schema();
+    if columns.iter().copied().eq(0..schema.fields().len()) {
+        return Ok(input);
+    }
+    let exprs = columns
+        .iter()
+        .map(|&i| ProjectionExpr::new(expr::column(&schema, i), schema.field(i).name()));
+    Ok(Arc::new(ProjectionExec::try_new(exprs, input)?))
+}
+
+/// `exprs` over `input`, with the names and metadata of `schema`.
+pub(crate) fn project_as(input: Plan, exprs: Vec<Expr>, schema: &Schema) -> Result<Plan> {
+    let named: Vec<_> = exprs
+        .into_iter()
+        .zip(schema.fields())
+        .map(|(expr, field)| ProjectionExpr::new(expr, field.name()))
+        .collect();
+    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(named, input, schema)?))
+}
+
+/// The same rows under `schema`, which may differ in names, nullability and metadata.
+pub(crate) fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    if batch.schema_ref() == schema {
+        return Ok(batch);
+    }
+    let (_, columns, rows) = batch.into_parts();
+    let options =
+        RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}
+
+pub(crate) fn window_exprs(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(|w| w.window_expr());
+    bounded.or_else(|| plan.downcast_ref::<WindowAggExec>().map(|w| w.window_expr()))
+}
+
+/// The second half of an aggregate, which merges the first half's states.
+pub(crate) fn as_final_aggregate(plan: &Plan) -> Option<&AggregateExec> {
+    plan.downcast_ref::<AggregateExec>()
+        .filter(|a| matches!(a.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned))
+}

@@ -1,0 +1,126 @@
+//! A decision and the numbers behind it.
+
+use std::fmt;
+
+use crate::ByteSize;
+
+/// The rewrites, by the names used in `EXPLAIN ANALYZE`, logs and reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum DecisionKind {
+    /// Small partitions were merged.
+    Coalesce,
+    /// One hash table served every partition, so the other side was not shuffled.
+    Broadcast,
+    /// The side written second was hashed.
+    Swap,
+    /// An overloaded partition was divided among several tasks.
+    SkewSplit,
+    /// Work that an empty input made pointless was removed.
+    Empty,
+    /// Joins ran in another order than written.
+    Reorder,
+    /// The keys of a finished input filtered another.
+    RuntimeFilter,
+    /// Equal subplans ran once.
+    Reuse,
+    /// An operator that did not fit in memory ran a few partitions at a time.
+    OutOfCore,
+}
+
+impl fmt::Display for DecisionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Coalesce => "coalesce",
+            Self::Broadcast => "broadcast",
+            Self::Swap => "swap",
+            Self::SkewSplit => "skew_split",
+            Self::Empty => "empty",
+            Self::Reorder => "reorder",
+            Self::RuntimeFilter => "runtime_filter",
+            Self::Reuse => "reuse",
+            Self::OutOfCore => "out_of_core",
+        })
+    }
+}
+
+/// A number with its unit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Quantity {
+    /// Rows, keys, partitions or tasks.
+    Count(u64),
+    /// Bytes in memory.
+    Bytes(u64),
+    /// A share, from 0 to 1.
+    Share(f64),
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Bytes(bytes) => f.write_str(&ByteSize::new(bytes as usize).rounded()),
+            Self::Share(share) => write!(f, "{:.1}%", share * 100.0),
+        }
+    }
+}
+
+/// One of the numbers behind a decision.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Figure {
+    /// What was counted. A name that starts with `est_` is an estimate; the rest are measured.
+    pub name: String,
+    /// The number.
+    pub value: Quantity,
+}
+
+/// One rewrite of the plan.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// Which rewrite.
+    pub kind: DecisionKind,
+    /// What it was applied to. This may name columns.
+    pub subject: String,
+    /// The numbers behind it.
+    pub figures: Vec<Figure>,
+}
+
+impl Decision {
+    pub(crate) fn new(kind: DecisionKind, subject: impl Into<String>) -> Self {
+        Self { kind, subject: subject.into(), figures: Vec::new() }
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: Quantity) -> Self {
+        self.figures.push(Figure { name: name.to_owned(), value });
+        self
+    }
+
+    pub(crate) fn count(self, name: &str, count: usize) -> Self {
+        self.with(name, Quantity::Count(count as u64))
+    }
+
+    pub(crate) fn bytes(self, name: &str, bytes: usize) -> Self {
+        self.with(name, Quantity::Bytes(bytes as u64))
+    }
+
+    /// The figure of this name, if the decision has one.
+    pub fn figure(&self, name: &str) -> Option<Quantity> {
+        self.figures.iter().find(|figure| figure.name == name).map(|figure| figure.value)
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.name, self.value)
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind, self.subject)?;
+        self.figures.iter().try_for_each(|figure| write!(f, ", {figure}"))
+    }
+}

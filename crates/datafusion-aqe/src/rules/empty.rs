@@ -1,0 +1,85 @@
+//! Removes work that an empty input makes pointless.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{JoinSide, JoinType, Result, ScalarValue};
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::utils::build_join_schema;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+
+use crate::plan::expr::column;
+use crate::plan::fence::FenceExec;
+use crate::plan::{Plan, project_as, window_exprs};
+use crate::report::{Decision, DecisionKind};
+
+pub(crate) fn nothing(schema: SchemaRef) -> Plan {
+    Arc::new(EmptyExec::new(schema))
+}
+
+pub(crate) fn is_nothing(plan: &Plan) -> bool {
+    plan.is::<EmptyExec>()
+}
+
+pub(crate) fn decision(subject: impl Into<String>) -> Decision {
+    Decision::new(DecisionKind::Empty, subject).count("input_rows", 0)
+}
+
+/// Whether the operator gives no rows when it gets none. An ungrouped aggregate gives one, and so
+/// does an empty grouping set.
+pub(crate) fn passes_on_nothing(plan: &Plan) -> bool {
+    let grouped =
+        |a: &AggregateExec| !a.group_expr().is_empty() && !a.group_expr().has_grouping_set();
+    plan.is::<FilterExec>()
+        || plan.is::<ProjectionExec>()
+        || plan.is::<SortExec>()
+        || plan.is::<GlobalLimitExec>()
+        || plan.is::<LocalLimitExec>()
+        || plan.is::<FenceExec>()
+        || window_exprs(plan).is_some()
+        || plan.downcast_ref::<AggregateExec>().is_some_and(grouped)
+}
+
+/// A union of those `branches` that may have rows.
+pub(crate) fn union_of_rest(schema: SchemaRef, mut branches: Vec<Plan>) -> Result<Plan> {
+    branches.retain(|branch| !is_nothing(branch));
+    if branches.is_empty() {
+        return Ok(nothing(schema));
+    }
+    // A union takes its names from its first branch, which may be gone.
+    let union = UnionExec::try_new(branches)?;
+    let own = union.schema();
+    project_as(union, (0..own.fields().len()).map(|i| column(&own, i)).collect(), &schema)
+}
+
+/// Whether a join in left form has no rows if `side` has none.
+pub(crate) fn empties_join(kind: JoinType, side: JoinSide) -> bool {
+    match side {
+        JoinSide::Left => kind != JoinType::Full,
+        _ => matches!(kind, JoinType::Inner | JoinType::LeftSemi),
+    }
+}
+
+/// The output of a join in left form for `rows` of `side`, none of which has a match.
+pub(crate) fn unmatched(
+    kind: JoinType,
+    side: JoinSide,
+    rows: Plan,
+    other: &Schema,
+) -> Result<Plan> {
+    let own = rows.schema();
+    let (left, right) = if side == JoinSide::Left { (&*own, other) } else { (other, &*own) };
+    let (schema, sources) = build_join_schema(left, right, &kind);
+    let exprs = sources.iter().zip(schema.fields()).map(|(source, field)| match source.side {
+        JoinSide::None => Ok(lit(false)),
+        from if from == side => Ok(column(&own, source.index)),
+        _ => Ok(lit(ScalarValue::try_from(field.data_type())?)),
+    });
+    project_as(rows, exprs.collect::<Result<_>>()?, &schema)
+}

@@ -1,0 +1,229 @@
+//! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
+//! say nothing of the work behind a result, which is what decides what to run first.
+
+use datafusion::common::{JoinSide, JoinType};
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+
+use super::reuse::ReuseExec;
+use super::runtime_filter::KeyFilterExpr;
+use super::selectivity::kept_share;
+use crate::plan::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
+use crate::plan::expr::{as_column, columns_of};
+use crate::plan::fence::FenceExec;
+use crate::plan::join::JoinNode;
+use crate::plan::source::as_file_scan;
+use crate::plan::{Expr, Plan, as_plain_filter, window_exprs};
+use crate::stage::keys::integer;
+use crate::stage::{SealedExec, StageReadExec};
+
+pub(crate) fn estimate(plan: &Plan) -> Estimate {
+    let mut inputs: Vec<_> = plan.children().into_iter().map(estimate).collect();
+    if inputs.is_empty() {
+        return of_leaf(plan);
+    }
+    let mut output = match (JoinNode::of(plan), &inputs[..]) {
+        (Some(join), [left, right]) => of_join(&join, left, right),
+        (_, [_]) => of_unary(plan, inputs.swap_remove(0)),
+        _ if plan.is::<ScalarSubqueryExec>() => inputs.swap_remove(0),
+        _ => of_many(plan, &inputs),
+    };
+    output.certainty = output.certainty.min(Certainty::Informed);
+    output.rows = output.rows.min(MAX_ROWS);
+    output.unfiltered_rows = output.unfiltered_rows.clamp(output.rows, MAX_ROWS);
+    if let Some(fetch) = plan.fetch() {
+        output.rows = output.rows.min(fetch as f64);
+    }
+    output
+}
+
+fn of_leaf(plan: &Plan) -> Estimate {
+    if let Some(read) = plan.downcast_ref::<StageReadExec>() {
+        return read.estimate.clone();
+    }
+    if let Some(sealed) = plan.downcast_ref::<SealedExec>() {
+        return sealed.estimate.clone();
+    }
+    let schema = plan.schema();
+    let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).ok();
+    let counted = statistics.as_ref().and_then(|s| s.num_rows.get_value().copied());
+    let mut output = match (counted, as_file_scan(plan)) {
+        (Some(rows), _) => Estimate::new(&schema, rows as f64, Certainty::Informed),
+        (None, Some(scan)) => Estimate::new(&schema, rows_by_file_size(scan), Certainty::Guessed),
+        (None, None) => Estimate::unknown(&schema),
+    };
+    let known = statistics.iter().flat_map(|s| &s.column_statistics);
+    for (column, known) in output.columns.iter_mut().zip(known) {
+        let min = known.min_value.get_value().and_then(integer);
+        let max = known.max_value.get_value().and_then(integer);
+        if let Some((min, max)) = min.zip(max).filter(|(min, max)| min <= max) {
+            column.domain = column.domain.min(max.abs_diff(min) as f64 + 1.0);
+            column.range = Some(min..=max);
+        }
+        if let Some(&distinct) = known.distinct_count.get_value() {
+            column.domain = column.domain.min(distinct.max(1) as f64);
+        }
+        column.distinct = column.domain;
+    }
+    output
+}
+
+fn rows_by_file_size(scan: &FileScanConfig) -> f64 {
+    let files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let bytes: f64 = files.map(|file| file.effective_size() as f64).sum();
+    let packed =
+        scan.file_compression_type.is_compressed() || scan.file_source.file_type() == "parquet";
+    let fields = scan.file_schema().fields().iter();
+    let text_width: f64 =
+        fields.map(|f| if f.data_type().is_primitive() { 7.0 } else { 20.0 }).sum();
+    bytes * if packed { 3.0 } else { 1.0 } / text_width.max(1.0)
+}
+
+fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
+    let schema = plan.schema();
+    if let Some(filter) = as_plain_filter(plan) {
+        input.rows *= kept_share(filter.predicate(), &input.columns);
+        for conjunct in split_conjunction(filter.predicate()) {
+            match conjunct.downcast_ref::<KeyFilterExpr>() {
+                Some(keys) => keys.narrow(&mut input.columns),
+                None => input.certainty = input.certainty.min(Certainty::Guessed),
+            }
+        }
+    } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        let columns = projection.expr().iter().zip(schema.fields());
+        input.columns =
+            columns.map(|(p, field)| of_expr(&p.expr, field.data_type(), &input)).collect();
+    } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+        return of_aggregate(
+            aggregate,
+            Estimate::new(&schema, input.rows, input.certainty),
+            &input,
+        );
+    } else if plan.is::<SortExec>() || window_exprs(plan).is_some() {
+        input.work += 3.0 * input.rows;
+        let added = schema.fields().iter().skip(input.columns.len());
+        input
+            .columns
+            .extend(added.map(|f| ColumnEstimate::new(f.data_type(), input.unfiltered_rows)));
+    } else if let Some(reuse) = plan.downcast_ref::<ReuseExec>() {
+        if reuse.shared.has_started() {
+            input.work = input.rows;
+        }
+    } else if !plan.is::<FenceExec>() {
+        return of_many(plan, &[input]);
+    }
+    input
+}
+
+fn of_expr(
+    expr: &Expr,
+    data_type: &datafusion::arrow::datatypes::DataType,
+    input: &Estimate,
+) -> ColumnEstimate {
+    if let Some(column) = as_column(expr).and_then(|index| input.columns.get(index)) {
+        return column.clone();
+    }
+    let sources = columns_of(expr).into_iter().filter_map(|index| input.columns.get(index));
+    let combinations: f64 = sources.map(|column| column.domain).product();
+    ColumnEstimate::new(data_type, combinations.min(input.unfiltered_rows))
+}
+
+fn of_aggregate(aggregate: &AggregateExec, mut output: Estimate, input: &Estimate) -> Estimate {
+    let groups = aggregate.group_expr();
+    let schema = datafusion::physical_plan::ExecutionPlan::schema(aggregate);
+    for ((column, (expr, _)), field) in
+        output.columns.iter_mut().zip(groups.expr()).zip(schema.fields())
+    {
+        *column = of_expr(expr, field.data_type(), input);
+    }
+    output.work = input.work;
+    output.unfiltered_rows = input.unfiltered_rows;
+    if aggregate.mode().input_mode() == AggregateInputMode::Partial {
+        return output;
+    }
+    let keys = &output.columns[..groups.expr().len().min(output.columns.len())];
+    let count = |rows: f64, values: fn(&ColumnEstimate) -> f64| {
+        keys.iter().map(values).product::<f64>().min(rows.max(1.0))
+            * groups.groups().len().max(1) as f64
+    };
+    let (rows, unfiltered) =
+        (count(input.rows, |c| c.distinct), count(input.unfiltered_rows, |c| c.domain));
+    let work_per_row = if keys.is_empty() { 0.2 } else { 2.0 };
+    Estimate {
+        rows,
+        unfiltered_rows: unfiltered,
+        work: input.work + work_per_row * input.rows,
+        certainty: input.certainty.min(Certainty::Guessed),
+        ..output
+    }
+}
+
+fn of_join(join: &JoinNode, left: &Estimate, right: &Estimate) -> Estimate {
+    let spec = &join.spec;
+    let distinct = spec.keys.iter().filter_map(|key| {
+        Some(left.columns.get(key.left)?.distinct.max(right.columns.get(key.right)?.distinct))
+    });
+    let distinct = distinct.fold(1.0, f64::max);
+    let passing = spec.filter.as_ref().map_or(1.0, |f| kept_share(f.expression(), &[]));
+    let pairs = left.rows * right.rows / distinct;
+    let rows = join_rows(spec.kind, left.rows, right.rows, pairs * passing);
+    let (all_left, all_right) = (left.unfiltered_rows, right.unfiltered_rows);
+    let unfiltered_rows = match spec.kind {
+        JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => all_left,
+        JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => all_right,
+        _ => all_left.max(all_right),
+    };
+    let columns = join.output().into_iter().map(|from| {
+        let column = match from.side {
+            JoinSide::Left => left.columns.get(from.index),
+            JoinSide::Right => right.columns.get(from.index),
+            JoinSide::None => None,
+        };
+        column.cloned().unwrap_or_else(ColumnEstimate::mark)
+    });
+    Estimate {
+        rows,
+        unfiltered_rows,
+        work: left.work + right.work + pairs,
+        certainty: left.certainty.min(right.certainty).min(Certainty::Guessed),
+        columns: columns.collect(),
+    }
+}
+
+/// Output rows of a join in which `matches` pairs of rows match.
+pub(crate) fn join_rows(kind: JoinType, left: f64, right: f64, matches: f64) -> f64 {
+    match kind {
+        JoinType::Inner => matches,
+        JoinType::Left => matches.max(left),
+        JoinType::Full => matches.max(left + right),
+        JoinType::LeftSemi => matches.min(left),
+        JoinType::LeftAnti => left - matches.min(left) / 2.0,
+        JoinType::LeftMark => left,
+        _ => join_rows(kind.swap(), right, left, matches),
+    }
+}
+
+/// A union, or an operator that we know nothing of.
+fn of_many(plan: &Plan, inputs: &[Estimate]) -> Estimate {
+    let sum = |of: fn(&Estimate) -> f64| inputs.iter().map(of).sum::<f64>();
+    let certainty = inputs.iter().map(|input| input.certainty).min().unwrap_or(Certainty::Unknown);
+    let mut output = Estimate::new(&plan.schema(), sum(|e| e.unfiltered_rows), certainty);
+    (output.rows, output.work) = (sum(|e| e.rows), sum(|e| e.work));
+    if !plan.is::<UnionExec>() {
+        output.certainty = certainty.min(Certainty::Guessed);
+        return output;
+    }
+    for (index, column) in output.columns.iter_mut().enumerate() {
+        let branches = || inputs.iter().filter_map(|input| input.columns.get(index));
+        let most = |of: fn(&ColumnEstimate) -> f64| branches().map(of).fold(1.0, f64::max);
+        (column.domain, column.distinct) = (most(|c| c.domain), most(|c| c.distinct));
+        column.width = most(|c| c.width);
+    }
+    output
+}

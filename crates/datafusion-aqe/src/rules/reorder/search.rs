@@ -1,0 +1,265 @@
+//! Finds the cheapest tree of joins: exactly for a few inputs, and greedily for more.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::JoinSide;
+
+use super::graph::{ColumnId, JoinGraph, RelationSet};
+use crate::plan::estimate::MAX_ROWS;
+use crate::rules::broadcast::hashing_cost;
+use crate::rules::estimator::join_rows;
+use crate::rules::selectivity::kept_share;
+
+/// The exact search takes up to 3 to this power steps.
+const MAX_EXACT: usize = 9;
+/// A hash table of more rows than this no longer stays in cache.
+const CACHED_ROWS: f64 = 200_000.0;
+
+/// An input as the search sees it: a relation, or several that are joined already.
+pub(crate) struct Operand {
+    pub set: RelationSet,
+    pub rows: f64,
+    pub row_width: f64,
+    /// Work that is saved if it streams and a LIMIT stops it.
+    pub avoidable_work: f64,
+    pub is_finished: bool,
+    pub distinct: HashMap<ColumnId, f64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Tree {
+    pub set: RelationSet,
+    pub rows: f64,
+    /// `None` for an operand.
+    pub join: Option<TreeJoin>,
+    cost: f64,
+    row_width: f64,
+    avoidable_work: f64,
+    is_finished: bool,
+    /// For each class of the graph; infinite where it has no member.
+    distinct: Vec<f64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct TreeJoin {
+    pub left: Arc<Tree>,
+    pub right: Arc<Tree>,
+    pub hashed: JoinSide,
+}
+
+impl TreeJoin {
+    pub fn hashed_tree(&self) -> &Arc<Tree> {
+        if self.hashed == JoinSide::Left { &self.left } else { &self.right }
+    }
+}
+
+pub(crate) struct Search<'a> {
+    pub graph: &'a JoinGraph,
+    pub operands: &'a [Operand],
+    /// Least row counts of joins that were tried and abandoned.
+    pub observed: &'a HashMap<RelationSet, f64>,
+    /// If not, only the sides to hash are chosen.
+    pub may_reorder: bool,
+}
+
+/// A join that has been costed but not built.
+#[derive(Clone, Copy)]
+struct Costed<'t> {
+    left: &'t Arc<Tree>,
+    right: &'t Arc<Tree>,
+    hashed: JoinSide,
+    rows: f64,
+    own_cost: f64,
+    /// It has keys, or one side is a single row: either way it is no cross product.
+    is_connected: bool,
+}
+
+impl Costed<'_> {
+    fn total_cost(&self) -> f64 {
+        self.left.cost + self.right.cost + self.own_cost
+    }
+}
+
+impl Search<'_> {
+    /// `None` only if there are no operands.
+    pub fn best_tree(&self) -> Option<Arc<Tree>> {
+        let leaves: Vec<_> = self.operands.iter().map(|operand| self.leaf(operand)).collect();
+        let is_small = self.may_reorder && leaves.len() <= MAX_EXACT;
+        is_small.then(|| self.exact(&leaves)).flatten().or_else(|| self.greedy(leaves))
+    }
+
+    fn exact(&self, leaves: &[Arc<Tree>]) -> Option<Arc<Tree>> {
+        let mut best: Vec<Option<Arc<Tree>>> = vec![None; 1 << leaves.len()];
+        for subset in 1..best.len() {
+            if subset.is_power_of_two() {
+                best[subset] = Some(Arc::clone(&leaves[subset.trailing_zeros() as usize]));
+                continue;
+            }
+            let parts = std::iter::successors(Some(subset), |part| Some((part - 1) & subset));
+            let cheapest = parts
+                .skip(1)
+                .take_while(|&part| part > subset ^ part)
+                .filter_map(|part| self.cost(best[subset ^ part].as_ref()?, best[part].as_ref()?))
+                .filter(|join| join.is_connected)
+                .min_by(|a, b| a.total_cost().total_cmp(&b.total_cost()));
+            best[subset] = cheapest.map(|join| self.build(join));
+        }
+        best.pop()?
+    }
+
+    /// Joins the pair with the smallest result for its cost, until one tree is left.
+    fn greedy(&self, mut trees: Vec<Arc<Tree>>) -> Option<Arc<Tree>> {
+        // What a join adds or removes is paid for or saved by the joins after it.
+        let score = |join: &Costed| {
+            let streamed = join.left.rows.max(join.right.rows).max(1.0);
+            (join.rows + join.own_cost / 8.0) / streamed
+        };
+        while trees.len() > 1 {
+            let pairs = trees
+                .iter()
+                .enumerate()
+                .flat_map(|(i, a)| trees[i + 1..].iter().map(move |b| (a, b)));
+            let best = pairs.filter_map(|(a, b)| self.cost(a, b)).min_by(|a, b| {
+                let by_cost = || a.own_cost.total_cmp(&b.own_cost);
+                let by_score =
+                    || if a.is_connected { score(a).total_cmp(&score(b)) } else { by_cost() };
+                b.is_connected.cmp(&a.is_connected).then_with(by_score).then_with(by_cost)
+            })?;
+            let joined = self.build(best);
+            trees.retain(|tree| !joined.set.contains(tree.set));
+            trees.push(joined);
+        }
+        trees.pop()
+    }
+
+    fn leaf(&self, operand: &Operand) -> Arc<Tree> {
+        let distinct = self.graph.classes.iter().map(|class| {
+            self.graph.member_in(class, operand.set).map_or(f64::INFINITY, |c| self.distinct_of(c))
+        });
+        Arc::new(Tree {
+            set: operand.set,
+            rows: operand.rows,
+            join: None,
+            cost: 0.0,
+            row_width: operand.row_width,
+            avoidable_work: operand.avoidable_work,
+            is_finished: operand.is_finished,
+            distinct: distinct.collect(),
+        })
+    }
+
+    fn distinct_of(&self, column: ColumnId) -> f64 {
+        let owner = self.operands.iter().find(|o| o.set.contains(self.graph.owner(column)));
+        owner.map_or(1.0, |o| o.distinct.get(&column).copied().unwrap_or(o.rows)).max(1.0)
+    }
+
+    /// `None` if the two may not be joined.
+    fn cost<'t>(&self, a: &'t Arc<Tree>, b: &'t Arc<Tree>) -> Option<Costed<'t>> {
+        let (left, right) = if self.graph.attachment(a.set).is_some() { (b, a) } else { (a, b) };
+        let (set, attachment) = (left.set | right.set, self.graph.attachment(right.set));
+        if self.graph.attachment(left.set).is_some()
+            || attachment.is_some_and(|attachment| !left.set.contains(attachment.needs))
+            || !self.may_reorder && !self.graph.written.contains(&set)
+        {
+            return None;
+        }
+
+        let mut keys = KeyCombinations::default();
+        match attachment {
+            Some(attachment) => attachment.keys.iter().for_each(|key| {
+                keys.add(self.distinct_of(key.left).max(self.distinct_of(key.right)));
+            }),
+            None => {
+                let of_classes = left.distinct.iter().zip(&right.distinct).map(|(l, r)| l.max(*r));
+                of_classes
+                    .filter(|distinct| distinct.is_finite())
+                    .for_each(|distinct| keys.add(distinct));
+            }
+        }
+        let pairs = (left.rows * right.rows / keys.count(left.rows.min(right.rows))).min(MAX_ROWS);
+        let rows = attachment.map_or(pairs, |attachment| {
+            let passing = attachment.filter.as_ref().map_or(1.0, |filter| kept_share(filter, &[]));
+            join_rows(attachment.kind, left.rows, right.rows, pairs * passing)
+        });
+        let kept: f64 =
+            self.graph.completed_by(left.set, right.set).map(|p| p.kept_share).product();
+        let rows = (rows * kept).max(self.observed.get(&set).copied().unwrap_or(0.0));
+
+        let cost_hashing = |held: &Tree, streamed: &Tree| {
+            let probe = if held.rows > CACHED_ROWS { 2.0 } else { 1.0 };
+            hashing_cost(held.rows, held.row_width) + held.avoidable_work + probe * streamed.rows
+        };
+        let (hashing_left, hashing_right) = (cost_hashing(left, right), cost_hashing(right, left));
+        // NOT IN can be turned round only once its right side is known to hold no NULL.
+        let must_hash_left = attachment.is_some_and(|a| a.null_aware) && !right.is_finished;
+        let written_first =
+            attachment.map_or(right.set.first() < left.set.first(), |a| a.written_first);
+        let hashes_right =
+            hashing_right < hashing_left || hashing_right == hashing_left && written_first;
+        let (hashed, hashing) = match hashes_right && !must_hash_left {
+            true => (JoinSide::Right, hashing_right),
+            false => (JoinSide::Left, hashing_left),
+        };
+        Some(Costed {
+            left,
+            right,
+            hashed,
+            rows,
+            own_cost: hashing + pairs / 2.0 + rows * (0.5 + self.joined_width(left, right) / 32.0),
+            is_connected: keys.columns > 0
+                || attachment.is_some()
+                || left.rows.min(right.rows) <= 1.0,
+        })
+    }
+
+    fn joined_width(&self, left: &Tree, right: &Tree) -> f64 {
+        use datafusion::common::JoinType::{LeftAnti, LeftMark, LeftSemi};
+        match self.graph.attachment(right.set).map(|attachment| attachment.kind) {
+            Some(LeftSemi | LeftAnti | LeftMark) => left.row_width,
+            // The keys that it has used are mostly dropped.
+            _ => (left.row_width + right.row_width - 8.0).max(left.row_width.max(right.row_width)),
+        }
+    }
+
+    fn build(&self, join: Costed) -> Arc<Tree> {
+        let Costed { left, right, hashed, rows, .. } = join;
+        let streamed = if hashed == JoinSide::Left { right } else { left };
+        Arc::new(Tree {
+            set: left.set | right.set,
+            rows,
+            cost: join.total_cost(),
+            row_width: self.joined_width(left, right),
+            avoidable_work: streamed.avoidable_work,
+            is_finished: false,
+            distinct: left.distinct.iter().zip(&right.distinct).map(|(l, r)| l.min(*r)).collect(),
+            join: Some(TreeJoin { left: Arc::clone(left), right: Arc::clone(right), hashed }),
+        })
+    }
+}
+
+/// Distinct values of a key of several columns.
+struct KeyCombinations {
+    columns: usize,
+    product: f64,
+    largest: f64,
+}
+
+impl Default for KeyCombinations {
+    fn default() -> Self {
+        Self { columns: 0, product: 1.0, largest: 1.0 }
+    }
+}
+
+impl KeyCombinations {
+    fn add(&mut self, distinct: f64) {
+        self.columns += 1;
+        self.product *= distinct;
+        self.largest = self.largest.max(distinct);
+    }
+
+    /// Key columns are seldom independent, and too low a row count is the costlier mistake.
+    fn count(&self, smaller_side_rows: f64) -> f64 {
+        self.product.min(smaller_side_rows).max(self.largest)
+    }
+}

@@ -1,0 +1,141 @@
+//! Fuses two scans of one table. Scans that print alike may read different things, so sameness is
+//! judged by the table's own schema object, and by its files or buffers.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig};
+use itertools::Itertools;
+
+use super::fuse::{Fused, View};
+use crate::plan::Plan;
+use crate::plan::source::{as_file_scan, as_memory_scan, table_columns};
+
+/// Equal for scans that may be of the same table.
+pub(super) fn table_hash(plan: &Plan) -> Option<usize> {
+    let of_memory = || as_memory_scan(plan).map(MemorySourceConfig::original_schema);
+    let schema =
+        as_file_scan(plan).map(|scan| Arc::clone(scan.file_schema())).or_else(of_memory)?;
+    Some(Arc::as_ptr(&schema) as usize)
+}
+
+pub(super) fn fuse_scans(a: &Plan, b: &Plan) -> Option<Fused> {
+    let same_data = match (as_file_scan(a), as_file_scan(b)) {
+        (Some(a), Some(b)) => are_same_files(a, b),
+        _ => are_same_batches(as_memory_scan(a)?, as_memory_scan(b)?),
+    };
+    if !same_data || table_hash(a) != table_hash(b) || a.fetch().or(b.fetch()).is_some() {
+        return None;
+    }
+    let (of_a, of_b) = (table_columns(a)?, table_columns(b)?);
+    let covers =
+        |wide: &[usize], narrow: &[usize]| narrow.iter().all(|column| wide.contains(column));
+    let (plan, read) = if covers(&of_a, &of_b) {
+        (Arc::clone(a), of_a.clone())
+    } else if covers(&of_b, &of_a) {
+        (Arc::clone(b), of_b.clone())
+    } else {
+        let both = of_a.iter().chain(&of_b).copied().sorted().dedup().collect_vec();
+        (widen(a, &both)?, both)
+    };
+    let view = |own: &[usize]| {
+        let columns = own.iter().map(|column| read.iter().position(|c| c == column));
+        Some(View { columns: columns.collect::<Option<_>>()?, rows: None })
+    };
+    Some(Fused { first: view(&of_a)?, second: view(&of_b)?, plan })
+}
+
+fn are_same_batches(a: &MemorySourceConfig, b: &MemorySourceConfig) -> bool {
+    let same = |a: &RecordBatch, b: &RecordBatch| {
+        a.num_rows() == b.num_rows()
+            && a.columns().iter().zip(b.columns()).all(|(a, b)| Arc::ptr_eq(a, b))
+    };
+    pairwise(a.partitions().iter().flatten(), b.partitions().iter().flatten(), same)
+}
+
+fn are_same_files(a: &FileScanConfig, b: &FileScanConfig) -> bool {
+    fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> {
+        scan.file_groups.iter().flat_map(|group| group.iter())
+    }
+    // An extension may select rows, as a deletion vector does.
+    let same_file = |a: &PartitionedFile, b: &PartitionedFile| {
+        (&a.object_meta, &a.partition_values, &a.range, &a.table_reference)
+            == (&b.object_meta, &b.partition_values, &b.range, &b.table_reference)
+            && a.extensions.is_empty()
+            && b.extensions.is_empty()
+    };
+    let dialect = |scan: &FileScanConfig| {
+        let csv = scan.file_source.downcast_ref::<CsvSource>()?;
+        Some((
+            csv.has_header(),
+            csv.delimiter(),
+            csv.quote(),
+            csv.escape(),
+            csv.terminator(),
+            csv.comment(),
+        ))
+    };
+    let adapter = |scan: &FileScanConfig| {
+        scan.expr_adapter_factory.as_ref().map(|f| Arc::as_ptr(f).cast::<()>())
+    };
+    let format = a.file_source.file_type();
+    matches!(format, "parquet" | "csv" | "json" | "arrow" | "avro")
+        && format == b.file_source.file_type()
+        && a.file_source.filter().or(b.file_source.filter()).is_none()
+        && (&a.object_store_url, a.table_partition_cols())
+            == (&b.object_store_url, b.table_partition_cols())
+        && dialect(a) == dialect(b)
+        && adapter(a) == adapter(b)
+        && pairwise(files(a), files(b), same_file)
+}
+
+fn pairwise<T>(
+    a: impl Iterator<Item = T>,
+    b: impl Iterator<Item = T>,
+    same: impl Fn(T, T) -> bool,
+) -> bool {
+    a.zip_longest(b).all(|pair| pair.both().is_some_and(|(a, b)| same(a, b)))
+}
+
+/// `scan` reading these columns of its table instead.
+fn widen(scan: &Plan, columns: &[usize]) -> Option<Plan> {
+    let Some(memory) = as_memory_scan(scan) else {
+        return widen_files(as_file_scan(scan)?, columns);
+    };
+    let wide = MemorySourceConfig::try_new_exec(
+        memory.partitions(),
+        memory.original_schema(),
+        Some(columns.to_vec()),
+    );
+    Some(wide.ok()?)
+}
+
+/// A file source can only be narrowed, so it is built anew. Only Parquet's shows all its settings.
+#[cfg(feature = "parquet")]
+fn widen_files(scan: &FileScanConfig, columns: &[usize]) -> Option<Plan> {
+    use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
+    use datafusion::datasource::source::DataSourceExec;
+
+    let narrow = scan.file_source.downcast_ref::<ParquetSource>()?;
+    let options = narrow.table_parquet_options();
+    if options.crypto.factory_id.is_some() {
+        return None;
+    }
+    let mut wide = ParquetSource::new(scan.file_source.table_schema().clone())
+        .with_table_parquet_options(options.clone())
+        .with_parquet_file_reader_factory(Arc::clone(narrow.parquet_file_reader_factory()?));
+    if let Some(hint) = options.global.metadata_size_hint {
+        wide = wide.with_metadata_size_hint(hint);
+    }
+    let builder = FileScanConfigBuilder::from(scan.clone()).with_source(Arc::new(wide));
+    Some(DataSourceExec::from_data_source(
+        builder.with_projection_indices(Some(columns.to_vec())).ok()?.build(),
+    ))
+}
+
+#[cfg(not(feature = "parquet"))]
+fn widen_files(_: &FileScanConfig, _: &[usize]) -> Option<Plan> {
+    None
+}

@@ -1,0 +1,181 @@
+//! The expression that evaluates runtime filters, a batch at a time.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::Result;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use itertools::Itertools;
+
+use super::RuntimeFilter;
+use crate::plan::Expr;
+use crate::plan::estimate::ColumnEstimate;
+
+/// True for the rows that pass all of its filters.
+#[derive(Debug)]
+pub(crate) struct KeyFilterExpr {
+    filters: Vec<RuntimeFilter>,
+    /// One for each filter, shared by all copies of the expression.
+    rests: Arc<[Rest]>,
+}
+
+/// Turns off a filter that removes little. It is tried again now and then, at doubling intervals,
+/// since sorted data can pass for a long time and then stop.
+#[derive(Debug, Default)]
+struct Rest {
+    batches_left: AtomicUsize,
+    length: AtomicUsize,
+}
+
+impl Rest {
+    const LONGEST: usize = 64;
+
+    fn is_resting(&self) -> bool {
+        self.batches_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    fn record(&self, tested: usize, passed: usize) {
+        let removed_little = tested >= 256 && passed * 10 > tested * 9;
+        let length = if removed_little {
+            (self.length.load(Relaxed) * 2).clamp(1, Self::LONGEST)
+        } else {
+            0
+        };
+        self.length.store(length, Relaxed);
+        self.batches_left.store(length, Relaxed);
+    }
+}
+
+impl KeyFilterExpr {
+    pub fn new(mut filters: Vec<RuntimeFilter>) -> Self {
+        filters.sort_by(|a, b| a.expected_share.total_cmp(&b.expected_share));
+        Self { rests: filters.iter().map(|_| Rest::default()).collect(), filters }
+    }
+
+    pub fn expected_share(&self) -> f64 {
+        self.filters.iter().map(|filter| filter.expected_share).product()
+    }
+
+    pub fn narrow(&self, columns: &mut [ColumnEstimate]) {
+        self.filters.iter().for_each(|filter| filter.narrow(columns));
+    }
+}
+
+impl RuntimeFilter {
+    pub fn test(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
+        self.set.test(&evaluate_expressions_to_arrays(&self.keys, batch)?, self.null_passes)
+    }
+
+    /// Those of `candidates` that pass. If they are few, only they are tested.
+    fn test_among(
+        &self,
+        batch: &RecordBatch,
+        candidates: &BooleanBuffer,
+        count: usize,
+    ) -> Result<BooleanBuffer> {
+        if count * 4 > batch.num_rows() {
+            return Ok(&self.test(batch)? & candidates);
+        }
+        let rows = UInt32Array::from_iter_values(candidates.set_indices_u32());
+        let keys = take_arrays(&evaluate_expressions_to_arrays(&self.keys, batch)?, &rows, None)?;
+        let mut passed = BooleanBufferBuilder::new(batch.num_rows());
+        passed.append_n(batch.num_rows(), false);
+        for index in self.set.test(&keys, self.null_passes)?.set_indices() {
+            passed.set_bit(rows.value(index) as usize, true);
+        }
+        Ok(passed.finish())
+    }
+}
+
+impl PhysicalExpr for KeyFilterExpr {
+    fn data_type(&self, _: &Schema) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn nullable(&self, _: &Schema) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let (mut passed, mut count) = (BooleanBuffer::new_set(batch.num_rows()), batch.num_rows());
+        for (filter, rest) in self.filters.iter().zip(&*self.rests) {
+            if count == 0 || filter.may_rest && rest.is_resting() {
+                continue;
+            }
+            passed = filter.test_among(batch, &passed, count)?;
+            let tested = std::mem::replace(&mut count, passed.count_set_bits());
+            rest.record(tested, count);
+        }
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(passed, None))))
+    }
+
+    fn children(&self) -> Vec<&Expr> {
+        self.filters.iter().flat_map(|filter| &filter.keys).collect()
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+        let mut filters = self.filters.clone();
+        filters
+            .iter_mut()
+            .flat_map(|f| &mut f.keys)
+            .zip(children)
+            .for_each(|(old, new)| *old = new);
+        Ok(Arc::new(Self { filters, rests: Arc::clone(&self.rests) }))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for KeyFilterExpr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tests =
+            self.filters.iter().map(|t| format!("{} in {:?}", t.keys.iter().join(", "), t.set));
+        write!(f, "runtime_filter({})", tests.join("; "))
+    }
+}
+
+impl PartialEq for KeyFilterExpr {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.rests, &other.rests) && self.children() == other.children()
+    }
+}
+
+impl Eq for KeyFilterExpr {}
+
+impl Hash for KeyFilterExpr {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.children().hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_that_removes_little_rests_and_wakes_when_the_data_changes() {
+        let rest = Rest::default();
+        let tested = |passed| {
+            (0..1000)
+                .filter(|_| {
+                    !rest.is_resting() && {
+                        rest.record(1000, passed);
+                        true
+                    }
+                })
+                .count()
+        };
+        assert!(tested(990) < 30);
+        assert!(tested(100) > 900);
+    }
+}

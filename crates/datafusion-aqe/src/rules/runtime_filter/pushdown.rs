@@ -1,0 +1,162 @@
+//! Moves runtime filters down a raw plan, by column position, as near to the sources as is right.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use itertools::{Either, Itertools};
+
+use super::scan::skip_by_keys;
+use super::{KeyFilterExpr, RuntimeFilter};
+use crate::plan::expr::{
+    any_expression, as_column, binary, can_fail, column, columns_of, has_volatile_expression,
+    substitute,
+};
+use crate::plan::fence::{FenceExec, filter_by_position, filter_in_place};
+use crate::plan::join::JoinNode;
+use crate::plan::{
+    Expr, Plan, as_plain_filter, filter, map_children, only_child, window_exprs, with_child,
+};
+use crate::rules::reuse::ReuseExec;
+
+/// DataFusion tests the rest of a conjunction only on the survivors, if these are fewer than this.
+const SHORT_CIRCUIT_SHARE: f64 = 0.2;
+/// A copy that is filtered down to this is cheaper than its part in a shared result.
+const OWN_COPY_SHARE: f64 = 0.2;
+
+pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<Plan> {
+    if filters.is_empty() {
+        return Ok(Arc::clone(plan));
+    }
+    let children = plan.children();
+    if children.is_empty() {
+        return filter_by_position(skip_by_keys(plan, &filters)?, expression(filters));
+    }
+    if plan.fetch().is_some() || has_volatile_expression(plan) {
+        return filter_in_place(Arc::clone(plan), expression(filters));
+    }
+    // A filter that rests lets through a part of a key's rows, and so makes groups and unmatched
+    // rows that the query as written never has. The join drops them, but they could fail here.
+    if window_exprs(plan).is_some() || any_expression(plan, |e| can_fail(e, &children[0].schema()))
+    {
+        filters.iter_mut().for_each(|filter| filter.may_rest = false);
+    }
+    if let Some(reuse) = plan.downcast_ref::<ReuseExec>() {
+        let share: f64 = filters.iter().map(|filter| filter.expected_share).product();
+        return if share < OWN_COPY_SHARE && reuse.shared.try_withdraw() {
+            push_down(&reuse.own, filters)
+        } else {
+            filter_in_place(Arc::clone(plan), expression(filters))
+        };
+    }
+    if let Some(own) = as_plain_filter(plan).filter(|f| f.input().children().is_empty()) {
+        // One filter copies the surviving rows once.
+        let scan = skip_by_keys(own.input(), &filters)?;
+        let keys = KeyFilterExpr::new(filters);
+        let goes_first = keys.expected_share() < SHORT_CIRCUIT_SHARE;
+        let (keys, own): (Expr, _) = (Arc::new(keys), Arc::clone(own.predicate()));
+        let (first, second) = if goes_first { (keys, own) } else { (own, keys) };
+        return filter(scan, binary(first, Operator::And, second));
+    }
+    if let Some(join) = JoinNode::of(plan) {
+        return through_join(plan, &join, filters);
+    }
+    if plan.is::<UnionExec>() {
+        return map_children(plan, |branch| {
+            let schema = branch.schema();
+            push_down(
+                branch,
+                filters.iter().filter_map(|f| f.moved(|i| Some(column(&schema, i)))).collect(),
+            )
+        });
+    }
+    let Some(child) = only_child(plan) else { return stop_at(Arc::clone(plan), filters) };
+    let (passing, stuck) = filters.into_iter().partition_map(|filter| {
+        filter
+            .moved(|index| source_of(plan, child, index))
+            .map_or(Either::Right(filter), Either::Left)
+    });
+    stop_at(with_child(plan, push_down(child, passing)?)?, stuck)
+}
+
+fn expression(filters: Vec<RuntimeFilter>) -> Expr {
+    Arc::new(KeyFilterExpr::new(filters))
+}
+
+fn stop_at(plan: Plan, filters: Vec<RuntimeFilter>) -> Result<Plan> {
+    if filters.is_empty() { Ok(plan) } else { filter_by_position(plan, expression(filters)) }
+}
+
+/// What output column `index` of a node is in its input, if input rows may be dropped by it.
+fn source_of(plan: &Plan, child: &Plan, index: usize) -> Option<Expr> {
+    let input = child.schema();
+    let same = || (index < input.fields().len()).then(|| column(&input, index));
+    let source = if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        Arc::clone(&projection.expr().get(index)?.expr)
+    } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+        let groups = aggregate.group_expr();
+        let is_plain = !groups.has_grouping_set() && aggregate.limit_options().is_none();
+        Arc::clone(&groups.expr().get(index).filter(|_| is_plain)?.0)
+    } else if let Some(windows) = window_exprs(plan) {
+        let partitions_by = |keys: &[Expr]| keys.iter().any(|key| as_column(key) == Some(index));
+        same().filter(|_| windows.iter().all(|window| partitions_by(window.partition_by())))?
+    } else {
+        same().filter(|_| {
+            as_plain_filter(plan).is_some() || plan.is::<SortExec>() || plan.is::<FenceExec>()
+        })?
+    };
+    let same_type = source.data_type(&input).ok()? == *plan.schema().field(index).data_type();
+    (same_type && !can_fail(&source, &input)).then_some(source)
+}
+
+fn through_join(plan: &Plan, join: &JoinNode, filters: Vec<RuntimeFilter>) -> Result<Plan> {
+    let (spec, output) = (&join.spec, join.output());
+    let schema_of = |side| if side == JoinSide::Left { join.left } else { join.right }.schema();
+    // A column that the join never pads is filtered on its own side, and through a key on the other.
+    let source_on = |side: JoinSide, index: usize| {
+        let from = output
+            .get(index)
+            .filter(|from| from.side != JoinSide::None && spec.can_cut(from.side))?;
+        if from.side == side {
+            return Some(column(&schema_of(side), from.index));
+        }
+        let key =
+            spec.keys.iter().find(|key| key.on(from.side) == from.index && !spec.null_aware)?;
+        Some(column(&schema_of(side), key.on(side)))
+    };
+    let (mut left, mut right, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
+    for filter in filters {
+        let [mut to_left, mut to_right] =
+            [JoinSide::Left, JoinSide::Right].map(|side| filter.moved(|i| source_on(side, i)));
+        if let (Some(to_left), Some(to_right)) = (&mut to_left, &mut to_right) {
+            // Equal keys must meet the same fate on both sides, or a row would lose its match.
+            let same_fate =
+                spec.kind != JoinType::Inner || spec.null_equality == NullEquality::NullEqualsNull;
+            to_left.may_rest &= !same_fate;
+            to_right.may_rest &= !same_fate;
+        }
+        if to_left.is_none() && to_right.is_none() {
+            stuck.push(filter);
+        }
+        left.extend(to_left);
+        right.extend(to_right);
+    }
+    let mut sides = [left, right].into_iter();
+    stop_at(map_children(plan, |side| push_down(side, sides.next().unwrap_or_default()))?, stuck)
+}
+
+impl RuntimeFilter {
+    /// The same filter over another plan, if each column that it reads has a source there.
+    fn moved(&self, source_of: impl Fn(usize) -> Option<Expr>) -> Option<Self> {
+        if self.keys.iter().any(|key| columns_of(key).is_empty()) {
+            return None;
+        }
+        let keys =
+            self.keys.iter().map(|key| substitute(key, &source_of).ok()).collect::<Option<_>>()?;
+        Some(Self { keys, ..self.clone() })
+    }
+}

@@ -1,0 +1,129 @@
+//! Has the session's own planner run our rule in place of the session's list of rules.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProviderList, Session};
+use datafusion::common::{DFSchema, Result};
+use datafusion::config::TableOptions;
+use datafusion::execution::TaskContext;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
+use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+
+use super::AdaptiveRule;
+use crate::AdaptiveOptions;
+use crate::exec::Rule;
+use crate::plan::{Expr, Plan};
+
+type Planner = Arc<dyn QueryPlanner + Send + Sync>;
+
+#[derive(Debug)]
+pub(super) struct AdaptivePlanner {
+    /// `None` stands for DataFusion's default, which is private.
+    inner: Option<Planner>,
+}
+
+impl AdaptivePlanner {
+    pub fn wrapping(inner: Option<Planner>) -> Self {
+        Self { inner }
+    }
+
+    async fn plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        match &self.inner {
+            Some(inner) => inner.create_physical_plan(plan, session).await,
+            None => DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await,
+        }
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for AdaptivePlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Plan> {
+        let rules = session.physical_optimizers();
+        let is_installed = rules.iter().any(|rule| (&**rule as &dyn Any).is::<AdaptiveRule>());
+        if is_installed || !AdaptiveOptions::of(session.config_options()).enabled {
+            return self.plan(plan, session).await;
+        }
+        let rule =
+            AdaptiveRule::new(rules.to_vec()).explaining(matches!(plan, LogicalPlan::Explain(_)));
+        let session = WithOurRule { inner: session, rules: [Arc::new(rule)], table_options: None };
+        self.plan(plan, &session).await
+    }
+}
+
+/// The session in all but its physical rules.
+struct WithOurRule<'a> {
+    inner: &'a dyn Session,
+    rules: [Rule; 1],
+    /// A copy, made only if someone asks to change them.
+    table_options: Option<TableOptions>,
+}
+
+macro_rules! forward {
+    ($($method:ident -> $type:ty;)*) => {
+        $(fn $method(&self) -> $type {
+            self.inner.$method()
+        })*
+    };
+}
+
+#[async_trait]
+impl Session for WithOurRule<'_> {
+    forward! {
+        session_id -> &str;
+        config -> &SessionConfig;
+        catalog_list -> Arc<dyn CatalogProviderList>;
+        query_planner -> Planner;
+        statistics_registry -> Option<&StatisticsRegistry>;
+        scalar_functions -> &HashMap<String, Arc<ScalarUDF>>;
+        higher_order_functions -> &HashMap<String, Arc<HigherOrderUDF>>;
+        aggregate_functions -> &HashMap<String, Arc<AggregateUDF>>;
+        window_functions -> &HashMap<String, Arc<WindowUDF>>;
+        extension_type_registry -> &ExtensionTypeRegistryRef;
+        runtime_env -> &Arc<RuntimeEnv>;
+        execution_props -> &ExecutionProps;
+        task_ctx -> Arc<TaskContext>;
+        // Table providers downcast it to `SessionState`.
+        as_any -> &dyn Any;
+    }
+
+    fn physical_optimizers(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    fn optimize(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        self.inner.optimize(plan)
+    }
+
+    async fn create_physical_plan(&self, plan: &LogicalPlan) -> Result<Plan> {
+        self.inner.create_physical_plan(plan).await
+    }
+
+    fn create_physical_expr(
+        &self,
+        expr: datafusion::prelude::Expr,
+        schema: &DFSchema,
+    ) -> Result<Expr> {
+        self.inner.create_physical_expr(expr, schema)
+    }
+
+    fn table_options(&self) -> &TableOptions {
+        self.table_options.as_ref().unwrap_or_else(|| self.inner.table_options())
+    }
+
+    fn table_options_mut(&mut self) -> &mut TableOptions {
+        self.table_options.get_or_insert_with(|| self.inner.table_options().clone())
+    }
+}

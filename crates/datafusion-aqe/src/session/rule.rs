@@ -1,0 +1,106 @@
+//! The physical optimizer rule that puts an [`AdaptiveExec`] over a raw plan.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
+use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
+use datafusion::physical_plan::repartition::RepartitionExec;
+
+use crate::exec::{Finisher, Rule};
+use crate::plan::{Plan, nodes, only_child, with_child};
+use crate::rules::eligibility::should_adapt;
+use crate::{AdaptiveExec, AdaptiveOptions};
+
+/// Adaptive execution as a physical optimizer rule, for those who assemble their own list of rules.
+/// [`AdaptiveExt`](crate::AdaptiveExt) is the usual way.
+///
+/// It takes the place of the whole list, which it applies to each part of a plan just before that
+/// part runs.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion::execution::SessionStateBuilder;
+/// # use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+/// # use datafusion::prelude::SessionConfig;
+/// # use datafusion_aqe::{AdaptiveOptions, AdaptiveRule};
+/// let rule = AdaptiveRule::new(PhysicalOptimizer::new().rules);
+/// let state = SessionStateBuilder::new_with_default_features()
+///     .with_config(SessionConfig::new().with_option_extension(AdaptiveOptions::default()))
+///     .with_physical_optimizer_rules(vec![Arc::new(rule)])
+///     .build();
+/// ```
+#[derive(Debug)]
+pub struct AdaptiveRule {
+    rules: Arc<[Rule]>,
+    is_explaining: bool,
+}
+
+impl AdaptiveRule {
+    /// Stands for `rules`, in their order.
+    pub fn new(rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) -> Self {
+        Self { rules: rules.into(), is_explaining: false }
+    }
+
+    /// Marks the plan as one that will be printed and never run.
+    pub(super) fn explaining(self, is_explaining: bool) -> Self {
+        Self { is_explaining, ..self }
+    }
+
+    fn adapt(&self, raw: Plan, finisher: Finisher) -> Result<Plan> {
+        let exec = AdaptiveExec::new(raw, finisher);
+        Ok(Arc::new(if self.is_explaining { exec.showing_initial_plan()? } else { exec }))
+    }
+}
+
+impl PhysicalOptimizerRule for AdaptiveRule {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        self.optimize_with_context(plan, &ConfigOnlyContext::new(config))
+    }
+
+    fn optimize_with_context(
+        &self,
+        raw: Plan,
+        context: &dyn PhysicalOptimizerContext,
+    ) -> Result<Plan> {
+        let config = context.config_options();
+        if !should_adapt(&raw, config, &AdaptiveOptions::of(config)) {
+            return Finisher::apply(&self.rules, raw, context);
+        }
+        if nodes(&raw).any(|node| node.is::<RepartitionExec>()) {
+            let stock = Finisher::apply(&self.rules, Arc::clone(&raw), context)?;
+            if keeps_users_repartition(&raw, &stock) {
+                return Ok(stock);
+            }
+        }
+        let finisher = Finisher::new(Arc::clone(&self.rules), context);
+        // A sink stays outside, so that it runs exactly once whatever happens beneath it.
+        match only_child(&raw).filter(|_| raw.is::<DataSinkExec>()) {
+            Some(query) => {
+                let adapted = with_child(&raw, self.adapt(Arc::clone(query), finisher)?)?;
+                Finisher::apply(&self.rules, adapted, context)
+            }
+            None => self.adapt(raw, finisher),
+        }
+    }
+
+    fn name(&self) -> &str {
+        "adaptive_execution"
+    }
+
+    /// The rules that it stands for are each checked as they ask to be.
+    fn schema_check(&self) -> bool {
+        false
+    }
+}
+
+/// DataFusion's rules strip a repartition that nothing needs, but a user's own list may not.
+fn keeps_users_repartition(raw: &Plan, stock: &Plan) -> bool {
+    let partitionings = |plan| {
+        let repartitions = nodes(plan).filter_map(|node| node.downcast_ref::<RepartitionExec>());
+        repartitions.map(|repartition| repartition.partitioning().to_string())
+    };
+    partitionings(raw).any(|asked| partitionings(stock).any(|kept| kept == asked))
+}

@@ -1,0 +1,99 @@
+//! Running, storing, measuring and reading a stage: a part of the plan that ends before the rest
+//! is planned.
+
+mod compact;
+mod grant;
+pub(crate) mod keys;
+mod object;
+mod partitioner;
+mod read;
+mod runner;
+mod sealed;
+mod spill;
+mod store;
+mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+
+pub(crate) use compact::data_size;
+pub(crate) use grant::{JoinMemory, MemoryGrant};
+pub(crate) use partitioner::Shuffle;
+pub(crate) use read::{ReadSpec, StageReadExec};
+pub(crate) use runner::{StageOutcome, StageRunner};
+pub(crate) use sealed::SealedExec;
+pub(crate) use spill::is_stage_store_error;
+pub(crate) use store::StageStore;
+
+use keys::KeyProfile;
+use store::Chunk;
+
+/// Rows, and the bytes that they take in memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Size {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl std::ops::Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |a, b| a + b)
+    }
+}
+
+/// A stage's output. It is immutable, and each batch is freed when no stage or reader holds it.
+#[derive(Debug)]
+pub(crate) struct Stage {
+    pub id: usize,
+    pub schema: SchemaRef,
+    /// Hash partitions if the stage was shuffled; otherwise one for each task.
+    partitions: Vec<Vec<Arc<Chunk>>>,
+    /// Of the shuffle keys, if asked for.
+    pub profile: Option<KeyProfile>,
+}
+
+impl Stage {
+    pub fn partition_sizes(&self) -> Vec<Size> {
+        self.partitions.iter().map(|chunks| chunks.iter().map(|c| c.size).sum()).collect()
+    }
+
+    pub fn size(&self) -> Size {
+        self.chunks().map(|chunk| chunk.size).sum()
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.chunks().filter(|c| c.resident().is_some()).map(|c| c.size.bytes).sum()
+    }
+
+    /// A few thousand rows from evenly spaced places, of those that are in memory.
+    pub fn sample(&self) -> Vec<RecordBatch> {
+        const PLACES: usize = 8;
+        const ROWS: usize = 8192;
+        let count = self.chunks().count();
+        let rows_each = ROWS / count.clamp(1, PLACES);
+        self.chunks()
+            .step_by(count.div_ceil(PLACES).max(1))
+            .filter_map(|chunk| chunk.resident())
+            .map(|batch| batch.slice(0, rows_each.min(batch.num_rows())))
+            .collect()
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &Arc<Chunk>> {
+        self.partitions.iter().flatten()
+    }
+
+    fn all_partitions(&self) -> Range<usize> {
+        0..self.partitions.len()
+    }
+}

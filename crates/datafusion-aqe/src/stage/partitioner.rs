@@ -1,0 +1,79 @@
+//! Divides rows by the hash of their keys. DataFusion's partitioner has a fixed seed, so it cannot
+//! split its own output again, and makes a slice of each batch for each partition.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::interleave_record_batch;
+use datafusion::common::Result;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+
+use super::compact::data_size;
+use super::keys::{KeyProfiler, hash_keys, partition_of};
+use crate::plan::Expr;
+
+/// How a stage's rows are divided.
+#[derive(Debug, Clone)]
+pub(crate) struct Shuffle {
+    pub keys: Vec<Expr>,
+    pub partitions: usize,
+    pub seed: u64,
+    /// Whether to find the heaviest keys and count the distinct ones.
+    pub profile: bool,
+}
+
+/// Gathers many batches, so that each partition's share of them makes a batch of useful size.
+pub(super) struct Partitioner {
+    shuffle: Shuffle,
+    batches: Vec<RecordBatch>,
+    /// For each partition, its rows as `interleave` takes them: by batch, then by row.
+    rows: Vec<Vec<(usize, usize)>>,
+    buffered_bytes: usize,
+    pub profiler: Option<KeyProfiler>,
+}
+
+impl Partitioner {
+    pub fn new(shuffle: Shuffle) -> Self {
+        Self {
+            batches: Vec::new(),
+            rows: vec![Vec::new(); shuffle.partitions],
+            buffered_bytes: 0,
+            profiler: shuffle.profile.then(KeyProfiler::default),
+            shuffle,
+        }
+    }
+
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let keys = evaluate_expressions_to_arrays(&self.shuffle.keys, &batch)?;
+        let hashes = hash_keys(&keys, self.shuffle.seed)?;
+        if let Some(profiler) = &mut self.profiler {
+            profiler.add(&hashes);
+        }
+        let (number, partitions) = (self.batches.len(), self.rows.len());
+        for (row, &hash) in hashes.iter().enumerate() {
+            self.rows[partition_of(hash, partitions)].push((number, row));
+        }
+        self.buffered_bytes += data_size(&batch) + hashes.len() * size_of::<(usize, usize)>();
+        self.batches.push(batch);
+        Ok(())
+    }
+
+    /// Whether buffering more would cost cache or memory without making better batches.
+    pub fn is_full(&self, byte_limit: usize, batch_size: usize) -> bool {
+        let rows: usize = self.batches.iter().map(RecordBatch::num_rows).sum();
+        self.buffered_bytes >= byte_limit || rows >= self.rows.len() * batch_size * 3 / 4
+    }
+
+    /// The buffered rows of one partition. Call [`Self::clear`] after the last.
+    pub fn take(&mut self, partition: usize, batch_size: usize) -> Result<Vec<RecordBatch>> {
+        let batches: Vec<_> = self.batches.iter().collect();
+        let rows = &mut self.rows[partition];
+        let taken: Result<_, _> =
+            rows.chunks(batch_size).map(|rows| interleave_record_batch(&batches, rows)).collect();
+        rows.clear();
+        Ok(taken?)
+    }
+
+    pub fn clear(&mut self) {
+        self.batches.clear();
+        self.buffered_bytes = 0;
+    }
+}

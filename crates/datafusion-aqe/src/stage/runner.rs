@@ -1,0 +1,134 @@
+//! The one place where a stage is run: here as tokio tasks, one for each partition of its plan.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::{TryFutureExt, TryStreamExt};
+use tracing::Instrument;
+
+use super::keys::KeyProfile;
+use super::writer::{TaskOutput, TaskWriter};
+use super::{Shuffle, Stage, StageStore};
+use crate::plan::{Plan, relabel};
+use crate::report::{StageReport, TaskReport};
+
+#[derive(Debug)]
+pub(crate) struct StageRunner {
+    pub store: Arc<StageStore>,
+    pub started: Instant,
+    context: Arc<TaskContext>,
+    next_id: AtomicUsize,
+}
+
+pub(crate) struct StageOutcome {
+    pub stage: Stage,
+    /// For each task, what it had yet to produce when the stage passed its byte limit.
+    pub remainders: Vec<Option<SendableRecordBatchStream>>,
+    pub report: StageReport,
+}
+
+struct TaskOutcome {
+    output: TaskOutput,
+    remainder: Option<SendableRecordBatchStream>,
+    report: TaskReport,
+}
+
+impl StageRunner {
+    pub fn new(store: StageStore, context: Arc<TaskContext>) -> Self {
+        Self { store: Arc::new(store), started: Instant::now(), context, next_id: 1.into() }
+    }
+
+    /// Runs `work` as a task, which is cancelled if the future is dropped. A panic is an error.
+    pub fn spawn<T: Send + 'static>(
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        SpawnedTask::spawn(work.in_current_span())
+            .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
+    }
+
+    /// Runs `plan` to its end, or until it has stored more than `byte_limit`.
+    pub async fn run(
+        &self,
+        plan: &Plan,
+        shuffle: Option<Shuffle>,
+        byte_limit: usize,
+    ) -> Result<StageOutcome> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let span = tracing::debug_span!("stage", id);
+        let task_count = plan.output_partitioning().partition_count();
+        let stored = Arc::new(AtomicUsize::new(0));
+        let tasks = (0..task_count).map(|partition| {
+            let (plan, context) = (Arc::clone(plan), Arc::clone(&self.context));
+            let (stored, query_start) = (Arc::clone(&stored), self.started);
+            let batch_size = context.session_config().batch_size();
+            let store = Arc::clone(&self.store);
+            let mut writer = TaskWriter::new(store, shuffle.clone(), task_count, batch_size);
+            let _entered = span.enter();
+            Self::spawn(async move {
+                let start = Instant::now();
+                let schema = plan.schema();
+                let mut stream = plan.execute(partition, context)?;
+                let remainder = loop {
+                    let Some(batch) = stream.try_next().await? else { break None };
+                    let before = writer.stored_bytes();
+                    writer.push(relabel(batch, &schema)?).await?;
+                    let added = writer.stored_bytes() - before;
+                    if stored.fetch_add(added, Ordering::Relaxed) + added > byte_limit {
+                        break Some(stream);
+                    }
+                    tokio::task::consume_budget().await;
+                };
+                let output = writer.finish().await?;
+                let report = TaskReport {
+                    start: start.duration_since(query_start),
+                    elapsed: start.elapsed(),
+                    rows: output.size.rows as u64,
+                    bytes: output.size.bytes as u64,
+                };
+                Ok(TaskOutcome { output, remainder, report })
+            })
+        });
+        // Collected as they end, so that the first error stops the rest at once.
+        let numbered = tasks.enumerate().map(|(n, task)| task.map_ok(move |outcome| (n, outcome)));
+        let running: futures::stream::FuturesUnordered<_> = numbered.collect();
+        let mut ended: Vec<_> = running.try_collect().await?;
+        ended.sort_by_key(|(number, _)| *number);
+        Ok(assemble(id, plan, shuffle, ended.into_iter().map(|(_, task)| task)))
+    }
+}
+
+fn assemble(
+    id: usize,
+    plan: &Plan,
+    shuffle: Option<Shuffle>,
+    tasks: impl Iterator<Item = TaskOutcome>,
+) -> StageOutcome {
+    let mut partitions = vec![Vec::new(); shuffle.as_ref().map_or(0, |s| s.partitions)];
+    let mut report = StageReport { id, shuffled: shuffle.is_some(), ..StageReport::default() };
+    let (mut profilers, mut remainders) = (Vec::new(), Vec::new());
+    for TaskOutcome { output, remainder, report: task } in tasks {
+        if report.shuffled {
+            partitions.iter_mut().zip(output.partitions).for_each(|(all, own)| all.extend(own));
+        } else {
+            partitions.extend(output.partitions);
+        }
+        profilers.extend(output.profiler);
+        remainders.push(remainder);
+        report.rows += task.rows;
+        report.bytes += task.bytes;
+        report.spilled_bytes += output.spilled_bytes as u64;
+        report.tasks.push(task);
+    }
+    report.finished = remainders.iter().all(Option::is_none);
+    let profile = shuffle.filter(|s| s.profile).map(|_| KeyProfile::merge(profilers));
+    StageOutcome {
+        stage: Stage { id, schema: plan.schema(), partitions, profile },
+        remainders,
+        report,
+    }
+}

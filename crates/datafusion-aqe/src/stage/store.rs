@@ -1,0 +1,171 @@
+//! Where a query's stage output lives: in memory while the pool allows, and spilled after that.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::Size;
+use super::compact::compact;
+use super::spill::{Extent, SpillTarget, Spiller};
+use crate::AdaptiveOptions;
+
+/// Stages leave the rest of a bounded pool to the operators that read them.
+const POOL_SHARE: f64 = 0.3;
+
+#[derive(Debug)]
+pub(crate) struct StageStore {
+    /// Always empty: each holder splits off its own.
+    reservation: MemoryReservation,
+    resident_limit: usize,
+    resident_bytes: Arc<AtomicUsize>,
+    /// Kept only for a bounded pool, where a join may ask for the memory.
+    evictable: Option<Mutex<Vec<Weak<Chunk>>>>,
+    pub(super) target: SpillTarget,
+}
+
+/// One stored batch.
+#[derive(Debug)]
+pub(super) struct Chunk {
+    pub size: Size,
+    place: Mutex<Place>,
+}
+
+#[derive(Debug)]
+enum Place {
+    Memory { batch: RecordBatch, _charge: Charge },
+    Spilled(Extent),
+}
+
+#[derive(Debug)]
+struct Charge {
+    reservation: MemoryReservation,
+    resident_bytes: Arc<AtomicUsize>,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.resident_bytes.fetch_sub(self.reservation.size(), Ordering::Relaxed);
+    }
+}
+
+impl Chunk {
+    pub fn resident(&self) -> Option<RecordBatch> {
+        self.locate().ok()
+    }
+
+    /// The batch, or else where to read it.
+    fn locate(&self) -> Result<RecordBatch, Extent> {
+        match &*self.place.lock() {
+            Place::Memory { batch, .. } => Ok(batch.clone()),
+            Place::Spilled(extent) => Err(extent.clone()),
+        }
+    }
+
+    /// The chunks' batches, in order, with one request for each file or object.
+    pub async fn load(chunks: &[Arc<Chunk>]) -> Result<Vec<RecordBatch>> {
+        let places = chunks.iter().map(|chunk| chunk.locate()).collect_vec();
+        let extents = places.iter().filter_map(|place| place.as_ref().err().cloned()).collect_vec();
+        let mut spilled = Extent::read_all(&extents).await?.into_iter();
+        Ok(places.into_iter().filter_map(|place| place.ok().or_else(|| spilled.next())).collect())
+    }
+}
+
+impl StageStore {
+    pub fn try_new(runtime: &RuntimeEnv, options: &AdaptiveOptions) -> Result<Self> {
+        let pool_share = match runtime.memory_pool.memory_limit() {
+            MemoryLimit::Finite(limit) => Some((limit as f64 * POOL_SHARE) as usize),
+            _ => None,
+        };
+        let target = SpillTarget::try_new(runtime, options)?;
+        let own_limit = options.stage_memory_limit.bytes();
+        Ok(Self {
+            // Not marked as able to spill: a fair pool would shrink every operator's share for it.
+            reservation: MemoryConsumer::new("AdaptiveStages").register(&runtime.memory_pool),
+            resident_limit: match pool_share {
+                Some(share) if target.is_enabled() => own_limit.min(share),
+                _ => own_limit,
+            },
+            resident_bytes: Arc::default(),
+            evictable: pool_share.map(|_| Mutex::default()),
+            target,
+        })
+    }
+
+    pub fn can_spill(&self) -> bool {
+        self.target.is_enabled()
+    }
+
+    /// Room for something that the query can do without, if the pool has it.
+    pub fn try_reserve(&self, bytes: usize) -> Option<MemoryReservation> {
+        let reservation = self.reservation.new_empty();
+        reservation.try_grow(bytes).ok().map(|()| reservation)
+    }
+
+    /// How much one of `tasks` writers may buffer before it partitions its rows.
+    pub(super) fn write_buffer_size(&self, tasks: usize) -> usize {
+        (self.resident_limit / 4 / tasks.max(1)).clamp(1 << 20, 16 << 20)
+    }
+
+    pub(super) async fn put(
+        &self,
+        batch: RecordBatch,
+        spiller: &mut Spiller,
+    ) -> Result<Arc<Chunk>> {
+        let batch = compact(batch)?;
+        let size = Size { rows: batch.num_rows(), bytes: get_record_batch_memory_size(&batch) };
+        let Some(charge) = self.charge(size.bytes) else {
+            let place = Place::Spilled(spiller.write(&self.target, &batch).await?);
+            return Ok(Arc::new(Chunk { size, place: Mutex::new(place) }));
+        };
+        let place = Place::Memory { batch, _charge: charge };
+        let chunk = Arc::new(Chunk { size, place: Mutex::new(place) });
+        if let Some(evictable) = &self.evictable {
+            evictable.lock().push(Arc::downgrade(&chunk));
+        }
+        Ok(chunk)
+    }
+
+    fn charge(&self, bytes: usize) -> Option<Charge> {
+        if self.resident_bytes.load(Ordering::Relaxed) + bytes > self.resident_limit {
+            return None;
+        }
+        let reservation = self.try_reserve(bytes)?;
+        self.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Some(Charge { reservation, resident_bytes: Arc::clone(&self.resident_bytes) })
+    }
+
+    /// Spills all that is in memory. No pool asks a consumer to, so a join that needs room does.
+    pub async fn evict(&self) -> Result<()> {
+        let Some(evictable) = self.evictable.as_ref().filter(|_| self.target.is_enabled()) else {
+            return Ok(());
+        };
+        let chunks = std::mem::take(&mut *evictable.lock());
+        let mut spiller = Spiller::default();
+        let mut written = Vec::new();
+        for chunk in chunks {
+            if let Some(batch) = chunk.upgrade().and_then(|chunk| chunk.resident()) {
+                written.push((chunk, spiller.write(&self.target, &batch).await?));
+            }
+        }
+        // Readers may be running, so a chunk moves only once its bytes can be read back.
+        spiller.finish().await?;
+        for (chunk, extent) in written {
+            if let Some(chunk) = chunk.upgrade() {
+                *chunk.place.lock() = Place::Spilled(extent);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends when every object in the stage store is deleted, which follows its last reader's end.
+    pub fn objects_deleted(&self) -> impl Future<Output = ()> + use<> {
+        self.target.objects_deleted()
+    }
+}

@@ -1,0 +1,99 @@
+//! Stores what one task of a stage produces.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
+
+use super::Size;
+use super::keys::KeyProfiler;
+use super::partitioner::{Partitioner, Shuffle};
+use super::spill::Spiller;
+use super::store::{Chunk, StageStore};
+
+pub(super) struct TaskWriter {
+    store: Arc<StageStore>,
+    spiller: Spiller,
+    partitioner: Option<Partitioner>,
+    buffer_size: usize,
+    batch_size: usize,
+    output: TaskOutput,
+}
+
+#[derive(Default)]
+pub(super) struct TaskOutput {
+    /// A single list, unless the stage is shuffled.
+    pub partitions: Vec<Vec<Arc<Chunk>>>,
+    pub profiler: Option<KeyProfiler>,
+    pub size: Size,
+    pub spilled_bytes: usize,
+}
+
+impl TaskWriter {
+    pub fn new(
+        store: Arc<StageStore>,
+        shuffle: Option<Shuffle>,
+        tasks: usize,
+        batch_size: usize,
+    ) -> Self {
+        let partitions = vec![Vec::new(); shuffle.as_ref().map_or(1, |s| s.partitions)];
+        Self {
+            buffer_size: store.write_buffer_size(tasks),
+            store,
+            spiller: Spiller::default(),
+            partitioner: shuffle.map(Partitioner::new),
+            batch_size,
+            output: TaskOutput { partitions, ..TaskOutput::default() },
+        }
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.output.size.bytes
+    }
+
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        // Some operators emit all that they hold as one batch, which could not be spilled in parts.
+        let limit = 2 * self.batch_size;
+        for start in (0..batch.num_rows()).step_by(limit) {
+            let part = batch.slice(start, limit.min(batch.num_rows() - start));
+            let Some(partitioner) = &mut self.partitioner else {
+                self.put(0, part).await?;
+                continue;
+            };
+            partitioner.push(part)?;
+            if partitioner.is_full(self.buffer_size, self.batch_size) {
+                self.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<TaskOutput> {
+        self.flush().await?;
+        self.spiller.finish().await?;
+        self.output.profiler = self.partitioner.and_then(|partitioner| partitioner.profiler);
+        Ok(self.output)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let Some(mut partitioner) = self.partitioner.take() else { return Ok(()) };
+        for partition in 0..self.output.partitions.len() {
+            for batch in partitioner.take(partition, self.batch_size)? {
+                self.put(partition, batch).await?;
+            }
+        }
+        partitioner.clear();
+        self.partitioner = Some(partitioner);
+        Ok(())
+    }
+
+    async fn put(&mut self, partition: usize, batch: RecordBatch) -> Result<()> {
+        let chunk = self.store.put(batch, &mut self.spiller).await?;
+        self.output.size = self.output.size + chunk.size;
+        if chunk.resident().is_none() {
+            self.output.spilled_bytes += chunk.size.bytes;
+        }
+        self.output.partitions[partition].push(chunk);
+        Ok(())
+    }
+}
