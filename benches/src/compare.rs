@@ -31,6 +31,7 @@ pub struct Outcome {
 pub struct Measurement {
     pub median_seconds: f64,
     pub seconds: Vec<f64>,
+    pub busy_cores: f64,
     pub peak_rss: Option<u64>,
     pub shuffled_bytes: u64,
     pub decisions: BTreeMap<String, usize>,
@@ -76,6 +77,7 @@ impl Arm {
         Measurement {
             median_seconds: median(seconds.clone()).unwrap_or(last.seconds),
             seconds,
+            busy_cores: last.cpu_seconds / last.seconds,
             peak_rss: last.peak_rss,
             shuffled_bytes: last.shuffled_bytes,
             decisions: last.decisions.clone(),

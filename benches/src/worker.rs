@@ -12,6 +12,8 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion_aqe::{AdaptiveExec, QueryReport, TaskGroup};
 use itertools::Itertools;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
 
 use crate::answer::Answer;
@@ -33,6 +35,7 @@ pub struct Request {
 pub struct Run {
     /// From the parsed statement to its last row, planning included.
     pub seconds: f64,
+    pub cpu_seconds: f64,
     /// Of the process so far. Known on Linux.
     pub peak_rss: Option<u64>,
     pub shuffled_bytes: u64,
@@ -109,7 +112,7 @@ pub async fn serve() -> Result<()> {
 
 async fn measure(session: &Session, request: Request) -> Result<Run> {
     session.store.as_ref().map(|store| store.take_requests());
-    let start = Instant::now();
+    let (start, cpu_start) = (Instant::now(), cpu_seconds()?);
     let plan = session.query().await?.create_physical_plan().await?;
     let batches = collect(Arc::clone(&plan), session.ctx.task_ctx()).await?;
     let elapsed = start.elapsed();
@@ -119,6 +122,7 @@ async fn measure(session: &Session, request: Request) -> Result<Run> {
         report.stages.iter().filter(|stage| stage.shuffled).map(|stage| stage.bytes).sum();
     let mut run = Run {
         seconds: 0.0,
+        cpu_seconds: cpu_seconds()? - cpu_start,
         peak_rss: peak_rss(),
         shuffled_bytes: stored + streamed_shuffle_bytes(plan.as_ref()),
         decisions: report
@@ -163,6 +167,12 @@ fn straggler_ratio(report: &QueryReport) -> Option<f64> {
         .map(times)
         .max_by_key(|times| times.iter().sum::<std::time::Duration>())?;
     Some(longest.last()?.div_duration_f64(longest[longest.len() / 2]))
+}
+
+/// Of all the process's threads, so far.
+pub fn cpu_seconds() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 fn peak_rss() -> Option<u64> {

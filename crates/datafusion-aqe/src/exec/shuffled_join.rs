@@ -26,7 +26,7 @@ use crate::stage::{MemoryGrant, SealedExec, Shuffle, Size, Stage, StageReadExec}
 /// Tasks need no more than this each to be efficient, however large the pool.
 const AMPLE_TASK_BYTES: usize = 256 << 20;
 /// With less than this, tasks would be mostly overhead. They take it and may fail.
-const LEAST_TASK_BYTES: usize = 256 << 10;
+const LEAST_TASK_BYTES: usize = 32 << 10;
 const MAX_DIVISIONS: u64 = 4;
 
 pub(super) async fn plan(mut join: Join<'_>, held: Input, streamed: Input) -> Result<Plan> {

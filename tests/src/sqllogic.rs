@@ -1,0 +1,191 @@
+//! DataFusion's own test suite, from the `datafusion-sqllogictest` crate.
+//!
+//! Every query that gives its expected rows on stock must give stock's answer under each of
+//! [`SETTINGS`]. Statements run once, adaptively, so the queries after them check what they wrote.
+//! `AQE_SLT_DATA` names a folder with the suite's data files; records that need them are skipped
+//! without it. `AQE_SLT_FILES` keeps only the files whose path contains it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use datafusion_aqe::{AdaptiveExec, AdaptiveExt};
+use datafusion_sqllogictest::{DFColumnType, DataFusion, TestContext, df_value_validator, read_dir_recursive, value_normalizer};
+use futures::StreamExt;
+use indicatif::ProgressBar;
+use sqllogictest::{Record, Runner};
+
+use crate::support::{LOW_THRESHOLDS, run, run_plan, set, variant};
+
+const SETTINGS: [[&str; 2]; 4] = [
+    ["aqe.mode=auto", ""],
+    ["aqe.mode=staged", ""],
+    ["aqe.mode=auto", LOW_THRESHOLDS],
+    ["aqe.mode=staged", LOW_THRESHOLDS],
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Count {
+    Passed,
+    /// Of those that passed.
+    Rewritten,
+    SkippedAsStockFails,
+    SkippedAsItPrintsPlansOrSettings,
+}
+
+#[derive(Default)]
+struct Tally {
+    counts: BTreeMap<Count, usize>,
+    failures: Vec<String>,
+}
+
+impl Tally {
+    fn add(&mut self, count: Count, number: usize) {
+        *self.counts.entry(count).or_default() += number;
+    }
+}
+
+fn suite_folder() -> PathBuf {
+    let arguments = ["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"];
+    let output = Command::new(env!("CARGO")).args(arguments).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let package = metadata["packages"].as_array().unwrap().iter().find(|p| p["name"] == "datafusion-sqllogictest").unwrap();
+    Path::new(package["manifest_path"].as_str().unwrap()).parent().unwrap().to_owned()
+}
+
+#[cfg(unix)]
+fn link_contents(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if !to.join(entry.file_name()).exists() {
+            std::os::unix::fs::symlink(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
+
+/// The suite's paths are relative, so it runs in a process of its own, in a tree of links that is
+/// laid out like DataFusion's repository.
+#[cfg(unix)]
+#[test]
+fn datafusions_own_suite_gives_stocks_answers() {
+    let (root, suite) = (tempfile::tempdir().unwrap(), suite_folder());
+    let here = root.path().join("datafusion/sqllogictest");
+    std::fs::create_dir_all(here.join("test_files/scratch")).unwrap();
+    link_contents(&suite.join("test_files"), &here.join("test_files"));
+    link_contents(&suite, &here);
+    if let Some(data) = std::env::var_os("AQE_SLT_DATA") {
+        let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(data);
+        assert!(data.join("datafusion").is_dir(), "AQE_SLT_DATA: {} has no folder `datafusion`", data.display());
+        link_contents(&data.join("datafusion"), &root.path().join("datafusion"));
+        link_contents(&data, root.path());
+    }
+    let status = Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", "sqllogic::suite_in_this_folder", "--ignored", "--nocapture"])
+        .env("RUST_MIN_STACK", "16000000")
+        .current_dir(here)
+        .status();
+    assert!(status.unwrap().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "started by datafusions_own_suite_gives_stocks_answers"]
+async fn suite_in_this_folder() {
+    let wanted = std::env::var("AQE_SLT_FILES").unwrap_or_default();
+    let is_wanted = |path: &PathBuf| path.extension().is_some_and(|e| e == "slt") && path.to_string_lossy().contains(&wanted);
+    let files = read_dir_recursive("test_files").unwrap().into_iter().filter(is_wanted);
+    let runtime = tokio::runtime::Handle::current();
+    let tallies = futures::stream::iter(files).map(|path| {
+        let runtime = runtime.clone();
+        tokio::task::spawn_blocking(move || runtime.block_on(run_file(&path)))
+    });
+    let mut tallies = tallies.buffer_unordered(std::thread::available_parallelism().map_or(1, usize::from));
+    let mut total = Tally::default();
+    while let Some(tally) = tallies.next().await {
+        let tally = tally.unwrap();
+        tally.failures.iter().for_each(|failure| println!("{failure}\n"));
+        tally.counts.into_iter().for_each(|(count, number)| total.add(count, number));
+        total.failures.extend(tally.failures);
+    }
+    println!("sqllogictest records: {:?}, failed: {}", total.counts, total.failures.len());
+    assert!(total.failures.is_empty() && total.counts.contains_key(&Count::Passed));
+}
+
+async fn run_file(path: &Path) -> Tally {
+    let mut tally = Tally::default();
+    let relative = path.strip_prefix("test_files").unwrap();
+    let (Some(fixture), Ok(records)) = (TestContext::try_new_for_test_file(relative).await, sqllogictest::parse_file(path)) else {
+        return tally;
+    };
+    std::fs::create_dir_all(Path::new("test_files/scratch").join(relative.file_stem().unwrap())).unwrap();
+    let ctx = fixture.session_ctx().clone().with_adaptive_execution();
+    let mut runner = Runner::new(|| async { Ok(DataFusion::new(ctx.clone(), relative.to_owned(), ProgressBar::hidden())) });
+    runner.add_label("Datafusion");
+    runner.with_normalizer(value_normalizer);
+    runner.with_validator(df_value_validator);
+
+    for record in records {
+        let (Record::Query { sql, loc, .. } | Record::Statement { sql, loc, .. }) = &record else {
+            let _ = runner.run_async(record).await;
+            continue;
+        };
+        let (sql, place) = (sql.clone(), loc.to_string());
+        let start = sql.trim_start().to_lowercase();
+        if ["explain", "show"].iter().any(|word| start.starts_with(word)) || start.contains("df_settings") {
+            tally.add(Count::SkippedAsItPrintsPlansOrSettings, 1);
+            continue;
+        }
+        match run_record(&ctx, &mut runner, record, &sql).await {
+            Ok(counts) => counts.iter().for_each(|count| tally.add(*count, 1)),
+            Err(error) => tally.failures.push(format!("{place}: {error:#}\n{sql}")),
+        }
+    }
+    tally
+}
+
+async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
+    ctx: &SessionContext,
+    runner: &mut Runner<DataFusion, M>,
+    record: Record<DFColumnType>,
+    sql: &str,
+) -> Result<&'static [Count]> {
+    use LogicalPlan::{Copy, Ddl, Dml, Statement};
+    let logical = ctx.state().create_logical_plan(sql).await;
+    if matches!(logical, Ok(Copy(_) | Ddl(_) | Dml(_) | Statement(_))) {
+        set(ctx, "aqe.enabled=true aqe.mode=staged");
+        if runner.run_async(record.clone()).await.is_ok() {
+            return Ok(&[Count::Passed]);
+        }
+        set(ctx, "aqe.enabled=false");
+        let can_retry = matches!(logical, Ok(Ddl(_) | Copy(_)));
+        ensure!(!can_retry || runner.run_async(record).await.is_err(), "the statement passes only on stock");
+        return Ok(&[Count::SkippedAsStockFails]);
+    }
+    set(ctx, "aqe.enabled=false");
+    if runner.run_async(record).await.is_err() {
+        return Ok(&[Count::SkippedAsStockFails]);
+    }
+    // The last setting adapts every plan that any does.
+    let adaptive = |setting: [&str; 2]| variant(ctx, &format!("aqe.enabled=true aqe.parallelism=2 {}", setting.join(" ")));
+    let plan = async |ctx: &SessionContext| ctx.execute_logical_plan(ctx.state().create_logical_plan(sql).await?).await?.create_physical_plan().await;
+    if !plan(&adaptive(SETTINGS[3])).await.is_ok_and(|plan| AdaptiveExec::find(&plan).is_some()) {
+        return Ok(&[Count::Passed]);
+    }
+    let (expected, mut is_rewritten) = (run(ctx, sql).await, false);
+    for setting in SETTINGS {
+        let session = adaptive(setting);
+        let ran = run_plan(&session, plan(&session).await?).await;
+        let Ok(expected) = &expected else {
+            ensure!(ran.is_err(), "no error under {setting:?}");
+            continue;
+        };
+        let ran = ran.with_context(|| format!("under {setting:?}"))?;
+        ensure!(!ran.report.fell_back, "fell back under {setting:?}");
+        ran.check_against(&expected.answer, ctx, sql).await.with_context(|| format!("under {setting:?}"))?;
+        is_rewritten |= !ran.report.decisions.is_empty();
+    }
+    Ok(if is_rewritten { &[Count::Passed, Count::Rewritten] } else { &[Count::Passed] })
+}
