@@ -159,14 +159,15 @@ fn streamed_shuffle_bytes(plan: &dyn ExecutionPlan) -> u64 {
 }
 
 fn straggler_ratio(report: &QueryReport) -> Option<f64> {
-    let times =
-        |group: &TaskGroup| group.tasks.iter().map(|task| task.elapsed).sorted().collect_vec();
-    let longest = report
+    let busy_time = |group: &&TaskGroup| {
+        group.tasks.iter().map(|task| task.elapsed).sum::<std::time::Duration>()
+    };
+    report
         .task_groups
         .iter()
-        .map(times)
-        .max_by_key(|times| times.iter().sum::<std::time::Duration>())?;
-    Some(longest.last()?.div_duration_f64(longest[longest.len() / 2]))
+        .filter(|group| !group.bytes_before.is_empty())
+        .max_by_key(busy_time)?
+        .straggler_ratio()
 }
 
 /// Of all the process's threads, so far.

@@ -13,7 +13,9 @@ use anyhow::{Context, Result, ensure};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::{AdaptiveExec, AdaptiveExt};
-use datafusion_sqllogictest::{DFColumnType, DataFusion, TestContext, df_value_validator, read_dir_recursive, value_normalizer};
+use datafusion_sqllogictest::{
+    DFColumnType, DataFusion, TestContext, df_value_validator, read_dir_recursive, value_normalizer,
+};
 use futures::StreamExt;
 use indicatif::ProgressBar;
 use sqllogictest::{Record, Runner};
@@ -50,10 +52,19 @@ impl Tally {
 
 fn suite_folder() -> PathBuf {
     let arguments = ["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"];
-    let output = Command::new(env!("CARGO")).args(arguments).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    let output = Command::new(env!("CARGO"))
+        .args(arguments)
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    let package = metadata["packages"].as_array().unwrap().iter().find(|p| p["name"] == "datafusion-sqllogictest").unwrap();
+    let package = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|p| p["name"] == "datafusion-sqllogictest")
+        .unwrap();
     Path::new(package["manifest_path"].as_str().unwrap()).parent().unwrap().to_owned()
 }
 
@@ -79,7 +90,11 @@ fn datafusions_own_suite_gives_stocks_answers() {
     link_contents(&suite, &here);
     if let Some(data) = std::env::var_os("AQE_SLT_DATA") {
         let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(data);
-        assert!(data.join("datafusion").is_dir(), "AQE_SLT_DATA: {} has no folder `datafusion`", data.display());
+        assert!(
+            data.join("datafusion").is_dir(),
+            "AQE_SLT_DATA: {} has no folder `datafusion`",
+            data.display()
+        );
         link_contents(&data.join("datafusion"), &root.path().join("datafusion"));
         link_contents(&data, root.path());
     }
@@ -95,14 +110,17 @@ fn datafusions_own_suite_gives_stocks_answers() {
 #[ignore = "started by datafusions_own_suite_gives_stocks_answers"]
 async fn suite_in_this_folder() {
     let wanted = std::env::var("AQE_SLT_FILES").unwrap_or_default();
-    let is_wanted = |path: &PathBuf| path.extension().is_some_and(|e| e == "slt") && path.to_string_lossy().contains(&wanted);
+    let is_wanted = |path: &PathBuf| {
+        path.extension().is_some_and(|e| e == "slt") && path.to_string_lossy().contains(&wanted)
+    };
     let files = read_dir_recursive("test_files").unwrap().into_iter().filter(is_wanted);
     let runtime = tokio::runtime::Handle::current();
     let tallies = futures::stream::iter(files).map(|path| {
         let runtime = runtime.clone();
         tokio::task::spawn_blocking(move || runtime.block_on(run_file(&path)))
     });
-    let mut tallies = tallies.buffer_unordered(std::thread::available_parallelism().map_or(1, usize::from));
+    let mut tallies =
+        tallies.buffer_unordered(std::thread::available_parallelism().map_or(1, usize::from));
     let mut total = Tally::default();
     while let Some(tally) = tallies.next().await {
         let tally = tally.unwrap();
@@ -117,12 +135,17 @@ async fn suite_in_this_folder() {
 async fn run_file(path: &Path) -> Tally {
     let mut tally = Tally::default();
     let relative = path.strip_prefix("test_files").unwrap();
-    let (Some(fixture), Ok(records)) = (TestContext::try_new_for_test_file(relative).await, sqllogictest::parse_file(path)) else {
+    let (Some(fixture), Ok(records)) =
+        (TestContext::try_new_for_test_file(relative).await, sqllogictest::parse_file(path))
+    else {
         return tally;
     };
-    std::fs::create_dir_all(Path::new("test_files/scratch").join(relative.file_stem().unwrap())).unwrap();
+    std::fs::create_dir_all(Path::new("test_files/scratch").join(relative.file_stem().unwrap()))
+        .unwrap();
     let ctx = fixture.session_ctx().clone().with_adaptive_execution();
-    let mut runner = Runner::new(|| async { Ok(DataFusion::new(ctx.clone(), relative.to_owned(), ProgressBar::hidden())) });
+    let mut runner = Runner::new(|| async {
+        Ok(DataFusion::new(ctx.clone(), relative.to_owned(), ProgressBar::hidden()))
+    });
     runner.add_label("Datafusion");
     runner.with_normalizer(value_normalizer);
     runner.with_validator(df_value_validator);
@@ -134,7 +157,9 @@ async fn run_file(path: &Path) -> Tally {
         };
         let (sql, place) = (sql.clone(), loc.to_string());
         let start = sql.trim_start().to_lowercase();
-        if ["explain", "show"].iter().any(|word| start.starts_with(word)) || start.contains("df_settings") {
+        if ["explain", "show"].iter().any(|word| start.starts_with(word))
+            || start.contains("df_settings")
+        {
             tally.add(Count::SkippedAsItPrintsPlansOrSettings, 1);
             continue;
         }
@@ -161,7 +186,10 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
         }
         set(ctx, "aqe.enabled=false");
         let can_retry = matches!(logical, Ok(Ddl(_) | Copy(_)));
-        ensure!(!can_retry || runner.run_async(record).await.is_err(), "the statement passes only on stock");
+        ensure!(
+            !can_retry || runner.run_async(record).await.is_err(),
+            "the statement passes only on stock"
+        );
         return Ok(&[Count::SkippedAsStockFails]);
     }
     set(ctx, "aqe.enabled=false");
@@ -169,8 +197,15 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
         return Ok(&[Count::SkippedAsStockFails]);
     }
     // The last setting adapts every plan that any does.
-    let adaptive = |setting: [&str; 2]| variant(ctx, &format!("aqe.enabled=true aqe.parallelism=2 {}", setting.join(" ")));
-    let plan = async |ctx: &SessionContext| ctx.execute_logical_plan(ctx.state().create_logical_plan(sql).await?).await?.create_physical_plan().await;
+    let adaptive = |setting: [&str; 2]| {
+        variant(ctx, &format!("aqe.enabled=true aqe.parallelism=2 {}", setting.join(" ")))
+    };
+    let plan = async |ctx: &SessionContext| {
+        ctx.execute_logical_plan(ctx.state().create_logical_plan(sql).await?)
+            .await?
+            .create_physical_plan()
+            .await
+    };
     if !plan(&adaptive(SETTINGS[3])).await.is_ok_and(|plan| AdaptiveExec::find(&plan).is_some()) {
         return Ok(&[Count::Passed]);
     }
@@ -184,7 +219,9 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
         };
         let ran = ran.with_context(|| format!("under {setting:?}"))?;
         ensure!(!ran.report.fell_back, "fell back under {setting:?}");
-        ran.check_against(&expected.answer, ctx, sql).await.with_context(|| format!("under {setting:?}"))?;
+        ran.check_against(&expected.answer, ctx, sql)
+            .await
+            .with_context(|| format!("under {setting:?}"))?;
         is_rewritten |= !ran.report.decisions.is_empty();
     }
     Ok(if is_rewritten { &[Count::Passed, Count::Rewritten] } else { &[Count::Passed] })

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_aqe::{AdaptiveExec, AdaptiveExt, Decision, DecisionKind, Quantity, QueryReport};
@@ -25,7 +25,8 @@ pub fn session(options: &str) -> SessionContext {
 
 pub fn session_on(runtime: RuntimeEnvBuilder, options: &str) -> SessionContext {
     let config = SessionConfig::new().with_target_partitions(4).with_information_schema(true);
-    let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap()).with_adaptive_execution();
+    let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap())
+        .with_adaptive_execution();
     set(&ctx, "aqe.parallelism=4");
     set(&ctx, options);
     ctx
@@ -42,7 +43,8 @@ pub fn pool(bytes: usize, is_fair: bool) -> RuntimeEnvBuilder {
 pub fn set(ctx: &SessionContext, options: &str) {
     for option in options.split_whitespace() {
         let (name, value) = option.split_once('=').unwrap();
-        let name = if name.starts_with("aqe.") { name.to_owned() } else { format!("datafusion.{name}") };
+        let name =
+            if name.starts_with("aqe.") { name.to_owned() } else { format!("datafusion.{name}") };
         ctx.state_ref().write().config_mut().options_mut().set(&name, value).unwrap();
     }
 }
@@ -56,7 +58,10 @@ pub fn variant(ctx: &SessionContext, options: &str) -> SessionContext {
 
 /// The same session as stock DataFusion, without a memory limit.
 pub fn stock(ctx: &SessionContext) -> SessionContext {
-    let runtime = RuntimeEnv { memory_pool: Arc::new(UnboundedMemoryPool::default()), ..RuntimeEnv::clone(&ctx.runtime_env()) };
+    let runtime = RuntimeEnv {
+        memory_pool: Arc::new(UnboundedMemoryPool::default()),
+        ..RuntimeEnv::clone(&ctx.runtime_env())
+    };
     let state = SessionStateBuilder::from(ctx.state()).with_runtime_env(Arc::new(runtime)).build();
     variant(&SessionContext::new_with_state(state), "aqe.enabled=false")
 }
@@ -79,7 +84,9 @@ pub async fn run(ctx: &SessionContext, sql: &str) -> Result<Ran> {
 }
 
 pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Result<Ran> {
-    let batches = tokio::time::timeout(Duration::from_secs(300), collect(Arc::clone(&plan), ctx.task_ctx())).await??;
+    let batches =
+        tokio::time::timeout(Duration::from_secs(300), collect(Arc::clone(&plan), ctx.task_ctx()))
+            .await??;
     let report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
     Ok(Ran { answer: Answer::new(&plan.schema(), &batches)?, report, plan })
 }
@@ -88,7 +95,9 @@ pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Res
 pub async fn checked(ctx: &SessionContext, sql: &str) -> Ran {
     let ran = run(ctx, sql).await.unwrap_or_else(|error| panic!("{sql}\n{error:#}"));
     assert!(!ran.report.fell_back, "fell back: {sql}\n{}", ran.text());
-    ran.check(&stock(ctx), sql).await.unwrap_or_else(|error| panic!("{sql}\n{error:#}\n{}", ran.text()));
+    ran.check(&stock(ctx), sql)
+        .await
+        .unwrap_or_else(|error| panic!("{sql}\n{error:#}\n{}", ran.text()));
     ran
 }
 
@@ -97,7 +106,12 @@ impl Ran {
         self.check_against(&run(stock, sql).await?.answer, stock, sql).await
     }
 
-    pub async fn check_against(&self, expected: &Answer, stock: &SessionContext, sql: &str) -> Result<()> {
+    pub async fn check_against(
+        &self,
+        expected: &Answer,
+        stock: &SessionContext,
+        sql: &str,
+    ) -> Result<()> {
         self.answer.check(expected, async || Ok(stock.sql(sql).await?)).await
     }
 
@@ -121,8 +135,14 @@ impl Ran {
     pub fn metric(&self, operator: &str, metric: &str) -> usize {
         fn sum(plan: &dyn ExecutionPlan, operator: &str, metric: &str) -> usize {
             let own = plan.metrics().filter(|_| plan.name() == operator);
-            let own = own.and_then(|all| all.sum(|m| m.value().name() == metric)).map_or(0, |value| value.as_usize());
-            own + plan.children().into_iter().map(|child| sum(child.as_ref(), operator, metric)).sum::<usize>()
+            let own = own
+                .and_then(|all| all.sum(|m| m.value().name() == metric))
+                .map_or(0, |value| value.as_usize());
+            own + plan
+                .children()
+                .into_iter()
+                .map(|child| sum(child.as_ref(), operator, metric))
+                .sum::<usize>()
         }
         sum(self.plan.as_ref(), operator, metric)
     }
@@ -139,7 +159,12 @@ pub fn figure(decision: &Decision, name: &str) -> u64 {
 /// Waits until the session holds no memory and no temporary file. Cancelled tasks end in their own time.
 pub async fn assert_all_freed(ctx: &SessionContext) {
     let runtime = ctx.runtime_env();
-    let held = || [runtime.memory_pool.reserved(), runtime.disk_manager.spilling_progress().active_files_count];
+    let held = || {
+        [
+            runtime.memory_pool.reserved(),
+            runtime.disk_manager.spilling_progress().active_files_count,
+        ]
+    };
     eventually(|| held() == [0, 0]).await;
     assert_eq!(held(), [0, 0], "bytes and files are still held");
 }

@@ -34,6 +34,7 @@ mod stage;
 pub use config::{AdaptiveMode, AdaptiveOptions, ByteSize};
 pub use exec::AdaptiveExec;
 pub use report::{
-    Decision, DecisionKind, Figure, Quantity, QueryReport, StageReport, TaskGroup, TaskReport,
+    Decision, DecisionKind, Declined, Figure, PlanNode, Quantity, QueryEvent, QueryListener,
+    QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup, TaskReport,
 };
-pub use session::{AdaptiveExt, AdaptiveRule};
+pub use session::{AdaptiveExt, AdaptiveReports, AdaptiveRule, strip_explain_adaptive};

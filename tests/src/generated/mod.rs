@@ -49,20 +49,28 @@ async fn run_case(seed: u64) -> Result<Option<QueryReport>> {
     let rng = &mut StdRng::seed_from_u64(seed);
     let limit = rng.random_bool(0.25).then(|| rng.random_range(150_000..600_000));
     let options = random_options(rng);
-    let ctx = session_on(limit.map_or_else(RuntimeEnvBuilder::new, |limit| pool(limit, rng.random())), &options);
+    let ctx = session_on(
+        limit.map_or_else(RuntimeEnvBuilder::new, |limit| pool(limit, rng.random())),
+        &options,
+    );
 
     let folder = rng.random_bool(0.25).then(tempfile::tempdir).transpose()?;
-    let (key_types, text_width) = (&tables::key_types(rng), if limit.is_some() { 3000 } else { 10 });
-    let shape = TableShape { key_types, text_width, folder: folder.as_ref().map(|folder| folder.path()) };
+    let (key_types, text_width) =
+        (&tables::key_types(rng), if limit.is_some() { 3000 } else { 10 });
+    let shape =
+        TableShape { key_types, text_width, folder: folder.as_ref().map(|folder| folder.path()) };
     let mut tables = Vec::new();
     for name in (0..rng.random_range(2..=8)).map(|number| format!("t{number}")) {
-        tables.push(Relation { bound: tables::register(&ctx, &name, &shape, rng).await, sql: name });
+        tables
+            .push(Relation { bound: tables::register(&ctx, &name, &shape, rng).await, sql: name });
     }
     let scans_left = rng.random_range(2..=8);
     let sql = Generator { rng, tables, scans_left, aliases: 0 }.query();
     let outcome = compare(&ctx, &sql, limit.is_some()).await;
     assert_all_freed(&ctx).await;
-    outcome.with_context(|| format!("pool={limit:?} keys={key_types:?} parquet={} {options}\n{sql}", folder.is_some()))
+    outcome.with_context(|| {
+        format!("pool={limit:?} keys={key_types:?} parquet={} {options}\n{sql}", folder.is_some())
+    })
 }
 
 /// A panic in DataFusion's own plan is its failure, not the test's.
@@ -102,14 +110,17 @@ const PLAINEST_PLAN: &str = "execution.target_partitions=1 execution.batch_size=
     optimizer.enable_dynamic_filter_pushdown=false execution.parquet.pushdown_filters=false";
 
 fn from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+    std::env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_give_stocks_answers() {
     let (first, count) = (from_env("AQE_FIRST_SEED", 0), from_env("AQE_CASES", 600));
-    let cases = futures::stream::iter(first..first + count).map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
-    let mut cases = cases.buffer_unordered(std::thread::available_parallelism().map_or(1, usize::from));
+    let cases = futures::stream::iter(first..first + count)
+        .map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
+    let mut cases =
+        cases.buffer_unordered(std::thread::available_parallelism().map_or(1, usize::from));
 
     let (mut compared, mut failed) = (0, Vec::new());
     let mut cases_with = BTreeMap::<DecisionKind, u64>::new();
@@ -119,10 +130,16 @@ async fn generated_queries_give_stocks_answers() {
             Ok(None) => {}
             Ok(Some(report)) => {
                 compared += 1;
-                report.decisions.iter().map(|d| d.kind).unique().for_each(|kind| *cases_with.entry(kind).or_default() += 1);
+                report
+                    .decisions
+                    .iter()
+                    .map(|d| d.kind)
+                    .unique()
+                    .for_each(|kind| *cases_with.entry(kind).or_default() += 1);
                 for decision in &report.decisions {
                     let words = decision.subject.split(' ').tuple_windows();
-                    let types = words.filter(|(_, next)| *next == "join").map(|(word, _)| word.to_owned());
+                    let types =
+                        words.filter(|(_, next)| *next == "join").map(|(word, _)| word.to_owned());
                     join_types.entry(decision.kind).or_default().extend(types);
                 }
             }
@@ -132,18 +149,31 @@ async fn generated_queries_give_stocks_answers() {
             }
         }
     }
-    println!("compared {compared} of {count} cases; cases with each rewrite: {cases_with:?}\n{join_types:?}");
+    println!(
+        "compared {compared} of {count} cases; cases with each rewrite: {cases_with:?}\n{join_types:?}"
+    );
     assert_eq!(failed, [0u64; 0], "these seeds failed");
     if count < 600 {
         return;
     }
     assert!(compared * 10 >= count * 8, "too few cases ran");
-    for kind in [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore] {
-        assert!(cases_with.get(&kind).is_some_and(|cases| cases * 20 >= compared), "{kind} fired in under 5% of cases");
+    for kind in
+        [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
+    {
+        assert!(
+            cases_with.get(&kind).is_some_and(|cases| cases * 20 >= compared),
+            "{kind} fired in under 5% of cases"
+        );
     }
     // Decisions name a join in its left form, whichever way it was written.
     let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
-    for (kind, types) in [(Coalesce, &all[..]), (Broadcast, &all), (Swap, &all), (Empty, &all), (SkewSplit, &all[1..])] {
+    for (kind, types) in [
+        (Coalesce, &all[..]),
+        (Broadcast, &all),
+        (Swap, &all),
+        (Empty, &all),
+        (SkewSplit, &all[1..]),
+    ] {
         assert_eq!(join_types[&kind].iter().collect_vec(), types, "join types under {kind}");
     }
 }

@@ -34,9 +34,16 @@ impl Generator<'_> {
         let from = self.joins(2).sql;
         with + &match self.rng.random_range(0..6) {
             0 => format!("SELECT k, count(*), sum(v), max(length(s)) FROM {from} q GROUP BY k"),
-            1 => format!("SELECT count(*), sum(j), count(DISTINCT v), min(length(s)) FROM {from} q"),
-            2 => format!("SELECT j, v, length(s) FROM {from} q ORDER BY v DESC, j LIMIT {}", self.rng.random_range(1..30)),
-            3 => format!("SELECT j, v, count(*) FROM {from} q GROUP BY GROUPING SETS ((j), (v), ()) ORDER BY j"),
+            1 => {
+                format!("SELECT count(*), sum(j), count(DISTINCT v), min(length(s)) FROM {from} q")
+            }
+            2 => format!(
+                "SELECT j, v, length(s) FROM {from} q ORDER BY v DESC, j LIMIT {}",
+                self.rng.random_range(1..30)
+            ),
+            3 => format!(
+                "SELECT j, v, count(*) FROM {from} q GROUP BY GROUPING SETS ((j), (v), ()) ORDER BY j"
+            ),
             _ => format!("SELECT k, j, v, length(s) FROM {from} q"),
         }
     }
@@ -69,7 +76,10 @@ impl Generator<'_> {
             if self.rng.random_bool(0.6) {
                 return table;
             }
-            return Relation { sql: format!("(SELECT * FROM {} f WHERE {})", table.sql, self.predicate("f")), ..table };
+            return Relation {
+                sql: format!("(SELECT * FROM {} f WHERE {})", table.sql, self.predicate("f")),
+                ..table
+            };
         }
         if self.rng.random_bool(0.3) {
             return self.joins(depth - 1);
@@ -81,32 +91,75 @@ impl Generator<'_> {
             2 => {
                 let keys = self.pick(&["k", "j", "k, j"]);
                 let call = self.pick(&["sum(v)", "count(*)", "max(v)"]);
-                Relation { sql: format!("(SELECT k, j, {call} OVER (PARTITION BY {keys} ORDER BY v) AS v, s FROM {sql} w)"), bound }
+                Relation {
+                    sql: format!(
+                        "(SELECT k, j, {call} OVER (PARTITION BY {keys} ORDER BY v) AS v, s FROM {sql} w)"
+                    ),
+                    bound,
+                }
             }
-            3 => Relation { sql: format!("(SELECT * FROM {sql} l ORDER BY v, j, s, k LIMIT {})", self.rng.random_range(1..40)), bound },
-            4 => Relation { sql: format!("(SELECT k, j + 1 AS j, v * 2 AS v, s FROM {sql} p)"), bound },
+            3 => Relation {
+                sql: format!(
+                    "(SELECT * FROM {sql} l ORDER BY v, j, s, k LIMIT {})",
+                    self.rng.random_range(1..40)
+                ),
+                bound,
+            },
+            4 => Relation {
+                sql: format!("(SELECT k, j + 1 AS j, v * 2 AS v, s FROM {sql} p)"),
+                bound,
+            },
             _ => {
                 let other = self.relation(depth - 1);
-                let operator = self.pick(&["UNION ALL", "UNION ALL", "UNION", "EXCEPT", "INTERSECT"]);
+                let operator =
+                    self.pick(&["UNION ALL", "UNION ALL", "UNION", "EXCEPT", "INTERSECT"]);
                 Relation {
-                    sql: format!("(SELECT * FROM {sql} a {operator} SELECT * FROM {} b)", other.sql),
-                    bound: Bound { rows: bound.rows + other.bound.rows, rows_per_key: bound.rows_per_key + other.bound.rows_per_key },
+                    sql: format!(
+                        "(SELECT * FROM {sql} a {operator} SELECT * FROM {} b)",
+                        other.sql
+                    ),
+                    bound: Bound {
+                        rows: bound.rows + other.bound.rows,
+                        rows_per_key: bound.rows_per_key + other.bound.rows_per_key,
+                    },
                 }
             }
         }
     }
 
     fn aggregate(&mut self, input: Relation) -> Relation {
-        let columns = self.pick(&["k, j, sum(v) AS v, max(s) AS s FROM {} g GROUP BY k, j", "k, min(j) AS j, count(*) AS v, min(s) AS s FROM {} g GROUP BY k"]);
+        let columns = self.pick(&[
+            "k, j, sum(v) AS v, max(s) AS s FROM {} g GROUP BY k, j",
+            "k, min(j) AS j, count(*) AS v, min(s) AS s FROM {} g GROUP BY k",
+        ]);
         Relation { sql: format!("(SELECT {})", columns.replace("{}", &input.sql)), ..input }
     }
 
     fn keys(&mut self, left: &str, right: &str) -> String {
-        let mut on = self.pick(&[
-            "L.k = R.k", "L.k = R.k", "L.k = R.k", "L.j = R.j", "L.j = R.j", "L.k = R.k AND L.j = R.j",
-            "L.k IS NOT DISTINCT FROM R.k", "L.j IS NOT DISTINCT FROM R.j", "L.j + 1 = R.j", "L.v = R.j", "L.j = R.j AND L.v = R.j",
-        ]).to_owned();
-        on += self.pick(&["", "", "", "", " AND L.v <= R.v", " AND L.v + R.v > 10", " AND (L.v < 9 OR R.v < 5)"]);
+        let mut on = self
+            .pick(&[
+                "L.k = R.k",
+                "L.k = R.k",
+                "L.k = R.k",
+                "L.j = R.j",
+                "L.j = R.j",
+                "L.k = R.k AND L.j = R.j",
+                "L.k IS NOT DISTINCT FROM R.k",
+                "L.j IS NOT DISTINCT FROM R.j",
+                "L.j + 1 = R.j",
+                "L.v = R.j",
+                "L.j = R.j AND L.v = R.j",
+            ])
+            .to_owned();
+        on += self.pick(&[
+            "",
+            "",
+            "",
+            "",
+            " AND L.v <= R.v",
+            " AND L.v + R.v > 10",
+            " AND (L.v < 9 OR R.v < 5)",
+        ]);
         on.replace("L.", &format!("{left}.")).replace("R.", &format!("{right}."))
     }
 
@@ -121,9 +174,28 @@ impl Generator<'_> {
             let matches = if has_keys { right.bound.rows_per_key } else { right.bound.rows }.max(1);
             let kind = match bound.rows * matches > MAX_ROWS {
                 true => self.pick(&["LEFT SEMI", "LEFT ANTI"]),
-                false => self.pick(&["INNER", "INNER", "INNER", "INNER", "INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI", "RIGHT SEMI", "RIGHT ANTI"]),
+                false => self.pick(&[
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "LEFT",
+                    "LEFT",
+                    "RIGHT",
+                    "FULL",
+                    "LEFT SEMI",
+                    "LEFT ANTI",
+                    "RIGHT SEMI",
+                    "RIGHT ANTI",
+                ]),
             };
-            let on = if has_keys { self.keys(&left, &alias) } else { self.pick(&[format!("{left}.v < {alias}.v"), "true".into()]) };
+            let on = if has_keys {
+                self.keys(&left, &alias)
+            } else {
+                self.pick(&[format!("{left}.v < {alias}.v"), "true".into()])
+            };
             from += &format!(" {kind} JOIN {} {alias} ON {on}", right.sql);
             if kind.starts_with("RIGHT ") {
                 (visible, bound) = (vec![alias], right.bound);
@@ -133,8 +205,13 @@ impl Generator<'_> {
                 bound = Bound { rows, rows_per_key: (bound.rows_per_key * matches * 2).min(rows) };
             }
         }
-        let conditions: Vec<_> = (0..self.rng.random_range(0..3)).map(|_| self.condition(&visible)).collect();
-        let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE {}", conditions.join(" AND ")) };
+        let conditions: Vec<_> =
+            (0..self.rng.random_range(0..3)).map(|_| self.condition(&visible)).collect();
+        let filter = if conditions.is_empty() {
+            String::new()
+        } else {
+            format!(" WHERE {}", conditions.join(" AND "))
+        };
         let [k, j, v, s] = [(); 4].map(|()| self.pick(&visible));
         Relation { sql: format!("(SELECT {k}.k, {j}.j, {v}.v, {s}.s FROM {from}{filter})"), bound }
     }

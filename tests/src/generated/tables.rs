@@ -37,7 +37,8 @@ pub fn key_types(rng: &mut StdRng) -> Vec<DataType> {
 
 fn keys(rng: &mut StdRng, rows: usize) -> Vec<Option<i64>> {
     let domain = rng.random_range(rows / 3 + 3..rows + 10) as i64;
-    let (hot_share, null_share) = (*[0.0, 0.0, 0.4].choose(rng).unwrap(), *[0.0, 0.1].choose(rng).unwrap());
+    let (hot_share, null_share) =
+        (*[0.0, 0.0, 0.4].choose(rng).unwrap(), *[0.0, 0.1].choose(rng).unwrap());
     let key = |_| match rng.random::<f64>() {
         draw if draw < null_share => None,
         draw if draw < null_share + hot_share => Some(1),
@@ -49,12 +50,15 @@ fn keys(rng: &mut StdRng, rows: usize) -> Vec<Option<i64>> {
 fn typed(keys: &[Option<i64>], data_type: &DataType) -> ArrayRef {
     let plain: ArrayRef = match data_type {
         DataType::Float64 => {
-            let float = |key: i64| [0.0, f64::NAN, -0.0].get(key as usize).copied().unwrap_or(key as f64);
+            let float =
+                |key: i64| [0.0, f64::NAN, -0.0].get(key as usize).copied().unwrap_or(key as f64);
             Arc::new(keys.iter().map(|key| key.map(float)).collect::<Float64Array>())
         }
-        DataType::Utf8 | DataType::Utf8View | DataType::Dictionary(..) => {
-            Arc::new(keys.iter().map(|key| key.map(|k| "key".repeat(k as usize % 7) + &k.to_string())).collect::<StringArray>())
-        }
+        DataType::Utf8 | DataType::Utf8View | DataType::Dictionary(..) => Arc::new(
+            keys.iter()
+                .map(|key| key.map(|k| "key".repeat(k as usize % 7) + &k.to_string()))
+                .collect::<StringArray>(),
+        ),
         _ => Arc::new(Int64Array::from(keys.to_vec())),
     };
     cast(&plain, data_type).unwrap()
@@ -67,10 +71,16 @@ pub struct TableShape<'a> {
     pub folder: Option<&'a Path>,
 }
 
-pub async fn register(ctx: &SessionContext, name: &str, shape: &TableShape<'_>, rng: &mut StdRng) -> Bound {
+pub async fn register(
+    ctx: &SessionContext,
+    name: &str,
+    shape: &TableShape<'_>,
+    rng: &mut StdRng,
+) -> Bound {
     let rows = *[0, 1, 3, 8, 8, 20, 20, 20, 40, 40, 40, 60, 60, 120, 120, 200].choose(rng).unwrap();
     let (k, j) = (keys(rng, rows), keys(rng, rows));
-    let rows_per_key = [&k, &j].into_iter().flat_map(|keys| keys.iter().counts().into_values()).max().unwrap_or(0);
+    let rows_per_key =
+        [&k, &j].into_iter().flat_map(|keys| keys.iter().counts().into_values()).max().unwrap_or(0);
     let values = (0..rows).map(|_| rng.random_range(0..20)).collect_vec();
     let texts = (0..rows).map(|row| row.to_string() + &"x".repeat(shape.text_width));
     let columns: [(_, ArrayRef); 4] = [
@@ -82,25 +92,33 @@ pub async fn register(ctx: &SessionContext, name: &str, shape: &TableShape<'_>, 
     let mut batch = RecordBatch::try_from_iter(columns).unwrap();
     let is_sorted = rng.random_bool(0.25);
     if is_sorted {
-        batch = take_record_batch(&batch, &sort_to_indices(batch.column(1), None, None).unwrap()).unwrap();
+        batch = take_record_batch(&batch, &sort_to_indices(batch.column(1), None, None).unwrap())
+            .unwrap();
     }
     let parts = rng.random_range(1..4);
-    let parts = (0..parts).map(|part| batch.slice(rows * part / parts, rows * (part + 1) / parts - rows * part / parts));
+    let parts = (0..parts).map(|part| {
+        batch.slice(rows * part / parts, rows * (part + 1) / parts - rows * part / parts)
+    });
 
     if let Some(folder) = shape.folder.map(|folder| folder.join(name)) {
         std::fs::create_dir(&folder).unwrap();
         for (number, part) in parts.enumerate() {
             let file = std::fs::File::create(folder.join(format!("{number}.parquet"))).unwrap();
-            let properties = WriterProperties::builder().set_max_row_group_row_count(Some(16)).build();
+            let properties =
+                WriterProperties::builder().set_max_row_group_row_count(Some(16)).build();
             let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
             writer.write(&part).unwrap();
             writer.close().unwrap();
         }
-        ctx.register_parquet(name, folder.to_str().unwrap(), ParquetReadOptions::default()).await.unwrap();
+        ctx.register_parquet(name, folder.to_str().unwrap(), ParquetReadOptions::default())
+            .await
+            .unwrap();
     } else {
         let order = is_sorted.then(|| vec![col("j").sort(true, true)]);
-        let table = MemTable::try_new(batch.schema(), parts.map(|part| vec![part]).collect()).unwrap();
-        ctx.register_table(name, Arc::new(table.with_sort_order(order.into_iter().collect()))).unwrap();
+        let table =
+            MemTable::try_new(batch.schema(), parts.map(|part| vec![part]).collect()).unwrap();
+        ctx.register_table(name, Arc::new(table.with_sort_order(order.into_iter().collect())))
+            .unwrap();
     }
     Bound { rows, rows_per_key }
 }

@@ -7,6 +7,7 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
@@ -14,6 +15,8 @@ use url::Url;
 
 pub use size::ByteSize;
 use value::OptionValue;
+
+use crate::QueryListener;
 
 /// How much of a query is held back to be measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,11 +60,12 @@ macro_rules! options {
         pub struct AdaptiveOptions {
             $(#[doc = $doc] pub $name: $type,)*
             pinned: BTreeSet<String>,
+listener: Option<Arc<dyn QueryListener>>,
         }
 
         impl Default for AdaptiveOptions {
             fn default() -> Self {
-                Self { $($name: $default,)* pinned: BTreeSet::new() }
+                Self { $($name: $default,)* pinned: BTreeSet::new(), listener: None }
             }
         }
 
@@ -131,6 +135,8 @@ options! {
     stage_spill_limit: ByteSize = ByteSize::new(0),
     /// URL in a registered object store for stage output that leaves memory. Unset means temporary disk.
     stage_store: Option<Url> = None,
+    /// The id that reports, events and spans give the next queries. Unset means a random one each.
+    query_id: Option<String> = None,
 }
 
 fn parse<T: OptionValue>(name: &str, text: &str) -> Result<T> {
@@ -155,6 +161,35 @@ impl AdaptiveOptions {
         self.assign(name, value)?;
         self.pinned.insert(name.to_owned());
         Ok(self)
+    }
+
+    /// Tells `listener` of every query that is planned with these options.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use datafusion::prelude::*;
+    /// # use datafusion_aqe::{AdaptiveExt, AdaptiveOptions, QueryEvent};
+    /// let options = AdaptiveOptions::default().with_listener(Arc::new(|_: &str, event: QueryEvent| {
+    ///     if let QueryEvent::Ended(report) = event {
+    ///         println!("{report}");
+    ///     }
+    /// }));
+    /// let config = SessionConfig::new().with_option_extension(options);
+    /// let ctx = SessionContext::new_with_config(config).with_adaptive_execution();
+    /// ```
+    #[must_use]
+    pub fn with_listener(self, listener: Arc<dyn QueryListener>) -> Self {
+        Self { listener: Some(listener), ..self }
+    }
+
+    pub(crate) fn listener(&self) -> Option<&dyn QueryListener> {
+        self.listener.as_deref()
+    }
+
+    pub(crate) fn query_id_or_random(&self) -> String {
+        self.query_id
+            .clone()
+            .unwrap_or_else(|| format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1))
     }
 
     pub(crate) fn of(config: &ConfigOptions) -> Self {

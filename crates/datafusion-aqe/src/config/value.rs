@@ -50,3 +50,15 @@ impl OptionValue for Option<Url> {
         self.as_ref().map(Url::to_string)
     }
 }
+
+impl OptionValue for Option<String> {
+    const ACCEPTS: &'static str = "any text";
+
+    fn parse(text: &str) -> Option<Self> {
+        Some((!text.is_empty()).then(|| text.to_owned()))
+    }
+
+    fn show(&self) -> Option<String> {
+        self.clone()
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
-use datafusion::physical_optimizer::PhysicalOptimizerContext;
+
 use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType};
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -16,10 +16,10 @@ use datafusion::physical_plan::{
 };
 use parking_lot::Mutex;
 
-use super::query::Journal;
+use super::journal::Journal;
 use super::{Finisher, run};
+use crate::QueryReport;
 use crate::plan::{Plan, no_expressions, nodes, only_child};
-use crate::{AdaptiveOptions, QueryReport};
 
 /// Runs a query in stages, planning each from what the earlier ones measured.
 ///
@@ -27,8 +27,6 @@ use crate::{AdaptiveOptions, QueryReport};
 /// After that its children are records of what ran, with their metrics: first the final plan, then
 /// each stage.
 pub struct AdaptiveExec {
-    raw: Plan,
-    finisher: Arc<Finisher>,
     properties: Arc<PlanProperties>,
     /// Of the first run.
     journal: Arc<Journal>,
@@ -52,17 +50,15 @@ impl AdaptiveExec {
 
     fn unstarted(raw: Plan, finisher: Arc<Finisher>, properties: Arc<PlanProperties>) -> Self {
         Self {
-            raw,
-            finisher,
             properties,
-            journal: Arc::default(),
+            journal: Journal::new(raw, finisher),
             has_started: Mutex::new(false),
             initial: None,
         }
     }
 
     pub(crate) fn showing_initial_plan(self) -> Result<Self> {
-        Ok(Self { initial: Some(self.finisher.stock(&self.raw)?), ..self })
+        Ok(Self { initial: Some(self.journal.finisher.stock(&self.journal.raw)?), ..self })
     }
 
     /// The outermost `AdaptiveExec` in `plan`, or `None` if the query was left to run as stock.
@@ -109,9 +105,14 @@ impl ExecutionPlan for AdaptiveExec {
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        let raw =
-            datafusion::physical_plan::execution_plan::reset_plan_states(Arc::clone(&self.raw))?;
-        Ok(Arc::new(Self::unstarted(raw, Arc::clone(&self.finisher), Arc::clone(&self.properties))))
+        let raw = datafusion::physical_plan::execution_plan::reset_plan_states(Arc::clone(
+            &self.journal.raw,
+        ))?;
+        Ok(Arc::new(Self::unstarted(
+            raw,
+            Arc::clone(&self.journal.finisher),
+            Arc::clone(&self.properties),
+        )))
     }
 
     fn execute(
@@ -123,8 +124,12 @@ impl ExecutionPlan for AdaptiveExec {
             return datafusion::common::internal_err!("AdaptiveExec has no partition {partition}");
         }
         let is_rerun = std::mem::replace(&mut *self.has_started.lock(), true);
-        let journal = if is_rerun { Arc::default() } else { Arc::clone(&self.journal) };
-        Ok(run::run(Arc::clone(&self.raw), Arc::clone(&self.finisher), journal, ctx))
+        let journal = if is_rerun {
+            Journal::new(Arc::clone(&self.journal.raw), Arc::clone(&self.journal.finisher))
+        } else {
+            Arc::clone(&self.journal)
+        };
+        Ok(run::run(journal, ctx))
     }
 
     no_expressions!();
@@ -132,13 +137,13 @@ impl ExecutionPlan for AdaptiveExec {
 
 impl DisplayAs for AdaptiveExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let mode = AdaptiveOptions::of(self.finisher.config_options()).mode;
+        let mode = self.journal.options.mode;
         if format == DisplayFormatType::TreeRender {
             return write!(f, "mode={mode}");
         }
         write!(f, "AdaptiveExec: mode={mode}")?;
         if *self.has_started.lock() {
-            let report = self.report();
+            let report = self.journal.brief_report();
             write!(f, ", stages={}", report.stages.len())?;
             if report.fell_back {
                 write!(f, ", fell back to DataFusion's own plan")?;
@@ -152,7 +157,7 @@ impl DisplayAs for AdaptiveExec {
             };
         }
         if self.initial.is_none()
-            && let Ok(initial) = self.finisher.stock(&self.raw)
+            && let Ok(initial) = self.journal.finisher.stock(&self.journal.raw)
         {
             let text = displayable(initial.as_ref())
                 .indent(format == DisplayFormatType::Verbose)
@@ -165,6 +170,6 @@ impl DisplayAs for AdaptiveExec {
 
 impl fmt::Debug for AdaptiveExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AdaptiveExec").field("raw", &self.raw).finish_non_exhaustive()
+        f.debug_struct("AdaptiveExec").field("raw", &self.journal.raw).finish_non_exhaustive()
     }
 }

@@ -65,14 +65,12 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
         .into_iter()
         .map(ReadSpec::whole)
         .collect_vec();
+    let merging =
+        coalesce::decision(&subject, partitions, reads.len(), total, target.min(task_limit));
     if reads.len() < partitions {
-        query.decide(coalesce::decision(
-            &subject,
-            partitions,
-            reads.len(),
-            total,
-            target.min(task_limit),
-        ));
+        query.decide(merging);
+    } else if partitions > 1 {
+        query.decline(merging, coalesce::objection(&query.options));
     }
     if total > task_limit.saturating_mul(lanes) {
         query.decide(

@@ -10,6 +10,7 @@ use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizer
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 
+use crate::AdaptiveOptions;
 use crate::plan::Plan;
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -49,6 +50,10 @@ impl Finisher {
         rules.iter().try_fold(plan, |plan, rule| {
             rule.optimize_with_context(plan, context).map_err(|error| error.context(rule.name()))
         })
+    }
+
+    pub fn options(&self) -> AdaptiveOptions {
+        AdaptiveOptions::of(&self.config)
     }
 
     /// The plan that DataFusion would run without us.

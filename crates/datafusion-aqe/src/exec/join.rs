@@ -15,8 +15,8 @@ use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
 use crate::plan::fence::filter_by_position;
 use crate::plan::join::{JoinMethod, JoinSpec};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::broadcast::should_broadcast;
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::broadcast;
 use crate::rules::out_of_core::hash_table_need;
 use crate::rules::skew_split;
 use crate::rules::{Demand, empty};
@@ -91,7 +91,12 @@ impl Join<'_> {
             {
                 JoinMethod::SortMerge
             }
-            Room::TooLittle if !self.query.runner.store.can_spill() => self.partitioned_method(),
+            Room::TooLittle if !self.query.runner.store.can_spill() => {
+                let objection = Objection::by("aqe.stage_store", "there is nowhere to spill to");
+                self.query
+                    .decline(self.decision(DecisionKind::OutOfCore, &held, &streamed), objection);
+                self.partitioned_method()
+            }
             _ => {
                 drop(room);
                 return shuffled_join::plan(self, held, streamed).await;
@@ -126,17 +131,34 @@ impl Join<'_> {
     pub fn is_broadcast(&self, held: &Input, streamed: &Input) -> bool {
         self.is_never_partitioned()
             && self.query.stated_partitions().is_none_or(|n| n == 1 || self.spec.null_aware)
-            || self.is_small(held, streamed)
+            || self.check_broadcast(held, streamed).is_ok()
     }
 
-    fn is_small(&self, held: &Input, streamed: &Input) -> bool {
-        held.stage().is_some()
-            && should_broadcast(
-                &held.estimate,
-                &streamed.estimate,
-                &self.query.options,
-                self.query.machine,
-            )
+    fn check_broadcast(&self, held: &Input, streamed: &Input) -> Result<(), Objection> {
+        broadcast::check(
+            &held.estimate,
+            &streamed.estimate,
+            &self.query.options,
+            self.query.machine,
+        )?;
+        let unmeasured = Objection::by(
+            "aqe.lookahead_budget",
+            "neither side ended within the look-ahead budget",
+        );
+        held.stage().map(|_| ()).ok_or(unmeasured)
+    }
+
+    /// Reports a broadcast, or why there is none.
+    pub fn report_broadcast(&self, is_broadcast: bool, held: &Input, streamed: &Input) {
+        let rewrite = self.decision(DecisionKind::Broadcast, held, streamed);
+        match self.check_broadcast(held, streamed) {
+            Ok(()) if is_broadcast => self.query.decide(rewrite),
+            Err(_) if is_broadcast => {}
+            refusal => self.query.decline(
+                rewrite,
+                refusal.err().unwrap_or(Objection::new("other joins hold the memory")),
+            ),
+        }
     }
 
     pub async fn room_for(&self, held: &Input) -> Result<Room> {
@@ -159,11 +181,8 @@ impl Join<'_> {
         streamed: Input,
         room: Room,
     ) -> Result<Plan> {
-        if method == JoinMethod::Broadcast
-            && !self.spec.keys.is_empty()
-            && self.is_small(&held, &streamed)
-        {
-            self.decide(DecisionKind::Broadcast, &held, &streamed);
+        if !self.spec.keys.is_empty() {
+            self.report_broadcast(method == JoinMethod::Broadcast, &held, &streamed);
         }
         // A sort-merge join hashes nothing, and supports every join in left form.
         let hashed = if method == JoinMethod::SortMerge { JoinSide::Left } else { self.hashed };
@@ -186,11 +205,11 @@ impl Join<'_> {
 
     pub fn report_swap(&self, held: &Input, streamed: &Input) {
         if self.hashed != self.written_first {
-            self.decide(DecisionKind::Swap, held, streamed);
+            self.query.decide(self.decision(DecisionKind::Swap, held, streamed));
         }
     }
 
-    fn decide(&self, kind: DecisionKind, held: &Input, streamed: &Input) {
+    fn decision(&self, kind: DecisionKind, held: &Input, streamed: &Input) -> Decision {
         let with_size = |decision: Decision, role: &str, side: &Estimate| {
             let prefix = if side.is_measured() { "" } else { "est_" };
             decision
@@ -198,7 +217,7 @@ impl Join<'_> {
                 .bytes(&format!("{prefix}{role}_size"), side.bytes().round() as usize)
         };
         let decision = with_size(Decision::new(kind, &self.subject), "build", &held.estimate);
-        self.query.decide(with_size(decision, "probe", &streamed.estimate));
+        with_size(decision, "probe", &streamed.estimate)
     }
 
     pub fn without_empty_side(&self, left: &Input, right: &Input) -> Result<Option<Plan>> {
@@ -253,12 +272,14 @@ impl Join<'_> {
     /// Whether the first rows show a key that would overload one partition of a streaming join.
     async fn looks_skewed(&self, held: &Input, streamed: &Input) -> Result<bool> {
         let (options, cores) = (&self.query.options, self.query.machine.cores);
-        let can_split = self.spec.can_cut(JoinSide::Left)
-            && options.enable_skew_split
-            && options.enable_key_statistics;
         let could_matter = held.estimate.bytes() + streamed.estimate.bytes() + self.output.bytes()
             > options.skew_threshold.bytes() as f64 / 16.0;
-        if !can_split || !could_matter || cores == 1 || self.demand == Demand::FirstRows {
+        if !could_matter || cores == 1 || self.demand == Demand::FirstRows {
+            return Ok(false);
+        }
+        let rewrite = Decision::new(DecisionKind::SkewSplit, &self.subject);
+        if !options.enable_key_statistics {
+            self.query.decline(rewrite, Objection::turned_off("aqe.enable_key_statistics"));
             return Ok(false);
         }
         let [left, right] = self.by_role([held, streamed]);
@@ -266,8 +287,11 @@ impl Join<'_> {
         let right = Glimpse::of(self.query, right, &self.spec.key_columns(JoinSide::Right)).await?;
         let loads = skew_split::loads(left.shuffled(), right.shuffled());
         let target = options.advisory_partition_size.bytes().max(1);
-        let is_worth_cutting =
-            |(load, skewed)| skewed && skew_split::cut(&self.spec, load, target).is_some();
-        Ok(loads.iter().zip(skew_split::skewed(&loads, options)).any(is_worth_cutting))
+        let verdict = skew_split::check(&self.spec, &loads, target, options);
+        if let Err(objection) = verdict {
+            let largest = loads.iter().map(|load| load.bytes()).max().unwrap_or(0);
+            self.query.decline(rewrite.bytes("est_largest_load", largest), objection);
+        }
+        Ok(verdict.is_ok())
     }
 }

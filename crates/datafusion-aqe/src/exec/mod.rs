@@ -6,6 +6,7 @@ mod finisher;
 mod glimpse;
 mod input;
 mod join;
+mod journal;
 mod query;
 mod recorded;
 mod region;
@@ -13,6 +14,9 @@ mod resolve;
 mod run;
 mod sample;
 mod shuffled_join;
+mod tasks;
 
 pub use adaptive::AdaptiveExec;
 pub(crate) use finisher::{Finisher, Rule};
+pub(crate) use recorded::outline;
+pub(crate) use tasks::task_groups;

@@ -1,25 +1,23 @@
 //! What the parts of one running query share.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
-use itertools::Itertools;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Finisher;
-use super::recorded::RecordedExec;
-use crate::plan::source::is_remote_scan;
+use super::journal::Journal;
+use crate::AdaptiveOptions;
+use crate::plan::source::{is_remote_scan, label};
 use crate::plan::{Plan, nodes};
-use crate::report::{Decision, DecisionKind, QueryReport, StageReport, TaskGroup};
+use crate::report::{Decision, DecisionKind, Objection, QueryEvent};
 use crate::rules::estimator::estimate;
 use crate::rules::{Machine, coalesce};
 use crate::stage::{JoinMemory, Shuffle, StageOutcome, StageRunner, StageStore};
-use crate::{AdaptiveOptions, ByteSize};
 
 pub(super) struct Query {
     pub options: AdaptiveOptions,
@@ -31,8 +29,9 @@ pub(super) struct Query {
     pub context: Arc<TaskContext>,
     pub lookahead_budget: usize,
     claimed: Arc<AtomicUsize>,
+    next_stage_id: AtomicUsize,
     has_reported_coalescing: AtomicBool,
-    journal: Arc<Journal>,
+    pub journal: Arc<Journal>,
     _alive: watch::Receiver<()>,
 }
 
@@ -49,12 +48,8 @@ impl Drop for Claim {
 }
 
 impl Query {
-    pub fn try_new(
-        finisher: Arc<Finisher>,
-        journal: Arc<Journal>,
-        context: &Arc<TaskContext>,
-    ) -> Result<Arc<Self>> {
-        let options = AdaptiveOptions::of(finisher.config_options());
+    pub fn try_new(journal: Arc<Journal>, context: &Arc<TaskContext>) -> Result<Arc<Self>> {
+        let (options, finisher) = (journal.options.clone(), Arc::clone(&journal.finisher));
         let join_memory = JoinMemory::of(context.memory_pool());
         let pool_size = join_memory.as_ref().map(|memory| memory.pool_size);
         let store = StageStore::try_new(&context.runtime_env(), &options)?;
@@ -67,9 +62,10 @@ impl Query {
                 .lookahead_budget
                 .bytes()
                 .min(pool_size.map_or(usize::MAX, |size| size / 4)),
-            runner: StageRunner::new(store, Arc::clone(context)),
+            runner: StageRunner::new(store, Arc::clone(context), journal.start()),
             context: Arc::clone(context),
             claimed: Arc::default(),
+            next_stage_id: AtomicUsize::new(1),
             has_reported_coalescing: AtomicBool::new(false),
             _alive: journal.running.subscribe(),
             options,
@@ -92,9 +88,11 @@ impl Query {
     }
 
     pub fn decide(&self, decision: Decision) {
-        // The subject names columns, which are the query's own text.
-        tracing::debug!(decision = %decision.kind, figures = %decision.figures.iter().join(", "));
-        self.journal.report.lock().decisions.push(decision);
+        self.journal.decide(decision);
+    }
+
+    pub fn decline(&self, rewrite: Decision, objection: Objection) {
+        self.journal.decline(rewrite.declined(objection));
     }
 
     /// Partitions that a stored shuffle starts with, if the user or the mode fixes that.
@@ -137,80 +135,12 @@ impl Query {
         byte_limit: usize,
     ) -> Result<StageOutcome> {
         let plan = self.finish(fragment)?;
-        let mut outcome = self.runner.run(&plan, shuffle, byte_limit).await?;
+        let id = self.next_stage_id.fetch_add(1, Ordering::Relaxed);
+        self.journal.announce(QueryEvent::StageStarted(id));
+        let mut outcome = self.runner.run(id, &plan, shuffle, byte_limit).await?;
+        outcome.report.label = label(&plan);
         outcome.report.estimated_rows = estimated_rows as u64;
         self.journal.record_stage(outcome.report.clone(), &plan);
         Ok(outcome)
-    }
-}
-
-/// The record of a run. It outlives the run, and holds none of its data.
-#[derive(Default)]
-pub(super) struct Journal {
-    report: Mutex<QueryReport>,
-    stage_plans: Mutex<Vec<Plan>>,
-    executed_plans: OnceLock<Vec<Plan>>,
-    /// Has a receiver for as long as any task holds the query.
-    running: watch::Sender<()>,
-}
-
-impl Journal {
-    pub fn report(&self) -> QueryReport {
-        self.report.lock().clone()
-    }
-
-    pub fn executed_plans(&self) -> &[Plan] {
-        self.executed_plans.get().map_or(&[], Vec::as_slice)
-    }
-
-    pub fn record_fall_back(&self) {
-        self.report.lock().fell_back = true;
-    }
-
-    /// Ends once cancelled tasks have had their turn to drop what they hold.
-    pub async fn all_stopped(&self) {
-        self.running.closed().await;
-        for _ in 0..64 {
-            tokio::task::yield_now().await;
-        }
-    }
-
-    fn record_stage(&self, stage: StageReport, plan: &Plan) {
-        let size = |bytes: u64| ByteSize::new(bytes as usize).rounded();
-        let mut details = format!(
-            "id={}, rows={}, est_rows={}, size={}",
-            stage.id,
-            stage.rows,
-            stage.estimated_rows,
-            size(stage.bytes)
-        );
-        if stage.spilled_bytes > 0 {
-            details += &format!(", spilled={}", size(stage.spilled_bytes));
-        }
-        details += if stage.shuffled { ", shuffled" } else { "" };
-        details += if stage.finished { "" } else { ", paused" };
-        let recorded = RecordedExec::heading("StageExec", details, self.record(plan));
-        self.stage_plans.lock().push(recorded);
-        self.report.lock().stages.push(stage);
-    }
-
-    fn record(&self, plan: &Plan) -> Plan {
-        RecordedExec::of(plan, &mut |sealed| {
-            let is_own = |name: &&str| !matches!(*name, "ProjectionExec" | "CooperativeExec");
-            let operator = sealed.parts.iter().flat_map(nodes).map(|node| node.name()).find(is_own);
-            let group = TaskGroup {
-                operator: operator.unwrap_or_default().to_owned(),
-                tasks: sealed.ended_tasks.lock().clone(),
-            };
-            self.report.lock().task_groups.push(group);
-        })
-    }
-
-    /// Ends the record. Later calls do nothing.
-    pub fn close(&self, final_plan: Option<Plan>) {
-        self.executed_plans.get_or_init(|| {
-            let stages = std::mem::take(&mut *self.stage_plans.lock());
-            final_plan.iter().map(|plan| self.record(plan)).chain(stages).collect()
-        });
     }
 }

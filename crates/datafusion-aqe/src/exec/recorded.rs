@@ -3,6 +3,7 @@
 //! The plan itself cannot be kept. It pins its hash tables and stages, and its dynamic filters
 //! print values from the user's tables.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,45 +11,72 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::display::DefaultDisplay;
 use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
+use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, no_expressions};
-use crate::stage::SealedExec;
+use crate::report::PlanNode;
+use crate::stage::{SealedExec, StageReadExec};
 
 #[derive(Debug)]
 pub(super) struct RecordedExec {
     name: String,
     text: String,
+    /// The stage that it read, if it was a `StageReadExec`.
+    stage_read: Option<usize>,
     metrics: Option<MetricsSet>,
     properties: Arc<PlanProperties>,
     children: Vec<Plan>,
 }
 
 impl RecordedExec {
-    /// Calls `on_sealed` for each sealed part, whose plans become its children.
-    pub fn of(plan: &Plan, on_sealed: &mut impl FnMut(&SealedExec)) -> Plan {
-        let sealed = plan.downcast_ref::<SealedExec>().inspect(|sealed| on_sealed(sealed));
+    /// A sealed part's plans become its children.
+    pub fn of(plan: &Plan) -> Plan {
+        let sealed = plan.downcast_ref::<SealedExec>();
         let children =
             sealed.map_or_else(|| plan.children(), |sealed| sealed.parts.iter().collect());
         Arc::new(Self {
             name: plan.name().to_owned(),
-            text: without_values(DefaultDisplay(AsDisplay(plan)).to_string()),
+            text: text_without_values(plan),
+            stage_read: plan.downcast_ref::<StageReadExec>().map(|read| read.stage_id),
             metrics: plan.metrics(),
             properties: Arc::clone(plan.properties()),
-            children: children.into_iter().map(|child| Self::of(child, on_sealed)).collect(),
+            children: children.into_iter().map(Self::of).collect(),
         })
     }
 
     /// A line of our own above a recorded plan.
-    pub fn heading(name: &str, details: String, plan: Plan) -> Plan {
+    pub fn heading(name: &str, details: &impl fmt::Display, plan: Plan) -> Plan {
         Arc::new(Self {
             name: name.to_owned(),
             text: format!("{name}: {details}"),
+            stage_read: None,
             metrics: None,
             properties: Arc::clone(plan.properties()),
             children: vec![plan],
         })
     }
+}
+
+/// `plan` as text, with each of `stages` beneath its first reader, and any others after it.
+pub(crate) fn outline(plan: &Plan, mut stages: BTreeMap<usize, Plan>) -> Vec<PlanNode> {
+    let (mut lines, mut stack) = (Vec::new(), vec![(Arc::clone(plan), 0)]);
+    while let Some((node, depth)) = stack.pop().or_else(|| Some((stages.pop_last()?.1, 0))) {
+        let rows = node.metrics().and_then(|metrics| metrics.output_rows()).map(|rows| rows as u64);
+        lines.push(PlanNode {
+            operator: node.name().to_owned(),
+            text: text_without_values(&node),
+            rows,
+            depth,
+        });
+        let stage =
+            node.downcast_ref::<RecordedExec>().and_then(|read| stages.remove(&read.stage_read?));
+        stack.extend(
+            node.children().into_iter().rev().cloned().chain(stage).map(|child| (child, depth + 1)),
+        );
+    }
+    lines
 }
 
 struct AsDisplay<'a>(&'a Plan);
@@ -59,10 +87,16 @@ impl DisplayAs for AsDisplay<'_> {
     }
 }
 
-/// Cuts a node's text where values from tables begin: a scan's dynamic filter and the pruning
-/// predicate made from it, or the bound that a top-k has reached.
-fn without_values(mut text: String) -> String {
-    let marker = if text.starts_with("SortExec") { ", filter=[" } else { "DynamicFilter [" };
+/// A node's text without values from tables: those in the paths of Hive partitions, a scan's
+/// dynamic filter and the pruning predicate made from it, and the bound that a top-k has reached.
+fn text_without_values(node: &Plan) -> String {
+    let mut text = DefaultDisplay(AsDisplay(node)).to_string();
+    if as_file_scan(node).is_some_and(|scan| !scan.table_partition_cols().is_empty())
+        && let Some((start, end)) = text.find(": [[").zip(text.rfind("]}, "))
+    {
+        text.replace_range(start..=end.max(start), "");
+    }
+    let marker = if node.is::<SortExec>() { ", filter=[" } else { "DynamicFilter [" };
     if let Some(start) = text.find(marker) {
         text.truncate(start + marker.len());
         text.push_str(" hidden ]");

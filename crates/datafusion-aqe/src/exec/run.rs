@@ -11,31 +11,19 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
-use super::Finisher;
-use super::query::{Journal, Query};
+use super::journal::Journal;
+use super::query::Query;
 use super::resolve::resolve;
 use crate::plan::source::is_repeatable;
 use crate::plan::{Plan, relabel};
+use crate::report::QueryStatus;
 use crate::rules::{Demand, reuse};
 use crate::stage::{StageRunner, is_stage_store_error};
 
-pub(super) fn run(
-    raw: Plan,
-    finisher: Arc<Finisher>,
-    journal: Arc<Journal>,
-    ctx: Arc<TaskContext>,
-) -> SendableRecordBatchStream {
-    let schema = raw.schema();
-    let run = Run {
-        raw,
-        finisher,
-        ctx,
-        current: None,
-        has_emitted: false,
-        objects_deleted: None,
-        journal,
-    };
-    let span = tracing::debug_span!("adaptive_query");
+pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecordBatchStream {
+    let schema = journal.raw.schema();
+    let span = tracing::debug_span!("adaptive_query", id = journal.id);
+    let run = Run { journal, ctx, current: None, has_emitted: false, objects_deleted: None };
     let batches = stream::try_unfold(run, move |mut run| {
         async move { Ok(run.next_batch().await?.map(|batch| (batch, run))) }
             .instrument(span.clone())
@@ -44,13 +32,11 @@ pub(super) fn run(
 }
 
 struct Run {
-    raw: Plan,
-    finisher: Arc<Finisher>,
+    journal: Arc<Journal>,
     ctx: Arc<TaskContext>,
     current: Option<FinalPlan>,
     has_emitted: bool,
     objects_deleted: Option<BoxFuture<'static, ()>>,
-    journal: Arc<Journal>,
 }
 
 struct FinalPlan {
@@ -68,10 +54,10 @@ impl Run {
         match next {
             Ok(Some(batch)) => {
                 self.has_emitted = true;
-                relabel(batch, &self.raw.schema()).map(Some)
+                relabel(batch, &self.journal.raw.schema()).map(Some)
             }
             end => {
-                self.close();
+                self.close(if end.is_ok() { QueryStatus::Finished } else { QueryStatus::Failed });
                 // A process that exits after its last row would leave them behind.
                 if let Some(deleted) = self.objects_deleted.take() {
                     deleted.await;
@@ -83,10 +69,9 @@ impl Run {
 
     async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.current.is_none() {
-            let query =
-                Query::try_new(Arc::clone(&self.finisher), Arc::clone(&self.journal), &self.ctx)?;
+            let query = Query::try_new(Arc::clone(&self.journal), &self.ctx)?;
             self.objects_deleted = Some(query.runner.store.objects_deleted().boxed());
-            let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.raw))).await?;
+            let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.journal.raw))).await?;
             self.start(plan)?;
         }
         self.next_of_current().await
@@ -100,6 +85,7 @@ impl Run {
     }
 
     fn start(&mut self, plan: Plan) -> Result<()> {
+        self.journal.record_final_plan_start();
         let stream = execute_stream(Arc::clone(&plan), Arc::clone(&self.ctx))?;
         self.current = Some(FinalPlan { plan, stream });
         Ok(())
@@ -112,7 +98,7 @@ impl Run {
         !self.has_emitted
             && !is_source_error
             && !is_stage_store_error(cause)
-            && is_repeatable(&self.raw)
+            && is_repeatable(&self.journal.raw)
     }
 
     async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
@@ -121,26 +107,28 @@ impl Run {
         self.current = None;
         self.journal.record_fall_back();
         self.journal.all_stopped().await;
-        self.start(self.finisher.stock(&self.raw)?)?;
+        self.start(self.journal.finisher.stock(&self.journal.raw)?)?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,
         })
     }
 
-    fn close(&mut self) {
-        self.journal.close(self.current.take().map(|current| current.plan));
+    fn close(&mut self, status: QueryStatus) {
+        self.journal.close(status, self.current.take().map(|current| current.plan));
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.close();
+        self.close(QueryStatus::Cancelled);
     }
 }
 
 async fn adapt(query: Arc<Query>, raw: Plan) -> Result<Plan> {
-    let raw = if query.options.enable_stage_reuse { reuse::mark_copies(&raw)? } else { raw };
+    let raw = reuse::mark_copies(&raw, &query.options, &mut |rewrite, objection| {
+        query.decline(rewrite, objection)
+    })?;
     let decided = resolve(&query, raw, Demand::AllRows).await?;
     query.finish(decided)
 }

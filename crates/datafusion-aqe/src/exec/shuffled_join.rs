@@ -67,6 +67,7 @@ pub(super) async fn plan(mut join: Join<'_>, held: Input, streamed: Input) -> Re
     // Sorting each task's rows is slower than hashing them, and needs memory of its own.
     let is_sort_merge = join.partitioned_method() == JoinMethod::SortMerge && !exceeds_memory;
     let method = if is_sort_merge { JoinMethod::SortMerge } else { JoinMethod::PartitionedHash };
+    join.report_broadcast(false, &held, &streamed);
     if !is_sort_merge {
         join.report_swap(&held, &streamed);
     }
@@ -100,7 +101,7 @@ async fn shuffle(
     seed: u64,
 ) -> Result<Input> {
     let options = &join.query.options;
-    let profile = options.enable_key_statistics && options.enable_skew_split;
+    let profile = options.enable_key_statistics;
     let shuffle =
         Shuffle { keys: keys(&join.spec, side, &input.schema()), partitions, seed, profile };
     input.run(join.query, Some(shuffle)).await
@@ -165,6 +166,7 @@ impl Tasks<'_> {
                 JoinLayout { spec, subject, hashed: *hashed, task_limit, options, machine }
                     .lay_out(&loads, &divided);
             layout.decisions.into_iter().for_each(|decision| query.decide(decision));
+            layout.declined.into_iter().for_each(|declined| query.journal.decline(declined));
 
             let mut parts = Vec::new();
             for kind in TaskKind::ALL {

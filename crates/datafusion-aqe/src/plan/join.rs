@@ -93,6 +93,11 @@ impl<'a> JoinNode<'a> {
     }
 }
 
+/// Whether it is any join, raw or finished.
+pub(crate) fn is_join(plan: &Plan) -> bool {
+    plan.name().ends_with("JoinExec")
+}
+
 /// A merge of sorted inputs holds nothing, so no other method can beat it.
 fn inputs_are_sorted_for(join: &Plan) -> bool {
     join.children().into_iter().zip(join.required_input_ordering()).all(|(input, required)| {

@@ -6,6 +6,11 @@ use crate::ByteSize;
 
 /// The rewrites, by the names used in `EXPLAIN ANALYZE`, logs and reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum DecisionKind {
     /// Small partitions were merged.
@@ -46,6 +51,11 @@ impl fmt::Display for DecisionKind {
 
 /// A number with its unit.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Quantity {
     /// Rows, keys, partitions or tasks.
@@ -68,6 +78,7 @@ impl fmt::Display for Quantity {
 
 /// One of the numbers behind a decision.
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Figure {
     /// What was counted. A name that starts with `est_` is an estimate; the rest are measured.
@@ -78,6 +89,7 @@ pub struct Figure {
 
 /// One rewrite of the plan.
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Decision {
     /// Which rewrite.
@@ -88,7 +100,56 @@ pub struct Decision {
     pub figures: Vec<Figure>,
 }
 
+/// A rewrite that was considered and not made.
+#[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Declined {
+    /// The rewrite, with the numbers that it was judged by.
+    pub rewrite: Decision,
+    /// Why not.
+    pub reason: String,
+    /// The option that would change that, if one would.
+    pub option: Option<String>,
+}
+
+/// Why a rule said no.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Objection {
+    pub reason: &'static str,
+    pub option: Option<&'static str>,
+}
+
+impl Objection {
+    pub const fn new(reason: &'static str) -> Self {
+        Self { reason, option: None }
+    }
+
+    pub const fn by(option: &'static str, reason: &'static str) -> Self {
+        Self { reason, option: Some(option) }
+    }
+
+    pub const fn turned_off(option: &'static str) -> Self {
+        Self::by(option, "it is turned off")
+    }
+}
+
+impl fmt::Display for Declined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; not done: {}", self.rewrite, self.reason)?;
+        self.option.iter().try_for_each(|option| write!(f, " (see {option})"))
+    }
+}
+
 impl Decision {
+    pub(crate) fn declined(self, objection: Objection) -> Declined {
+        Declined {
+            rewrite: self,
+            reason: objection.reason.to_owned(),
+            option: objection.option.map(str::to_owned),
+        }
+    }
+
     pub(crate) fn new(kind: DecisionKind, subject: impl Into<String>) -> Self {
         Self { kind, subject: subject.into(), figures: Vec::new() }
     }

@@ -1,23 +1,164 @@
-//! What happened in a query, as plain data. It holds sizes and counts, never values from tables.
+//! What happened in a query, as plain data. It holds sizes, counts and the query's own text, never
+//! values from tables.
 
 mod decision;
+#[cfg(feature = "html")]
+mod html;
+#[cfg(feature = "json")]
+mod json;
+mod listener;
+mod text;
 
 use std::time::Duration;
 
-pub use decision::{Decision, DecisionKind, Figure, Quantity};
+pub(crate) use decision::Objection;
+pub use decision::{Decision, DecisionKind, Declined, Figure, Quantity};
+pub use listener::{QueryEvent, QueryListener};
 
-/// What adaptation did in one query.
-#[derive(Debug, Clone, Default, PartialEq)]
+/// Declares report data. With the `json` feature, a field that an older version did not write reads
+/// as its default.
+macro_rules! data {
+    ($($(#[$meta:meta])* pub struct $name:ident $body:tt)*) => {$(
+        $(#[$meta])*
+        #[derive(Debug, Clone, Default, PartialEq)]
+        #[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize), serde(default))]
+        #[non_exhaustive]
+        pub struct $name $body
+    )*};
+}
+
+data! {
+    /// What adaptation did in one query. Its [`Display`](std::fmt::Display) is a summary in text.
+    pub struct QueryReport {
+        /// The value of `aqe.query_id`, or else a random id.
+        pub id: String,
+        /// Whether it is running, how it ended, or why it was not adapted.
+        pub status: QueryStatus,
+        /// From its first poll to its end, or to now. Zero for a query that was not adapted.
+        pub elapsed: Duration,
+        /// The plan that DataFusion would have run, each operator before its inputs.
+        pub initial_plan: Vec<PlanNode>,
+        /// The plan that ran, with each stage beneath its first reader. Known once the query ends.
+        pub final_plan: Vec<PlanNode>,
+        /// The stages, in the order that they ended.
+        pub stages: Vec<StageReport>,
+        /// The decisions, in the order that they were taken.
+        pub decisions: Vec<Decision>,
+        /// The rewrites that were considered and not made.
+        pub declined: Vec<Declined>,
+        /// The tasks of each operator that read a stored shuffle, and of the final plan's joins.
+        pub task_groups: Vec<TaskGroup>,
+        /// Whether the adaptive run failed before its first row, so that DataFusion's own plan ran.
+        pub fell_back: bool,
+    }
+
+    /// An operator of a plan.
+    pub struct PlanNode {
+        /// Such as `HashJoinExec`.
+        pub operator: String,
+        /// Its line in `EXPLAIN`, without any value that was read from a table.
+        pub text: String,
+        /// Rows that it produced, if it ran and counts them.
+        pub rows: Option<u64>,
+        /// How many operators lie above it.
+        pub depth: usize,
+    }
+
+    /// A part of the plan that was run ahead and measured.
+    pub struct StageReport {
+        /// The number that plans and decisions call it by.
+        pub id: usize,
+        /// The first table that it reads, or else its first column in brackets.
+        pub label: String,
+        /// Whether it ran to its end, rather than past its look-ahead budget.
+        pub finished: bool,
+        /// Whether its rows were partitioned by hash.
+        pub shuffled: bool,
+        /// Rows that were expected before it ran.
+        pub estimated_rows: u64,
+        /// Rows that it produced.
+        pub rows: u64,
+        /// Size of those rows in memory.
+        pub bytes: u64,
+        /// How many of those bytes went to disk or to the stage store as they were produced.
+        pub spilled_bytes: u64,
+        /// One task for each partition of its plan.
+        pub tasks: Vec<TaskReport>,
+    }
+
+    /// The tasks that one operator was divided into.
+    pub struct TaskGroup {
+        /// The operator, such as `HashJoinExec`.
+        pub operator: String,
+        /// Bytes in each partition of its stored shuffles, as written. Empty if it streamed.
+        pub bytes_before: Vec<u64>,
+        /// Bytes that each task read, after merging and splitting. Empty if it streamed.
+        pub bytes_after: Vec<u64>,
+        /// Its tasks. For one that streamed, the time is what the operator itself computed for.
+        pub tasks: Vec<TaskReport>,
+    }
+
+    /// One partition's work.
+    #[derive(Copy)]
+    pub struct TaskReport {
+        /// When it began, from the start of the query.
+        pub start: Duration,
+        /// How long it ran.
+        pub elapsed: Duration,
+        /// Rows that it produced.
+        pub rows: u64,
+        /// Size of those rows in memory.
+        pub bytes: u64,
+    }
+}
+
+/// Where a query stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
-pub struct QueryReport {
-    /// The stages, in the order that they ended.
-    pub stages: Vec<StageReport>,
-    /// The decisions, in the order that they were taken.
-    pub decisions: Vec<Decision>,
-    /// The tasks of each join, aggregate or window that read a stored shuffle.
-    pub task_groups: Vec<TaskGroup>,
-    /// Whether the adaptive run failed before its first row, so that DataFusion's own plan ran.
-    pub fell_back: bool,
+pub enum QueryStatus {
+    /// It has not been polled.
+    #[default]
+    Planned,
+    /// It has begun and not ended.
+    Running,
+    /// It gave its last row.
+    Finished,
+    /// It ended in an error. The error is left out, since it may quote a row.
+    Failed,
+    /// Its stream was dropped before its end.
+    Cancelled,
+    /// It was left to run as DataFusion planned it.
+    Static(StaticReason),
+}
+
+/// Why a query was not adapted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum StaticReason {
+    /// `aqe.enabled` is false.
+    Disabled,
+    /// It has no join, repeated subplan or shuffle that a measurement could improve.
+    NothingToGain,
+    /// Its sources hold no more rows than `aqe.small_plan_rows`.
+    Small,
+    /// It has too many operators, or is too deep.
+    TooLarge,
+    /// It reads an unbounded source.
+    Unbounded,
+    /// It has a recursive term.
+    Recursive,
+    /// It keeps a repartition that the user asked for.
+    UserRepartition,
 }
 
 impl QueryReport {
@@ -27,48 +168,13 @@ impl QueryReport {
     }
 }
 
-/// A part of the plan that was run ahead and measured.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct StageReport {
-    /// The number that plans and decisions call it by.
-    pub id: usize,
-    /// Whether it ran to its end, rather than past its look-ahead budget.
-    pub finished: bool,
-    /// Whether its rows were partitioned by hash.
-    pub shuffled: bool,
-    /// Rows that were expected before it ran.
-    pub estimated_rows: u64,
-    /// Rows that it produced.
-    pub rows: u64,
-    /// Size of those rows in memory.
-    pub bytes: u64,
-    /// How many of those bytes went to disk or to the stage store as they were produced.
-    pub spilled_bytes: u64,
-    /// One task for each partition of its plan.
-    pub tasks: Vec<TaskReport>,
-}
-
-/// The tasks that one operator was divided into.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct TaskGroup {
-    /// The operator, such as `HashJoinExec`.
-    pub operator: String,
-    /// Its tasks, in the order that they ended.
-    pub tasks: Vec<TaskReport>,
-}
-
-/// One partition's work.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[non_exhaustive]
-pub struct TaskReport {
-    /// When it began, from the start of the query.
-    pub start: Duration,
-    /// How long it ran.
-    pub elapsed: Duration,
-    /// Rows that it produced.
-    pub rows: u64,
-    /// Size of those rows in memory.
-    pub bytes: u64,
+impl TaskGroup {
+    /// The slowest task's time over the median's. `None` with fewer than two tasks.
+    pub fn straggler_ratio(&self) -> Option<f64> {
+        let mut times: Vec<_> = self.tasks.iter().map(|task| task.elapsed).collect();
+        times.sort_unstable();
+        let median =
+            times.get(times.len().checked_sub(1)? / 2).filter(|median| !median.is_zero())?;
+        times.get(1..)?.last().map(|slowest| slowest.div_duration_f64(*median))
+    }
 }

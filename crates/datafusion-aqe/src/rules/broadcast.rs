@@ -7,6 +7,7 @@ use super::Machine;
 use super::out_of_core::hash_table_need;
 use crate::AdaptiveOptions;
 use crate::plan::estimate::Estimate;
+use crate::report::Objection;
 use crate::stage::Size;
 
 /// A table this small is built before a shuffle would be set up.
@@ -26,21 +27,33 @@ fn cost_to_shuffle(side: &Estimate) -> f64 {
     side.rows * (1.0 + side.row_width() / 12.0)
 }
 
-pub(crate) fn should_broadcast(
+pub(crate) fn check(
     build: &Estimate,
     probe: &Estimate,
     options: &AdaptiveOptions,
     machine: Machine,
-) -> bool {
+) -> Result<(), Objection> {
     let size = Size { rows: build.rows as usize, bytes: build.bytes().round() as usize };
     let threshold = options.broadcast_threshold.bytes();
     let fits_pool = |pool| hash_table_need(size) as f64 <= pool as f64 * POOL_SHARE;
     let idle_cost = cost_to_hash(build) * (machine.cores - 1) as f64;
-    threshold > 0
-        && size.bytes <= threshold
-        && machine.pool_size.is_none_or(fits_pool)
-        && (build.rows <= NEGLIGIBLE_ROWS
-            || idle_cost <= cost_to_shuffle(build) + cost_to_shuffle(probe))
+    if threshold == 0 || size.bytes > threshold {
+        Err(Objection::by("aqe.broadcast_threshold", "the smaller side is over the threshold"))
+    } else if !machine.pool_size.is_none_or(fits_pool) {
+        Err(Objection::by(
+            "datafusion.runtime.memory_limit",
+            "its table would take over a fifth of the pool",
+        ))
+    } else if build.rows > NEGLIGIBLE_ROWS
+        && idle_cost > cost_to_shuffle(build) + cost_to_shuffle(probe)
+    {
+        Err(Objection::by(
+            "aqe.parallelism",
+            "the other cores would wait longer than a shuffle takes",
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -51,12 +64,7 @@ mod tests {
 
     fn broadcasts(build: f64, probe: f64, cores: usize) -> bool {
         let machine = Machine { cores, pool_size: None };
-        should_broadcast(
-            &made_up(build, 2),
-            &made_up(probe, 2),
-            &AdaptiveOptions::default(),
-            machine,
-        )
+        check(&made_up(build, 2), &made_up(probe, 2), &AdaptiveOptions::default(), machine).is_ok()
     }
 
     #[test]
@@ -72,7 +80,7 @@ mod tests {
         let decide = |threshold, pool_size| {
             let mut options = AdaptiveOptions::default();
             options.broadcast_threshold = ByteSize::mib(threshold);
-            should_broadcast(&build, &probe, &options, Machine { cores: 2, pool_size })
+            check(&build, &probe, &options, Machine { cores: 2, pool_size }).is_ok()
         };
         assert!(decide(16, Some(300 << 20)));
         assert!(!decide(15, None));

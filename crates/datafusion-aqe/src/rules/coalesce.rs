@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::Machine;
 use crate::AdaptiveOptions;
 use crate::plan::estimate::{Certainty, Estimate};
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Objection};
 
 /// The size to merge up to, for a shuffle of `total` bytes.
 pub(crate) fn target_size(total: usize, options: &AdaptiveOptions, machine: Machine) -> usize {
@@ -75,6 +75,16 @@ pub(crate) fn decision(
         .count("partitions_after", after)
         .bytes("size", bytes)
         .bytes("target", target)
+}
+
+/// Why a shuffle's partitions were left as they are.
+pub(crate) fn objection(options: &AdaptiveOptions) -> Objection {
+    match options.enable_coalesce {
+        true => {
+            Objection::by("aqe.advisory_partition_size", "no two neighbours fit in the target size")
+        }
+        false => Objection::turned_off("aqe.enable_coalesce"),
+    }
 }
 
 /// What processing a row is taken to be worth, in bytes of partition size: a batch to the megabyte.

@@ -7,32 +7,56 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 
 use super::estimator::estimate;
 use super::{Machine, reuse};
-use crate::AdaptiveOptions;
 use crate::plan::estimate::Certainty;
-use crate::plan::join::JoinNode;
+use crate::plan::join::{JoinNode, is_join};
 use crate::plan::{Expr, Plan, as_final_aggregate, nodes, window_exprs};
+use crate::{AdaptiveOptions, StaticReason};
 
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
 const MAX_DEPTH: usize = 160;
 const MAX_NODES: usize = 2000;
 
-pub(crate) fn should_adapt(plan: &Plan, config: &ConfigOptions, options: &AdaptiveOptions) -> bool {
-    // A recursive term is reset and run again, and an unbounded input never finishes a stage.
-    let is_out_of_reach =
-        |node: &Plan| node.is::<RecursiveQueryExec>() || node.boundedness().is_unbounded();
-    if !options.enabled || is_too_large(plan) || nodes(plan).any(is_out_of_reach) {
-        return false;
-    }
-    let has_join = nodes(plan).any(|node| JoinNode::of(node).is_some());
-    let has_exchange = nodes(plan).any(|node| exchange_keys(node).is_some());
-    let has_reuse = || reuse::has_candidates(plan, options);
-    if options.is_staged() {
-        return has_join || has_exchange || has_reuse();
-    }
+pub(crate) fn check(
+    raw: &Plan,
+    config: &ConfigOptions,
+    options: &AdaptiveOptions,
+) -> Result<(), StaticReason> {
+    check_reach(raw, options)?;
     let has_spare_partitions =
         config.execution.target_partitions > Machine::cores_for(config, options);
-    let can_coalesce = has_exchange && has_spare_partitions && options.enable_coalesce;
-    (has_join || can_coalesce || has_reuse()) && !is_known_small(plan, options)
+    let adapts_exchanges = options.is_staged() || has_spare_partitions && options.enable_coalesce;
+    let may_gain = |node: &Plan| {
+        JoinNode::of(node).is_some() || adapts_exchanges && exchange_keys(node).is_some()
+    };
+    if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
+        return Err(StaticReason::NothingToGain);
+    }
+    if is_known_small(raw, options) { Err(StaticReason::Small) } else { Ok(()) }
+}
+
+/// The reason for a plan that DataFusion's rules have finished.
+pub(crate) fn why_static(stock: &Plan, options: &AdaptiveOptions) -> StaticReason {
+    let is_small = nodes(stock).any(is_join) && is_known_small(stock, options);
+    check_reach(stock, options).err().unwrap_or(if is_small {
+        StaticReason::Small
+    } else {
+        StaticReason::NothingToGain
+    })
+}
+
+fn check_reach(plan: &Plan, options: &AdaptiveOptions) -> Result<(), StaticReason> {
+    Err(if !options.enabled {
+        StaticReason::Disabled
+    } else if is_too_large(plan) {
+        StaticReason::TooLarge
+    } else if nodes(plan).any(|node| node.is::<RecursiveQueryExec>()) {
+        // It resets and reruns its recursive term, and finds its work table by walking children.
+        StaticReason::Recursive
+    } else if nodes(plan).any(|node| node.boundedness().is_unbounded()) {
+        StaticReason::Unbounded
+    } else {
+        return Ok(());
+    })
 }
 
 /// The keys that an aggregate or window needs its input partitioned by.
@@ -60,8 +84,9 @@ fn is_too_large(plan: &Plan) -> bool {
 
 fn is_known_small(plan: &Plan, options: &AdaptiveOptions) -> bool {
     let mut rows = 0.0;
-    nodes(plan).filter(|node| node.children().is_empty()).map(estimate).all(|source| {
-        rows += source.rows;
-        source.certainty != Certainty::Unknown && rows <= options.small_plan_rows as f64
-    })
+    !options.is_staged()
+        && nodes(plan).filter(|node| node.children().is_empty()).map(estimate).all(|source| {
+            rows += source.rows;
+            source.certainty != Certainty::Unknown && rows <= options.small_plan_rows as f64
+        })
 }

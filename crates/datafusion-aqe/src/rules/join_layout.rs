@@ -9,7 +9,7 @@ use super::skew_split::{self, Load, Pieces};
 use super::{Machine, coalesce};
 use crate::AdaptiveOptions;
 use crate::plan::join::JoinSpec;
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Declined};
 use crate::stage::ReadSpec;
 
 /// What a task computes from its two reads.
@@ -54,6 +54,7 @@ pub(crate) struct JoinLayout<'a> {
 pub(crate) struct Layout {
     pub tasks: Vec<JoinTask>,
     pub decisions: Vec<Decision>,
+    pub declined: Vec<Declined>,
 }
 
 impl JoinLayout<'_> {
@@ -61,13 +62,22 @@ impl JoinLayout<'_> {
     pub fn lay_out(&self, loads: &[Load], elsewhere: &[usize]) -> Layout {
         let total = loads.iter().map(Load::bytes).sum();
         let target = coalesce::target_size(total, self.options, self.machine);
-        let skewed = skew_split::skewed(loads, self.options);
+        let mut layout = Layout::default();
+        let mut skewed = skew_split::skewed(loads, self.options);
+        if let Err(objection) = skew_split::check(self.spec, loads, target, self.options) {
+            let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
+            layout.declined.push(
+                Decision::new(DecisionKind::SkewSplit, self.subject)
+                    .bytes("est_largest_load", largest)
+                    .declined(objection),
+            );
+            skewed.fill(false);
+        }
         let even =
             loads.iter().zip(&skewed).filter(|(_, skewed)| !**skewed).map(|(l, _)| l.bytes());
         let even = even.collect_vec();
         let piece_size = target.max(even.iter().sum::<usize>() / even.len().max(1));
 
-        let mut layout = Layout::default();
         let mut is_ordinary = Vec::with_capacity(loads.len());
         for (partition, load) in loads.iter().enumerate() {
             let split_to = skewed[partition].then_some(piece_size);
@@ -92,9 +102,12 @@ impl JoinLayout<'_> {
         }
         let before = is_ordinary.iter().filter(|ordinary| **ordinary).count();
         let after = layout.tasks.len() - special_tasks;
+        let bytes = loads.iter().map(|load| load.left.bytes + load.right.bytes).sum();
+        let merging = coalesce::decision(self.subject, before, after, bytes, target);
         if after < before {
-            let bytes = loads.iter().map(|load| load.left.bytes + load.right.bytes).sum();
-            layout.decisions.push(coalesce::decision(self.subject, before, after, bytes, target));
+            layout.decisions.push(merging);
+        } else if before > 1 {
+            layout.declined.push(merging.declined(coalesce::objection(self.options)));
         }
         layout
     }

@@ -14,6 +14,7 @@ use datafusion::common::JoinSide;
 
 use crate::AdaptiveOptions;
 use crate::plan::join::JoinSpec;
+use crate::report::Objection;
 use crate::stage::Size;
 use crate::stage::keys::{KeyProfile, partition_of};
 
@@ -114,12 +115,33 @@ pub(crate) fn skewed(loads: &[Load], options: &AdaptiveOptions) -> Vec<bool> {
     // A skewed partition lies above the middle, so this is the median without it.
     let median = sorted.len().checked_sub(2).map(|last_other| sorted[last_other / 2]);
     let is_skewed = |load: &Load| {
-        options.enable_skew_split
-            && load.bytes() > options.skew_threshold.bytes()
+        load.bytes() > options.skew_threshold.bytes()
             && median
                 .is_some_and(|median| load.bytes() as f64 > options.skew_factor * median as f64)
     };
     loads.iter().map(is_skewed).collect()
+}
+
+/// Whether any partition will be split.
+pub(crate) fn check(
+    spec: &JoinSpec,
+    loads: &[Load],
+    target: usize,
+    options: &AdaptiveOptions,
+) -> Result<(), Objection> {
+    let skewed = skewed(loads, options);
+    let mut overloaded = loads.iter().zip(&skewed).filter(|(_, skewed)| **skewed);
+    if loads.iter().all(|load| load.bytes() <= options.skew_threshold.bytes()) {
+        Err(Objection::by("aqe.skew_threshold", "no partition is over the threshold"))
+    } else if !skewed.contains(&true) {
+        Err(Objection::by("aqe.skew_factor", "no partition is far enough over the median"))
+    } else if !overloaded.any(|(load, _)| cut(spec, load, target).is_some()) {
+        Err(Objection::new("this type of join cannot cut its large side"))
+    } else if !options.enable_skew_split {
+        Err(Objection::turned_off("aqe.enable_skew_split"))
+    } else {
+        Ok(())
+    }
 }
 
 /// How to cut a skewed partition into tasks of about `target` bytes, if cutting it helps.

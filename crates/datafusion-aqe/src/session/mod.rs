@@ -1,5 +1,6 @@
 //! Installing the extension.
 
+mod explain;
 mod planner;
 mod rule;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
+pub use explain::{AdaptiveReports, strip_explain_adaptive};
 use planner::AdaptivePlanner;
 pub use rule::AdaptiveRule;
 

@@ -53,7 +53,8 @@ impl QueryPlanner for AdaptivePlanner {
     ) -> Result<Plan> {
         let rules = session.physical_optimizers();
         let is_installed = rules.iter().any(|rule| (&**rule as &dyn Any).is::<AdaptiveRule>());
-        if is_installed || !AdaptiveOptions::of(session.config_options()).enabled {
+        let options = AdaptiveOptions::of(session.config_options());
+        if is_installed || !options.enabled && options.listener().is_none() {
             return self.plan(plan, session).await;
         }
         let rule =

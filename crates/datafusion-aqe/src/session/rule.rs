@@ -9,10 +9,11 @@ use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::repartition::RepartitionExec;
 
+use super::explain::static_report;
 use crate::exec::{Finisher, Rule};
 use crate::plan::{Plan, nodes, only_child, with_child};
-use crate::rules::eligibility::should_adapt;
-use crate::{AdaptiveExec, AdaptiveOptions};
+use crate::rules::eligibility;
+use crate::{AdaptiveExec, AdaptiveOptions, QueryEvent, StaticReason};
 
 /// Adaptive execution as a physical optimizer rule, for those who assemble their own list of rules.
 /// [`AdaptiveExt`](crate::AdaptiveExt) is the usual way.
@@ -65,14 +66,21 @@ impl PhysicalOptimizerRule for AdaptiveRule {
         raw: Plan,
         context: &dyn PhysicalOptimizerContext,
     ) -> Result<Plan> {
-        let config = context.config_options();
-        if !should_adapt(&raw, config, &AdaptiveOptions::of(config)) {
-            return Finisher::apply(&self.rules, raw, context);
+        let options = AdaptiveOptions::of(context.config_options());
+        let left_static = |stock: Plan, reason| {
+            if let Some(listener) = options.listener().filter(|_| !self.is_explaining) {
+                let report = static_report(&stock, &options, reason);
+                listener.on_event(&report.id, QueryEvent::Ended(&report));
+            }
+            stock
+        };
+        if let Err(reason) = eligibility::check(&raw, context.config_options(), &options) {
+            return Ok(left_static(Finisher::apply(&self.rules, raw, context)?, reason));
         }
         if nodes(&raw).any(|node| node.is::<RepartitionExec>()) {
             let stock = Finisher::apply(&self.rules, Arc::clone(&raw), context)?;
             if keeps_users_repartition(&raw, &stock) {
-                return Ok(stock);
+                return Ok(left_static(stock, StaticReason::UserRepartition));
             }
         }
         let finisher = Finisher::new(Arc::clone(&self.rules), context);

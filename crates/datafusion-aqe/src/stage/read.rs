@@ -98,9 +98,9 @@ enum Use {
 
 /// Reads a stage. Each partition is read once, and frees its batches as it goes.
 pub(crate) struct StageReadExec {
-    stage_id: usize,
-    stage_partitions: Vec<Size>,
-    sizes: Vec<Size>,
+    pub stage_id: usize,
+    pub stage_partitions: Vec<Size>,
+    pub sizes: Vec<Size>,
     reads: Vec<Mutex<Option<PartitionRead>>>,
     usage: Use,
     pub estimate: Estimate,

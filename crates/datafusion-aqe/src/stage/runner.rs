@@ -22,7 +22,6 @@ pub(crate) struct StageRunner {
     pub store: Arc<StageStore>,
     pub started: Instant,
     context: Arc<TaskContext>,
-    next_id: AtomicUsize,
 }
 
 pub(crate) struct StageOutcome {
@@ -39,8 +38,8 @@ struct TaskOutcome {
 }
 
 impl StageRunner {
-    pub fn new(store: StageStore, context: Arc<TaskContext>) -> Self {
-        Self { store: Arc::new(store), started: Instant::now(), context, next_id: 1.into() }
+    pub fn new(store: StageStore, context: Arc<TaskContext>, started: Instant) -> Self {
+        Self { store: Arc::new(store), started, context }
     }
 
     /// Runs `work` as a task, which is cancelled if the future is dropped. A panic is an error.
@@ -54,11 +53,11 @@ impl StageRunner {
     /// Runs `plan` to its end, or until it has stored more than `byte_limit`.
     pub async fn run(
         &self,
+        id: usize,
         plan: &Plan,
         shuffle: Option<Shuffle>,
         byte_limit: usize,
     ) -> Result<StageOutcome> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let span = tracing::debug_span!("stage", id);
         let task_count = plan.output_partitioning().partition_count();
         let stored = Arc::new(AtomicUsize::new(0));

@@ -25,9 +25,7 @@ impl Region {
     /// The region's output, in its written columns.
     pub(super) async fn into_plan(mut self, tree: &Tree) -> Result<Plan> {
         let whole = self.assemble(tree, self.demand).await?;
-        if let Some(decision) = self.written.decision(&self.graph, &whole.label) {
-            self.query.decide(decision);
-        }
+        self.written.report(&self.query, &self.graph, &whole.label);
         if whole.input.is_empty() {
             return Ok(empty::nothing(self.graph.schema));
         }

@@ -9,7 +9,7 @@ use super::Region;
 use crate::exec::input::{Input, Rows};
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
-use crate::report::{Decision, DecisionKind, Quantity};
+use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::reorder::{ColumnId, KeyLink, RelationSet};
 use crate::rules::runtime_filter::{self, RuntimeFilter, push_down};
 use crate::stage::keys::KeySet;
@@ -155,10 +155,39 @@ impl Region {
         for piece in 0..self.pieces.len() {
             if !self.pieces[piece].is_finished() && is_starting(self.pieces[piece].set) {
                 let offers = self.offers(piece).await?;
+                self.decline_others(piece, &offers);
                 self.accept(piece, offers)?;
             }
         }
         Ok(())
+    }
+
+    /// Reports the finished pieces that share a key with `target` and will not filter it.
+    fn decline_others(&self, target: usize, offers: &[Offer]) {
+        let (options, to) = (&self.query.options, &self.pieces[target]);
+        let objection = if !options.enable_runtime_filters {
+            Objection::turned_off("aqe.enable_runtime_filters")
+        } else if !options.enable_key_statistics {
+            Objection::turned_off("aqe.enable_key_statistics")
+        } else {
+            Objection::new("it would remove little")
+        };
+        let unused = self
+            .pieces
+            .iter()
+            .enumerate()
+            .filter(|(source, _)| offers.iter().all(|o| o.source != *source));
+        for (_, from) in unused.filter(|(_, from)| from.is_finished() && to.tried.is_empty()) {
+            if !self.graph.links(from.set, to.set).is_empty() {
+                let rewrite = Decision::new(
+                    DecisionKind::RuntimeFilter,
+                    format!("{} by the keys of {}", to.label, from.label),
+                )
+                .count("source_rows", from.input.estimate.rows as usize)
+                .count("est_target_rows", to.input.estimate.rows as usize);
+                self.query.decline(rewrite, objection);
+            }
+        }
     }
 
     fn accept(&mut self, target: usize, offers: Vec<Offer>) -> Result<()> {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use datafusion::common::Result;
 
 use super::{Piece, Region};
+use crate::exec::query::Query;
 use crate::plan::estimate::ColumnEstimate;
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::Demand;
 use crate::rules::reorder::{ColumnId, JoinGraph, Operand, RelationSet, Search, Tree};
 
@@ -109,16 +110,21 @@ impl WrittenOrder {
         }
     }
 
-    /// `None` if the joins ran as written. `order` describes how they did run.
-    pub fn decision(&self, graph: &JoinGraph, order: &str) -> Option<Decision> {
-        let is_reordered = self.run.iter().any(|set| !graph.written.contains(set));
+    /// `order` describes how the joins ran.
+    pub fn report(&self, query: &Query, graph: &JoinGraph, order: &str) {
         let with_rows =
             |decision: Decision, input: &JoinedInput| decision.count(&input.figure, input.rows);
-        is_reordered.then(|| {
-            self.inputs
-                .iter()
-                .flatten()
-                .fold(Decision::new(DecisionKind::Reorder, order), with_rows)
-        })
+        let rewrite = self
+            .inputs
+            .iter()
+            .flatten()
+            .fold(Decision::new(DecisionKind::Reorder, order), with_rows);
+        if self.run.iter().any(|set| !graph.written.contains(set)) {
+            query.decide(rewrite);
+        } else if self.run.len() > 1 && query.options.enable_join_reordering {
+            query.decline(rewrite, Objection::new("the written order is the cheapest found"));
+        } else if self.run.len() > 1 {
+            query.decline(rewrite, Objection::turned_off("aqe.enable_join_reordering"));
+        }
     }
 }

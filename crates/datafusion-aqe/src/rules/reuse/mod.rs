@@ -24,8 +24,9 @@ use fuse::{View, fuse};
 use super::estimator::estimate;
 use crate::AdaptiveOptions;
 use crate::plan::join::JoinNode;
-use crate::plan::source::is_repeatable;
+use crate::plan::source::{is_repeatable, label};
 use crate::plan::{Plan, as_final_aggregate, as_plain_filter, map_children, nodes, window_exprs};
+use crate::report::{Decision, DecisionKind, Objection};
 
 /// Copies are compared in pairs, so only this many of one shape are looked at.
 const MAX_COPIES: usize = 32;
@@ -43,14 +44,21 @@ impl NodeId {
 }
 
 pub(crate) fn has_candidates(plan: &Plan, options: &AdaptiveOptions) -> bool {
-    options.enable_stage_reuse && !plan_sharing(plan).is_empty()
+    !plan_sharing(plan, options, &mut |_, _| {}).is_empty()
 }
 
+type Decline<'a> = dyn FnMut(Decision, Objection) + 'a;
+
 /// `plan` with each copy that is worth sharing wrapped in a [`ReuseExec`].
-pub(crate) fn mark_copies(plan: &Plan) -> Result<Plan> {
+pub(crate) fn mark_copies(
+    plan: &Plan,
+    options: &AdaptiveOptions,
+    decline: &mut Decline,
+) -> Result<Plan> {
     let mut markers = HashMap::new();
-    for Cluster { plan: fused, copies } in plan_sharing(plan) {
-        let shared = Arc::new(SharedPlan::new(mark_copies(&fused)?, copies.len()));
+    for Cluster { plan: fused, copies } in plan_sharing(plan, options, decline) {
+        let shared =
+            Arc::new(SharedPlan::new(mark_copies(&fused, options, decline)?, copies.len()));
         for Copy { own, view } in copies {
             markers.insert(NodeId::of(&own), ReuseExec::new_plan(own, Arc::clone(&shared), view));
         }
@@ -75,7 +83,7 @@ struct Cluster {
     copies: Vec<Copy>,
 }
 
-fn plan_sharing(plan: &Plan) -> Vec<Cluster> {
+fn plan_sharing(plan: &Plan, options: &AdaptiveOptions, decline: &mut Decline) -> Vec<Cluster> {
     let mut candidates = Vec::new();
     find_candidates(plan, false, &mut candidates);
     let shapes = candidates
@@ -88,7 +96,8 @@ fn plan_sharing(plan: &Plan) -> Vec<Cluster> {
         let copies =
             candidates.iter().filter(|c| c.shape == shape && !taken.contains(&NodeId::of(c.plan)));
         let copies = copies.map(|c| c.plan).take(MAX_COPIES).filter(|plan| is_repeatable(plan));
-        for cluster in cluster(copies).into_iter().filter(Cluster::pays) {
+        for cluster in cluster(copies).into_iter().filter(|c| c.is_worth_sharing(options, decline))
+        {
             taken.extend(cluster.copies.iter().flat_map(|copy| nodes(&copy.own)).map(NodeId::of));
             chosen.push(cluster);
         }
@@ -154,12 +163,26 @@ impl Cluster {
         true
     }
 
-    fn pays(&self) -> bool {
+    fn is_worth_sharing(&self, options: &AdaptiveOptions, decline: &mut Decline) -> bool {
         if self.copies.len() < 2 {
             return false;
         }
         let apart: f64 = self.copies.iter().map(|copy| estimate(&copy.own).work).sum();
         let shared = estimate(&self.plan);
-        shared.work + shared.rows * COST_TO_SHARE_ROW < 0.9 * apart
+        let together = shared.work + shared.rows * COST_TO_SHARE_ROW;
+        let objection = if together > 0.9 * apart {
+            Objection::new("sharing would cost as much as running the copies")
+        } else if !options.enable_stage_reuse {
+            Objection::turned_off("aqe.enable_stage_reuse")
+        } else {
+            return true;
+        };
+        let rewrite =
+            Decision::new(DecisionKind::Reuse, format!("copies over {}", label(&self.plan)))
+                .count("copies", self.copies.len())
+                .count("est_work_apart", apart as usize)
+                .count("est_work_shared", together as usize);
+        decline(rewrite, objection);
+        false
     }
 }

@@ -1,0 +1,106 @@
+//! The report as a screenful of text.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup};
+use crate::ByteSize;
+
+pub(super) fn size(bytes: u64) -> String {
+    ByteSize::new(bytes as usize).rounded()
+}
+
+pub(super) fn time(duration: Duration) -> String {
+    format!("{duration:.1?}")
+}
+
+impl StageReport {
+    /// From its first task's start to its last one's end.
+    pub(super) fn elapsed(&self) -> Duration {
+        let start = self.tasks.iter().map(|task| task.start).min().unwrap_or_default();
+        let end = self.tasks.iter().map(|task| task.start.saturating_add(task.elapsed)).max();
+        end.unwrap_or_default().saturating_sub(start)
+    }
+}
+
+impl fmt::Display for StageReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "id={}, over={}, rows={}, est_rows={}",
+            self.id, self.label, self.rows, self.estimated_rows
+        )?;
+        write!(f, ", size={}, time={}", size(self.bytes), time(self.elapsed()))?;
+        if self.spilled_bytes > 0 {
+            write!(f, ", spilled={}", size(self.spilled_bytes))?;
+        }
+        f.write_str(if self.shuffled { ", shuffled" } else { "" })?;
+        f.write_str(if self.finished { "" } else { ", paused" })
+    }
+}
+
+impl fmt::Display for TaskGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: tasks={}", self.operator, self.tasks.len())?;
+        if let Some((before, after)) =
+            self.bytes_before.iter().max().zip(self.bytes_after.iter().max())
+        {
+            write!(f, ", partitions={}->{}", self.bytes_before.len(), self.bytes_after.len())?;
+            write!(f, ", largest={}->{}", size(*before), size(*after))?;
+        }
+        let slowest = self.tasks.iter().map(|task| task.elapsed).max().unwrap_or_default();
+        write!(f, ", slowest={}", time(slowest))?;
+        self.straggler_ratio().map_or(Ok(()), |ratio| write!(f, " ({ratio:.1}x the median)"))
+    }
+}
+
+impl fmt::Display for StaticReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Disabled => "aqe.enabled is false",
+            Self::NothingToGain => {
+                "it has no join, repeated subplan or shuffle that measuring could improve"
+            }
+            Self::Small => "its sources hold no more rows than aqe.small_plan_rows",
+            Self::TooLarge => "its plan is too large or too deep",
+            Self::Unbounded => "it reads an unbounded source",
+            Self::Recursive => "it has a recursive term",
+            Self::UserRepartition => "it keeps a repartition that was asked for",
+        })
+    }
+}
+
+impl QueryReport {
+    pub(super) fn outcome(&self) -> String {
+        let elapsed = time(self.elapsed);
+        let outcome = match self.status {
+            QueryStatus::Planned => "has not started".to_owned(),
+            QueryStatus::Running => format!("has been running for {elapsed}"),
+            QueryStatus::Finished => format!("finished in {elapsed}"),
+            QueryStatus::Failed => format!("failed after {elapsed}"),
+            QueryStatus::Cancelled => format!("was cancelled after {elapsed}"),
+            QueryStatus::Static(reason) => format!("was left static: {reason}"),
+        };
+        outcome + if self.fell_back { ", having fallen back to DataFusion's own plan" } else { "" }
+    }
+}
+
+impl fmt::Display for QueryReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn section(
+            f: &mut fmt::Formatter<'_>,
+            title: &str,
+            lines: &[impl fmt::Display],
+        ) -> fmt::Result {
+            if !lines.is_empty() {
+                write!(f, "\n{title}")?;
+            }
+            lines.iter().try_for_each(|line| write!(f, "\n  {line}"))
+        }
+        write!(f, "Query {} {}", self.id, self.outcome())?;
+        section(f, "Decisions", &self.decisions)?;
+        section(f, "Declined", &self.declined)?;
+        section(f, "Stages", &self.stages)?;
+        section(f, "Tasks", &self.task_groups)
+    }
+}
