@@ -1,10 +1,14 @@
-//! Compares DataFusion with adaptive execution off and on. The tests borrow its data and its
-//! check of answers.
+//! Compares DataFusion with adaptive execution off and on. The tests borrow its data, its
+//! check of answers and its query generator.
 
 pub mod answer;
 pub mod case;
 pub mod compare;
 pub mod data;
+pub mod generated;
+pub mod harness;
+pub mod load;
+pub mod matrix;
 pub mod slow_store;
 pub mod summary;
 pub mod tpch;

@@ -78,7 +78,7 @@ pub fn plain_table(header: &[&str]) -> Table {
 }
 
 pub fn milliseconds(seconds: f64) -> String {
-    format!("{:.1}", seconds * 1000.0)
+    format!("{:.*}", if seconds < 0.01 { 2 } else { 1 }, seconds * 1000.0)
 }
 
 fn remarks(query: &Outcome) -> String {

@@ -2,6 +2,16 @@
 
 #![cfg(test)]
 
+mod faults;
 mod generated;
+mod memory;
+mod other_code;
+mod report;
+mod rewrites;
+mod session;
+mod soak;
+mod source;
 mod sqllogic;
-mod support;
+mod stage_store;
+mod tpch;
+mod traps;

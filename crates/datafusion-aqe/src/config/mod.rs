@@ -123,12 +123,16 @@ options! {
     skew_factor: f64 = 3.0,
     /// A skewed partition also reads and produces more than this.
     skew_threshold: ByteSize = ByteSize::mib(64),
+    /// Whether a local Parquet scan with few row groups is divided by rows.
+    enable_scan_split: bool = true,
     /// Whether to choose the order of joins from measured sizes.
     enable_join_reordering: bool = true,
     /// Whether the keys of a finished input filter the other inputs.
     enable_runtime_filters: bool = true,
     /// Whether equal subplans run once.
     enable_stage_reuse: bool = true,
+    /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
+    enable_fall_back: bool = true,
     /// Most stage output that one query keeps in memory, and never over 30% of the pool.
     stage_memory_limit: ByteSize = ByteSize::mib(2048),
     /// Most stage output that one query keeps outside memory. `0` sets no limit of its own.

@@ -10,6 +10,8 @@ use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizer
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+
 use crate::AdaptiveOptions;
 use crate::plan::Plan;
 
@@ -75,10 +77,9 @@ impl Finisher {
 /// Other leaves are left alone: many cannot be rebuilt, and ours are read once.
 pub(super) fn fresh(plan: Plan) -> Result<Plan> {
     let reset = plan.transform_up(|node| {
-        if node.children().is_empty()
-            && !node.is::<DataSourceExec>()
-            && !node.is::<LazyMemoryExec>()
-        {
+        let is_other_leaf = node.children().is_empty() && !node.is::<DataSourceExec>() && !node.is::<LazyMemoryExec>();
+// Resetting that would empty the slots that a running query reads.
+if is_other_leaf || node.is::<ScalarSubqueryExec>() {
             return Ok(Transformed::no(node));
         }
         node.reset_state().map(Transformed::yes)

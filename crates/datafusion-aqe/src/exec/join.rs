@@ -4,13 +4,20 @@ use std::sync::Arc;
 
 use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::expressions::is_not_null;
+use datafusion::physical_expr::Partitioning;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::glimpse::Glimpse;
 use super::input::{Input, Rows};
 use super::query::Query;
 use super::shuffled_join;
-use crate::plan::Plan;
+use crate::plan::{Plan, nodes};
+use crate::plan::balance::BalanceExec;
+use crate::plan::source::as_file_scan;
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
 use crate::plan::fence::filter_by_position;
@@ -30,7 +37,8 @@ pub(super) struct Join<'a> {
     pub hashed: JoinSide,
     /// The side that DataFusion would hash if it knew no sizes.
     pub written_first: JoinSide,
-    pub output: Estimate,
+    pub can_sort_merge: bool,
+pub output: Estimate,
     pub demand: Demand,
 }
 
@@ -114,7 +122,7 @@ impl Join<'_> {
         let config = self.query.config();
         if self.is_never_partitioned() {
             JoinMethod::Broadcast
-        } else if config.optimizer.prefer_hash_join {
+        } else if config.optimizer.prefer_hash_join || !self.can_sort_merge {
             JoinMethod::PartitionedHash
         } else {
             JoinMethod::SortMerge
@@ -199,11 +207,27 @@ impl Join<'_> {
             }
             _ => held.into_plan(),
         };
-        let [left, right] = self.by_role([held, streamed.into_plan()]);
+        let mut streamed = streamed.into_plan();
+if method == JoinMethod::Broadcast && self.may_be_uneven(&streamed) {
+    streamed = BalanceExec::over(streamed);
+}
+let [left, right] = self.by_role([held, streamed]);
         self.spec.build_hashing(hashed, method, left, right)
     }
 
-    pub fn report_swap(&self, held: &Input, streamed: &Input) {
+    /// Whether `streamed` comes straight from file scans, and promises nothing that balancing loses.
+fn may_be_uneven(&self, streamed: &Plan) -> bool {
+    let is_from_files = |node: &Plan| {
+        as_file_scan(node).is_some() || node.is::<UnionExec>() || node.is::<ProjectionExec>() || node.is::<FilterExec>()
+    };
+    self.query.machine.cores > 1
+        && self.demand == Demand::AllRows
+        && streamed.output_ordering().is_none()
+        && matches!(streamed.output_partitioning(), Partitioning::UnknownPartitioning(_))
+        && nodes(streamed).all(is_from_files)
+}
+
+pub fn report_swap(&self, held: &Input, streamed: &Input) {
         if self.hashed != self.written_first {
             self.query.decide(self.decision(DecisionKind::Swap, held, streamed));
         }

@@ -123,7 +123,12 @@ impl Query {
                     .count("cores", self.machine.cores),
             );
         }
-        self.finisher.fragment(fragment, partitions)
+        #[cfg(feature = "parquet")]
+if self.options.enable_scan_split {
+    let fragment = crate::rules::scan_split::split_scans(fragment, partitions.min(self.machine.cores))?;
+    return self.finisher.fragment(fragment, partitions);
+}
+self.finisher.fragment(fragment, partitions)
     }
 
     /// Runs a fragment whose joins are decided, to its end or to `byte_limit`.

@@ -11,11 +11,12 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::display::DefaultDisplay;
 use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, no_expressions};
+use crate::plan::{Plan, no_expressions, only_child};
 use crate::report::PlanNode;
 use crate::stage::{SealedExec, StageReadExec};
 
@@ -87,8 +88,9 @@ impl DisplayAs for AsDisplay<'_> {
     }
 }
 
-/// A node's text without values from tables: those in the paths of Hive partitions, a scan's
-/// dynamic filter and the pruning predicate made from it, and the bound that a top-k has reached.
+/// A node's text without values from tables. These show in the paths of Hive partitions, a dynamic
+/// filter and the pruning predicate made from it, the bound that a top-k has reached, the result of
+/// a scalar subquery, and an aggregate that was answered from statistics.
 fn text_without_values(node: &Plan) -> String {
     let mut text = DefaultDisplay(AsDisplay(node)).to_string();
     if as_file_scan(node).is_some_and(|scan| !scan.table_partition_cols().is_empty())
@@ -96,10 +98,12 @@ fn text_without_values(node: &Plan) -> String {
     {
         text.replace_range(start..=end.max(start), "");
     }
-    let marker = if node.is::<SortExec>() { ", filter=[" } else { "DynamicFilter [" };
-    if let Some(start) = text.find(marker) {
-        text.truncate(start + marker.len());
-        text.push_str(" hidden ]");
+    let is_from_statistics = only_child(node).is_some_and(|child| child.is::<PlaceholderRowExec>());
+    let own_marker = if node.is::<SortExec>() { Some(", filter=[") } else { is_from_statistics.then_some("expr=[") };
+    let markers = ["DynamicFilter [", "scalar_subquery("].into_iter().chain(own_marker);
+    if let Some(end) = markers.filter_map(|marker| Some(text.find(marker)? + marker.len())).min() {
+        text.truncate(end);
+        text.push_str(" hidden");
     }
     text
 }

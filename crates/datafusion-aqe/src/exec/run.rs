@@ -6,6 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -15,7 +16,7 @@ use super::journal::Journal;
 use super::query::Query;
 use super::resolve::resolve;
 use crate::plan::source::is_repeatable;
-use crate::plan::{Plan, relabel};
+use crate::plan::{Plan, nodes, relabel};
 use crate::report::QueryStatus;
 use crate::rules::{Demand, reuse};
 use crate::stage::{StageRunner, is_stage_store_error};
@@ -95,8 +96,7 @@ impl Run {
     /// empty join never reads, or for want of memory or disk. A broken source would fail it too.
     fn can_fall_back(&self, cause: &DataFusionError) -> bool {
         let is_source_error = matches!(cause.find_root(), DataFusionError::ObjectStore(_));
-        !self.has_emitted
-            && !is_source_error
+        self.journal.options.enable_fall_back && !self.has_emitted && !is_source_error
             && !is_stage_store_error(cause)
             && is_repeatable(&self.journal.raw)
     }
@@ -107,7 +107,9 @@ impl Run {
         self.current = None;
         self.journal.record_fall_back();
         self.journal.all_stopped().await;
-        self.start(self.journal.finisher.stock(&self.journal.raw)?)?;
+        let subqueries = nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
+subqueries.for_each(|exec| exec.results().clear());
+self.start(self.journal.finisher.stock(&self.journal.raw)?)?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,

@@ -16,9 +16,8 @@ use futures::future::try_join_all;
 
 use super::finisher::fresh;
 use super::query::Query;
-use crate::plan::fence::FenceExec;
 use crate::plan::source::{is_repeatable, is_scan};
-use crate::plan::{Plan, as_plain_filter, nodes, only_child, with_child};
+use crate::plan::{is_passthrough, Plan, as_plain_filter, nodes, only_child, with_child};
 use crate::rules::estimator::estimate;
 use crate::stage::StageRunner;
 
@@ -38,7 +37,7 @@ pub(super) fn can_sample(plan: &Plan) -> bool {
         is_scan(node)
             || as_plain_filter(node).is_some()
             || node.is::<ProjectionExec>()
-            || node.is::<FenceExec>()
+            || is_passthrough(node)
             || node.is::<AggregateExec>() && node.required_input_ordering() == [None]
     };
     nodes(plan).all(runs_raw) && is_repeatable(plan)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{
@@ -153,7 +153,13 @@ impl JoinSpec {
         }
     }
 
-    /// Such as `Inner join on a = b`.
+    /// A sort-merge join fails on keys that it cannot compare, and only once it meets a row.
+pub fn can_sort_merge(&self, left: &Schema) -> bool {
+    let is_plain = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
+    self.keys.iter().all(|key| is_plain(left.field(key.left).data_type()))
+}
+
+/// Such as `Inner join on a = b`.
     pub fn describe(&self, left: &Schema, right: &Schema) -> String {
         let mut keys = self
             .keys

@@ -15,8 +15,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
 use crate::plan::expr::column;
-use crate::plan::fence::FenceExec;
-use crate::plan::{Plan, project_as, window_exprs};
+use crate::plan::{is_passthrough, Plan, project_as, window_exprs};
 use crate::report::{Decision, DecisionKind};
 
 pub(crate) fn nothing(schema: SchemaRef) -> Plan {
@@ -41,7 +40,7 @@ pub(crate) fn passes_on_nothing(plan: &Plan) -> bool {
         || plan.is::<SortExec>()
         || plan.is::<GlobalLimitExec>()
         || plan.is::<LocalLimitExec>()
-        || plan.is::<FenceExec>()
+        || is_passthrough(plan)
         || window_exprs(plan).is_some()
         || plan.downcast_ref::<AggregateExec>().is_some_and(grouped)
 }

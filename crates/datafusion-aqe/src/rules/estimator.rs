@@ -16,10 +16,9 @@ use super::runtime_filter::KeyFilterExpr;
 use super::selectivity::kept_share;
 use crate::plan::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
 use crate::plan::expr::{as_column, columns_of};
-use crate::plan::fence::FenceExec;
 use crate::plan::join::JoinNode;
 use crate::plan::source::as_file_scan;
-use crate::plan::{Expr, Plan, as_plain_filter, window_exprs};
+use crate::plan::{is_passthrough, Expr, Plan, as_plain_filter, window_exprs};
 use crate::stage::keys::integer;
 use crate::stage::{SealedExec, StageReadExec};
 
@@ -115,7 +114,7 @@ fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
         if reuse.shared.has_started() {
             input.work = input.rows;
         }
-    } else if !plan.is::<FenceExec>() {
+    } else if !is_passthrough(plan) {
         return of_many(plan, &[input]);
     }
     input

@@ -12,6 +12,8 @@ pub(crate) mod out_of_core;
 pub(crate) mod reorder;
 pub(crate) mod reuse;
 pub(crate) mod runtime_filter;
+#[cfg(feature = "parquet")]
+pub(crate) mod scan_split;
 mod selectivity;
 pub(crate) mod skew_split;
 

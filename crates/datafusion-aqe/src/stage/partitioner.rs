@@ -1,7 +1,7 @@
 //! Divides rows by the hash of their keys. DataFusion's partitioner has a fixed seed, so it cannot
 //! split its own output again, and makes a slice of each batch for each partition.
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -66,8 +66,11 @@ impl Partitioner {
     pub fn take(&mut self, partition: usize, batch_size: usize) -> Result<Vec<RecordBatch>> {
         let batches: Vec<_> = self.batches.iter().collect();
         let rows = &mut self.rows[partition];
-        let taken: Result<_, _> =
-            rows.chunks(batch_size).map(|rows| interleave_record_batch(&batches, rows)).collect();
+        let gather = |rows: &[_]| match batches.first().filter(|first| first.num_columns() == 0) {
+    Some(first) => RecordBatch::try_new_with_options(first.schema(), Vec::new(), &RecordBatchOptions::new().with_row_count(Some(rows.len()))),
+    None => interleave_record_batch(&batches, rows),
+};
+let taken: Result<_, _> = rows.chunks(batch_size).map(gather).collect();
         rows.clear();
         Ok(taken?)
     }

@@ -95,8 +95,8 @@ impl Region {
         let decided = Join {
             query: &self.query,
             subject: spec.describe(&left.input.schema(), &right.input.schema()),
-            spec,
-            hashed: join.hashed,
+            can_sort_merge: spec.can_sort_merge(&left.input.schema()),
+spec, hashed: join.hashed,
             written_first: if step.written_first { JoinSide::Right } else { JoinSide::Left },
             output: estimate.clone(),
             demand,

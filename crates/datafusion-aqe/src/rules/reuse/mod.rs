@@ -11,10 +11,12 @@ mod fuse_scan;
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
@@ -23,6 +25,7 @@ use fuse::{View, fuse};
 
 use super::estimator::estimate;
 use crate::AdaptiveOptions;
+use crate::plan::expr::any_expression;
 use crate::plan::join::JoinNode;
 use crate::plan::source::{is_repeatable, label};
 use crate::plan::{Plan, as_final_aggregate, as_plain_filter, map_children, nodes, window_exprs};
@@ -109,7 +112,9 @@ fn plan_sharing(plan: &Plan, options: &AdaptiveOptions, decline: &mut Decline) -
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Shape {
     hash: u64,
-    operators: usize,
+operators: usize,
+/// Whose scalar subqueries it reads. Those are ready only beneath their own `ScalarSubqueryExec`.
+subquery_slots: Option<u64>,
 }
 
 struct Candidate<'a> {
@@ -125,13 +130,12 @@ fn find_candidates<'a>(plan: &'a Plan, under_join: bool, found: &mut Vec<Candida
     let in_region = is_join || under_join && is_transparent;
     let inputs =
         plan.children().into_iter().map(|c| find_candidates(c, in_region, found)).collect_vec();
-    if let ([input], true) = (&inputs[..], is_transparent) {
-        return *input;
-    }
+    let subquery_slots = subquery_slots(plan).or_else(|| inputs.iter().find_map(|input| input.subquery_slots));
+if let ([input], true) = (&inputs[..], is_transparent) { return Shape { subquery_slots, ..*input }; }
     let mut hasher = DefaultHasher::new();
-    (plan.name(), &inputs, fuse_scan::table_hash(plan)).hash(&mut hasher);
+    (plan.name(), inputs.iter().map(|input| input.hash).collect_vec(), fuse_scan::table_hash(plan)).hash(&mut hasher);
     let shape = Shape {
-        hash: hasher.finish(),
+        hash: hasher.finish(), subquery_slots,
         operators: 1 + inputs.iter().map(|s| s.operators).sum::<usize>(),
     };
     if as_final_aggregate(plan).is_some() || window_exprs(plan).is_some() || is_join && !under_join
@@ -139,6 +143,18 @@ fn find_candidates<'a>(plan: &'a Plan, under_join: bool, found: &mut Vec<Candida
         found.push(Candidate { plan, shape });
     }
     shape
+}
+
+fn subquery_slots(node: &Plan) -> Option<u64> {
+    let mut slots = None;
+    any_expression(node, |expr| {
+        let found = expr.exists(|part| {
+            slots = part.downcast_ref::<ScalarSubqueryExpr>().map(|s| BuildHasherDefault::<DefaultHasher>::new().hash_one(s.results()));
+            Ok(slots.is_some())
+        });
+        found.unwrap_or(false)
+    });
+    slots
 }
 
 fn cluster<'a>(copies: impl Iterator<Item = &'a Plan>) -> Vec<Cluster> {

@@ -16,9 +16,9 @@ use crate::plan::expr::{
     any_expression, as_column, binary, can_fail, column, columns_of, has_volatile_expression,
     substitute,
 };
-use crate::plan::fence::{FenceExec, filter_by_position, filter_in_place};
+use crate::plan::fence::{filter_by_position, filter_in_place};
 use crate::plan::join::JoinNode;
-use crate::plan::{
+use crate::plan::{is_passthrough, 
     Expr, Plan, as_plain_filter, filter, map_children, only_child, window_exprs, with_child,
 };
 use crate::rules::reuse::ReuseExec;
@@ -106,7 +106,7 @@ fn source_of(plan: &Plan, child: &Plan, index: usize) -> Option<Expr> {
         same().filter(|_| windows.iter().all(|window| partitions_by(window.partition_by())))?
     } else {
         same().filter(|_| {
-            as_plain_filter(plan).is_some() || plan.is::<SortExec>() || plan.is::<FenceExec>()
+            as_plain_filter(plan).is_some() || plan.is::<SortExec>() || is_passthrough(plan)
         })?
     };
     let same_type = source.data_type(&input).ok()? == *plan.schema().field(index).data_type();

@@ -9,7 +9,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::conjunction_opt;
+
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, in_list, is_null, lit};
 use itertools::Itertools;
 
@@ -29,15 +29,13 @@ pub(super) fn skip_by_keys(leaf: &Plan, filters: &[RuntimeFilter]) -> Result<Pla
     };
     let mut source: Arc<dyn DataSource> = Arc::new(keep_partitions(leaf, scan, filters)?);
     let (schema, known) = (leaf.schema(), estimate(leaf));
-    let narrowing = filters.iter().filter(|filter| is_narrower(filter, &known)).collect_vec();
-    let bounds = narrowing.iter().map(|filter| bounds(filter, &schema)).flatten_ok();
-    if let Some(bounds) = conjunction_opt(bounds.collect::<Result<Vec<_>>>()?) {
+    // One at a time: pages are skipped only by a predicate on a single column.
+    for filter in filters.iter().filter(|filter| is_narrower(filter, &known)) {
+        let Some(bounds) = bounds(filter, &schema)? else { continue };
         // As a dynamic filter it also skips whole files, and its values are left out of reports.
-        let keys = narrowing.iter().flat_map(|filter| filter.keys.clone()).collect();
-        let dynamic = DynamicFilterPhysicalExpr::new(keys, bounds);
+        let dynamic = DynamicFilterPhysicalExpr::new(filter.keys.clone(), bounds);
         dynamic.mark_complete();
-        let pushed =
-            source.try_pushdown_filters(vec![Arc::new(dynamic)], &ConfigOptions::default())?;
+        let pushed = source.try_pushdown_filters(vec![Arc::new(dynamic)], &ConfigOptions::default())?;
         source = pushed.updated_node.unwrap_or(source);
     }
     Ok(Arc::new(DataSourceExec::new(source)))

@@ -10,7 +10,8 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_aqe::{AdaptiveExec, AdaptiveExt, Decision, DecisionKind, Quantity, QueryReport};
-use datafusion_aqe_bench::answer::Answer;
+
+use crate::answer::Answer;
 
 pub const MODES: [&str; 2] = ["auto", "staged"];
 
@@ -93,8 +94,8 @@ pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Res
 
 /// Runs `sql`, and asserts that it gave stock's answer without falling back to stock's plan.
 pub async fn checked(ctx: &SessionContext, sql: &str) -> Ran {
-    let ran = run(ctx, sql).await.unwrap_or_else(|error| panic!("{sql}\n{error:#}"));
-    assert!(!ran.report.fell_back, "fell back: {sql}\n{}", ran.text());
+    let strict = variant(ctx, "aqe.enable_fall_back=false");
+let ran = run(&strict, sql).await.unwrap_or_else(|error| panic!("{sql}\n{error:#}"));
     ran.check(&stock(ctx), sql)
         .await
         .unwrap_or_else(|error| panic!("{sql}\n{error:#}\n{}", ran.text()));

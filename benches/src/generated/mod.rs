@@ -1,22 +1,21 @@
 //! Seeded random queries, tables and settings, against stock's answers.
-//!
-//! `AQE_CASES` sets how many, and `AQE_FIRST_SEED` where they start.
+
 
 mod queries;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
-use datafusion_aqe::DecisionKind::{self, *};
-use datafusion_aqe::QueryReport;
+use datafusion_aqe::{DecisionKind, QueryReport};
 use futures::StreamExt;
 use itertools::Itertools;
 use rand::prelude::*;
 
-use crate::support::{MODES, Ran, assert_all_freed, pool, run, session_on, stock, variant};
+use crate::harness::{MODES, Ran, assert_all_freed, pool, run, session_on, stock, variant};
 use queries::{Generator, Relation};
 use tables::TableShape;
 
@@ -45,10 +44,10 @@ fn random_options(rng: &mut StdRng) -> String {
 }
 
 /// `None` if stock cannot run the case either.
-async fn run_case(seed: u64) -> Result<Option<QueryReport>> {
+async fn run_case(seed: u64) -> Result<Option<Compared>> {
     let rng = &mut StdRng::seed_from_u64(seed);
-    let limit = rng.random_bool(0.25).then(|| rng.random_range(150_000..600_000));
-    let options = random_options(rng);
+    let limit = rng.random_bool(0.35).then(|| rng.random_range(100_000..400_000));
+    let options = format!("{} aqe.enable_fall_back={}", random_options(rng), limit.is_some());
     let ctx = session_on(
         limit.map_or_else(RuntimeEnvBuilder::new, |limit| pool(limit, rng.random())),
         &options,
@@ -65,7 +64,7 @@ async fn run_case(seed: u64) -> Result<Option<QueryReport>> {
             .push(Relation { bound: tables::register(&ctx, &name, &shape, rng).await, sql: name });
     }
     let scans_left = rng.random_range(2..=8);
-    let sql = Generator { rng, tables, scans_left, aliases: 0 }.query();
+    let sql = Generator { rng, tables, scans_left, aliases: 0, is_wide: limit.is_some() }.query();
     let outcome = compare(&ctx, &sql, limit.is_some()).await;
     assert_all_freed(&ctx).await;
     outcome.with_context(|| {
@@ -79,7 +78,7 @@ async fn run_apart(ctx: &SessionContext, sql: &str) -> Result<Ran> {
     tokio::spawn(async move { run(&ctx, &sql).await }).await?
 }
 
-async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Option<QueryReport>> {
+async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Option<Compared>> {
     let stock = stock(ctx);
     let Ok(expected) = run_apart(&stock, sql).await else { return Ok(None) };
     let ran = match run_apart(ctx, sql).await {
@@ -95,85 +94,72 @@ async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Op
         }
         Err(error) => return Err(error),
     };
-    ensure!(is_limited || !ran.report.fell_back, "fell back\n{}", ran.text());
+    
     if let Err(difference) = ran.check_against(&expected.answer, &stock, sql).await {
-        // Stock's own answer sometimes depends on its settings. Its plainest plan then decides.
-        let plainest = variant(&stock, PLAINEST_PLAN);
+        // DataFusion has faults of its own, which docs/guarantees.md lists. Its plainest plan decides.
+        let plainest = plainest(&stock);
         let context = || format!("{difference:#}\n{}\nstock:\n{}", ran.text(), expected.text());
-        ran.check(&plainest, sql).await.with_context(context)?;
-        println!("stock disagrees with its own plainest plan, which we agree with: {sql}");
+        let referee = run_apart(&plainest, sql).await.with_context(context)?;
+        ran.check_against(&referee.answer, &plainest, sql).await.with_context(context)?;
+        return Ok(Some(Compared { report: ran.report, stock_was_wrong: true }));
     }
-    Ok(Some(ran.report))
+    Ok(Some(Compared { report: ran.report, stock_was_wrong: false }))
 }
 
-const PLAINEST_PLAN: &str = "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false \
-    optimizer.enable_dynamic_filter_pushdown=false execution.parquet.pushdown_filters=false";
-
-fn from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name)
-        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+/// One partition, hash joins as written, and no filter moved by a physical rule.
+fn plainest(stock: &SessionContext) -> SessionContext {
+    let options = "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false";
+    let state = variant(stock, options).state();
+    let rules = state.physical_optimizers().iter().filter(|rule| !rule.name().starts_with("FilterPushdown"));
+    let rules = rules.cloned().collect();
+    SessionStateBuilder::from(state).with_physical_optimizer_rules(rules).build().into()
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn generated_queries_give_stocks_answers() {
-    let (first, count) = (from_env("AQE_FIRST_SEED", 0), from_env("AQE_CASES", 600));
-    let cases = futures::stream::iter(first..first + count)
-        .map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
-    let mut cases =
-        cases.buffer_unordered(std::thread::available_parallelism().map_or(1, usize::from));
+struct Compared {
+    report: QueryReport,
+    stock_was_wrong: bool,
+}
 
-    let (mut compared, mut failed) = (0, Vec::new());
-    let mut cases_with = BTreeMap::<DecisionKind, u64>::new();
-    let mut join_types = BTreeMap::<DecisionKind, BTreeSet<String>>::new();
-    while let Some((seed, outcome)) = cases.next().await {
-        match outcome.map_err(anyhow::Error::from).and_then(|outcome| outcome) {
-            Ok(None) => {}
-            Ok(Some(report)) => {
-                compared += 1;
-                report
-                    .decisions
-                    .iter()
-                    .map(|d| d.kind)
-                    .unique()
-                    .for_each(|kind| *cases_with.entry(kind).or_default() += 1);
-                for decision in &report.decisions {
-                    let words = decision.subject.split(' ').tuple_windows();
-                    let types =
-                        words.filter(|(_, next)| *next == "join").map(|(word, _)| word.to_owned());
-                    join_types.entry(decision.kind).or_default().extend(types);
-                }
-            }
-            Err(error) => {
-                println!("seed {seed}: {error:#}\n");
-                failed.push(seed);
-            }
+/// What a run of cases reached.
+#[derive(Debug, Default)]
+pub struct Coverage {
+    /// Cases that stock could run.
+    pub compared: u64,
+    /// Of those, where stock disagreed with its own plainest plan, and we agreed with that.
+pub stock_was_wrong: u64,
+pub failed_seeds: Vec<u64>,
+    pub cases_with: BTreeMap<DecisionKind, u64>,
+    /// In left form, whichever way the join was written.
+    pub join_types: BTreeMap<DecisionKind, BTreeSet<String>>,
+}
+
+impl Coverage {
+    fn add(&mut self, Compared { report, stock_was_wrong }: &Compared) { self.compared += 1;
+self.stock_was_wrong += u64::from(*stock_was_wrong);
+        report.decisions.iter().map(|d| d.kind).unique().for_each(|kind| *self.cases_with.entry(kind).or_default() += 1);
+        for decision in &report.decisions {
+            let words = decision.subject.split(' ').tuple_windows();
+            let types = words.filter(|(_, next)| *next == "join").map(|(word, _)| word.to_owned());
+            self.join_types.entry(decision.kind).or_default().extend(types);
         }
     }
-    println!(
-        "compared {compared} of {count} cases; cases with each rewrite: {cases_with:?}\n{join_types:?}"
-    );
-    assert_eq!(failed, [0u64; 0], "these seeds failed");
-    if count < 600 {
-        return;
+}
+
+/// Prints each case that fails.
+pub async fn run_cases(seeds: std::ops::Range<u64>) -> Coverage {
+    let bar = indicatif::ProgressBar::new(seeds.end - seeds.start);
+    let cases = futures::stream::iter(seeds).map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
+    let mut cases = cases.buffer_unordered(2 * std::thread::available_parallelism().map_or(1, usize::from));
+    let mut coverage = Coverage::default();
+    while let Some((seed, outcome)) = cases.next().await {
+        match outcome.map_err(anyhow::Error::from).and_then(|outcome| outcome) {
+            Ok(report) => report.iter().for_each(|report| coverage.add(report)),
+            Err(error) => {
+                println!("seed {seed}: {error:#}\n");
+                coverage.failed_seeds.push(seed);
+            }
+        }
+        bar.inc(1);
     }
-    assert!(compared * 10 >= count * 8, "too few cases ran");
-    for kind in
-        [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
-    {
-        assert!(
-            cases_with.get(&kind).is_some_and(|cases| cases * 20 >= compared),
-            "{kind} fired in under 5% of cases"
-        );
-    }
-    // Decisions name a join in its left form, whichever way it was written.
-    let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
-    for (kind, types) in [
-        (Coalesce, &all[..]),
-        (Broadcast, &all),
-        (Swap, &all),
-        (Empty, &all),
-        (SkewSplit, &all[1..]),
-    ] {
-        assert_eq!(join_types[&kind].iter().collect_vec(), types, "join types under {kind}");
-    }
+    coverage
 }

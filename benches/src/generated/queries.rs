@@ -19,6 +19,8 @@ pub struct Generator<'a> {
     /// How many more times a table may be read.
     pub scans_left: usize,
     pub aliases: usize,
+/// Whether every join carries the long text of both sides, to fill a small pool.
+pub is_wide: bool,
 }
 
 impl Generator<'_> {
@@ -42,7 +44,7 @@ impl Generator<'_> {
                 self.rng.random_range(1..30)
             ),
             3 => format!(
-                "SELECT j, v, count(*) FROM {from} q GROUP BY GROUPING SETS ((j), (v), ()) ORDER BY j"
+                "SELECT j, s, count(*) FROM {from} q GROUP BY GROUPING SETS ((j), (s), ()) ORDER BY j"
             ),
             _ => format!("SELECT k, j, v, length(s) FROM {from} q"),
         }
@@ -144,8 +146,8 @@ impl Generator<'_> {
                 "L.j = R.j",
                 "L.j = R.j",
                 "L.k = R.k AND L.j = R.j",
-                "L.k IS NOT DISTINCT FROM R.k",
-                "L.j IS NOT DISTINCT FROM R.j",
+                "(L.k IS NOT DISTINCT FROM R.k)",
+                "(L.j IS NOT DISTINCT FROM R.j)",
                 "L.j + 1 = R.j",
                 "L.v = R.j",
                 "L.j = R.j AND L.v = R.j",
@@ -172,7 +174,7 @@ impl Generator<'_> {
             let left = self.pick(&visible);
             let has_keys = bound.rows * right.bound.rows > 3000 || self.rng.random_bool(0.9);
             let matches = if has_keys { right.bound.rows_per_key } else { right.bound.rows }.max(1);
-            let kind = match bound.rows * matches > MAX_ROWS {
+            let kind = match bound.rows * matches > if self.is_wide { MAX_ROWS / 5 } else { MAX_ROWS } {
                 true => self.pick(&["LEFT SEMI", "LEFT ANTI"]),
                 false => self.pick(&[
                     "INNER",
@@ -213,7 +215,9 @@ impl Generator<'_> {
             format!(" WHERE {}", conditions.join(" AND "))
         };
         let [k, j, v, s] = [(); 4].map(|()| self.pick(&visible));
-        Relation { sql: format!("(SELECT {k}.k, {j}.j, {v}.v, {s}.s FROM {from}{filter})"), bound }
+let texts: Vec<_> = visible.iter().map(|alias| format!("{alias}.s")).collect();
+let s = if self.is_wide { format!("greatest({}) AS s", texts.join(", ")) } else { format!("{s}.s") };
+        Relation { sql: format!("(SELECT {k}.k, {j}.j, {v}.v, {s} FROM {from}{filter})"), bound }
     }
 
     fn condition(&mut self, visible: &[String]) -> String {

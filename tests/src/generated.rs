@@ -1,0 +1,20 @@
+//! A few hundred of the benchmark's generated cases.
+
+use datafusion_aqe::DecisionKind::*;
+use datafusion_aqe_bench::generated::run_cases;
+use itertools::Itertools;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
+    let coverage = run_cases(0..800).await;
+    println!("{coverage:?}");
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    assert!(coverage.compared >= 600, "too few cases ran");
+    for kind in [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore] {
+        assert!(coverage.cases_with[&kind] * 20 >= coverage.compared, "{kind} fired in under 5% of cases");
+    }
+    let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
+    for (kind, types) in [(Coalesce, &all[..]), (Broadcast, &all), (Swap, &all), (Empty, &all), (SkewSplit, &all[1..])] {
+        assert_eq!(coverage.join_types[&kind].iter().collect_vec(), types, "join types under {kind}");
+    }
+}
