@@ -19,12 +19,15 @@ use datafusion_aqe::{AdaptiveExt, AdaptiveOptions};
 
 /// A session for others' SQL, with two tables to try it on.
 pub async fn session(pool_bytes: usize) -> Result<SessionContext> {
-    let options = AdaptiveOptions::default().pin("aqe.stage_spill_limit", "1GB")?.pin("aqe.stage_store", "")?;
+    let options = AdaptiveOptions::default()
+        .pin("aqe.stage_spill_limit", "1GB")?
+        .pin("aqe.stage_store", "")?;
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(pool_bytes, 1.0).build_arc()?;
     let config = SessionConfig::new().with_option_extension(options);
     let ctx = SessionContext::new_with_config_rt(config, runtime).with_adaptive_execution();
     ctx.sql("CREATE TABLE orders AS SELECT value AS id, value * 7 % 3000 AS customer, value % 97 AS amount FROM range(15000)").await?;
-    ctx.sql("CREATE TABLE customers AS SELECT value AS id, value % 25 AS region FROM range(3000)").await?;
+    ctx.sql("CREATE TABLE customers AS SELECT value AS id, value % 25 AS region FROM range(3000)")
+        .await?;
     Ok(ctx)
 }
 
@@ -45,12 +48,15 @@ async fn answer(State(service): State<Arc<Service>>, sql: String) -> (StatusCode
             (StatusCode::SERVICE_UNAVAILABLE, error.strip_backtrace().into())
         }
         Ok(Err(error)) => (StatusCode::BAD_REQUEST, error.strip_backtrace().into()),
-        Err(_) => (StatusCode::GATEWAY_TIMEOUT, format!("cancelled after {:?}", service.timeout).into()),
+        Err(_) => {
+            (StatusCode::GATEWAY_TIMEOUT, format!("cancelled after {:?}", service.timeout).into())
+        }
     }
 }
 
 async fn run(ctx: &SessionContext, sql: &str) -> Result<Vec<u8>> {
-    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    let read_only =
+        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     let mut csv = Writer::new(Vec::new());
     for batch in ctx.sql_with_options(sql, read_only).await?.collect().await? {
         csv.write(&batch)?;

@@ -200,13 +200,15 @@ impl Case {
 
 impl Session {
     /// Another case's query, over the same tables and pool. Its setup is run first.
-pub async fn also(&self, case: &Case) -> Result<Self> {
-    let Script { setup, query } = case.script()?;
-    for statement in setup { run(&self.ctx, statement).await?; }
-    Ok(Self { ctx: self.ctx.clone(), store: self.store.clone(), query })
-}
+    pub async fn also(&self, case: &Case) -> Result<Self> {
+        let Script { setup, query } = case.script()?;
+        for statement in setup {
+            run(&self.ctx, statement).await?;
+        }
+        Ok(Self { ctx: self.ctx.clone(), store: self.store.clone(), query })
+    }
 
-pub async fn query(&self) -> Result<DataFrame> {
+    pub async fn query(&self) -> Result<DataFrame> {
         plan(&self.ctx, self.query.clone()).await
     }
 }

@@ -95,7 +95,7 @@ pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Res
 /// Runs `sql`, and asserts that it gave stock's answer without falling back to stock's plan.
 pub async fn checked(ctx: &SessionContext, sql: &str) -> Ran {
     let strict = variant(ctx, "aqe.enable_fall_back=false");
-let ran = run(&strict, sql).await.unwrap_or_else(|error| panic!("{sql}\n{error:#}"));
+    let ran = run(&strict, sql).await.unwrap_or_else(|error| panic!("{sql}\n{error:#}"));
     ran.check(&stock(ctx), sql)
         .await
         .unwrap_or_else(|error| panic!("{sql}\n{error:#}\n{}", ran.text()));

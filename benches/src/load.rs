@@ -47,7 +47,12 @@ async fn answer(session: Arc<Session>) -> Result<Answer> {
     Answer::new(&schema, &query.collect().await?)
 }
 
-pub async fn compare(comparison: &Comparison, cases: &[Case], clients: usize, each: usize) -> Result<serde_json::Value> {
+pub async fn compare(
+    comparison: &Comparison,
+    cases: &[Case],
+    clients: usize,
+    each: usize,
+) -> Result<serde_json::Value> {
     let stock = open(cases, &comparison.off.unlimited()).await?;
     let mut expected = Vec::new();
     for session in &stock {
@@ -60,13 +65,22 @@ pub async fn compare(comparison: &Comparison, cases: &[Case], clients: usize, ea
     for iteration in 0..comparison.iterations {
         for side in &mut sides {
             for (case, found) in side.serve(clients, each, iteration).await? {
-                let checked = found.check(&expected[case], async || stock[case].query().await).await;
+                let checked =
+                    found.check(&expected[case], async || stock[case].query().await).await;
                 checked.with_context(|| format!("WRONG ANSWER to {}", cases[case].name))?;
             }
         }
     }
 
-    let mut table = plain_table(&["adaptation", "finished", "out of memory", "finished a second", "p99 ms", "slowest cancel ms", ""]);
+    let mut table = plain_table(&[
+        "adaptation",
+        "finished",
+        "out of memory",
+        "finished a second",
+        "p99 ms",
+        "slowest cancel ms",
+        "",
+    ]);
     for (name, side) in ["off", "on"].into_iter().zip(&mut sides) {
         side.cancel_each().await?;
         side.latencies.sort_by(f64::total_cmp);
@@ -75,7 +89,9 @@ pub async fn compare(comparison: &Comparison, cases: &[Case], clients: usize, ea
             side.latencies.len().to_string(),
             side.out_of_memory.to_string(),
             format!("{:.2}", side.latencies.len() as f64 / side.seconds),
-            milliseconds(side.latencies.get(side.latencies.len() * 99 / 100).copied().unwrap_or(0.0)),
+            milliseconds(
+                side.latencies.get(side.latencies.len() * 99 / 100).copied().unwrap_or(0.0),
+            ),
             milliseconds(side.cancel_seconds.iter().copied().fold(0.0, f64::max)),
         ]);
     }
@@ -85,7 +101,12 @@ pub async fn compare(comparison: &Comparison, cases: &[Case], clients: usize, ea
 
 impl Side {
     /// The answers, by case.
-    async fn serve(&mut self, clients: usize, each: usize, iteration: usize) -> Result<Vec<(usize, Answer)>> {
+    async fn serve(
+        &mut self,
+        clients: usize,
+        each: usize,
+        iteration: usize,
+    ) -> Result<Vec<(usize, Answer)>> {
         let sessions = &self.sessions;
         let client = async |number: usize| {
             let mut rng = StdRng::seed_from_u64((iteration * clients + number) as u64);
@@ -102,7 +123,10 @@ impl Side {
         self.seconds += start.elapsed().as_secs_f64();
 
         let is_out_of_memory = |error: &anyhow::Error| {
-            error.downcast_ref().map(DataFusionError::find_root).is_some_and(|e| matches!(e, DataFusionError::ResourcesExhausted(_)))
+            error
+                .downcast_ref()
+                .map(DataFusionError::find_root)
+                .is_some_and(|e| matches!(e, DataFusionError::ResourcesExhausted(_)))
         };
         let mut answers = Vec::new();
         for (case, result, elapsed) in results.into_iter().flatten() {

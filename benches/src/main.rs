@@ -42,23 +42,23 @@ enum Suite {
     /// The situations in benches/workloads.
     Workloads,
     /// Point lookups and tiny joins, where only the overhead shows. Use many iterations.
-Short,
-/// TPC-H from many clients at once in one pool, and how soon a cancelled query stops.
-Load {
-    #[arg(long, default_value_t = 32)]
-    clients: usize,
-    /// Queries for each client in each iteration.
-    #[arg(long, default_value_t = 5)]
-    each: usize,
-},
-/// Random queries, tables and settings, against stock's answers. Nothing is timed.
-Generated {
-    #[arg(long, default_value_t = 100_000)]
-    cases: u32,
-    #[arg(long, default_value_t = 0)]
-    first_seed: u32,
-},
-/// Your own files. The last query of each is measured; the statements before it set it up.
+    Short,
+    /// TPC-H from many clients at once in one pool, and how soon a cancelled query stops.
+    Load {
+        #[arg(long, default_value_t = 32)]
+        clients: usize,
+        /// Queries for each client in each iteration.
+        #[arg(long, default_value_t = 5)]
+        each: usize,
+    },
+    /// Random queries, tables and settings, against stock's answers. Nothing is timed.
+    Generated {
+        #[arg(long, default_value_t = 100_000)]
+        cases: u32,
+        #[arg(long, default_value_t = 0)]
+        first_seed: u32,
+    },
+    /// Your own files. The last query of each is measured; the statements before it set it up.
     Sql {
         #[arg(required = true)]
         files: Vec<PathBuf>,
@@ -116,10 +116,10 @@ struct Options {
     /// Print both plans of each query, with their metrics.
     #[arg(long, global = true)]
     explain: bool,
-/// Time nothing. Check the answers in both modes, at 1, 2, 16 and 200 partitions, with
-/// prefer_hash_join on and off.
-#[arg(long, global = true)]
-check_matrix: bool,
+    /// Time nothing. Check the answers in both modes, at 1, 2, 16 and 200 partitions, with
+    /// prefer_hash_join on and off.
+    #[arg(long, global = true)]
+    check_matrix: bool,
 }
 
 impl Options {
@@ -188,7 +188,7 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
     };
     match suite {
         Suite::Tpch { .. } | Suite::Load { .. } => {
-let files = if let Suite::Tpch { files, .. } = suite { files } else { &None };
+            let files = if let Suite::Tpch { files, .. } = suite { files } else { &None };
             let case = |number| -> Result<_> {
                 let case =
                     Case::new(format!("q{number}"), &tpch::query(number, scale)?, PathBuf::new());
@@ -203,9 +203,9 @@ let files = if let Suite::Tpch { files, .. } = suite { files } else { &None };
             Ok(over_tables(options.select(cases_in(query_folder)?)?, data::tpcds(&root, scale)?))
         }
         Suite::Workloads | Suite::Short => {
-let suite = if matches!(suite, Suite::Short) { "short" } else { "workloads" };
-            let mut cases = options
-                .select(cases_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(suite))?)?;
+            let suite = if matches!(suite, Suite::Short) { "short" } else { "workloads" };
+            let mut cases =
+                options.select(cases_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(suite))?)?;
             for case in &mut cases {
                 case.folder = root.join(suite).join(&case.name);
                 let written_for = case.folder.join("written-for.sql");
@@ -257,15 +257,17 @@ async fn compare_orders(
 async fn main() -> Result<()> {
     let Cli { suite, options } = Cli::parse();
     match suite {
-Suite::Worker => return worker::serve().await,
-Suite::Generated { cases, first_seed } => {
-    let coverage = generated::run_cases(first_seed.into()..u64::from(first_seed) + u64::from(cases)).await;
-    println!("{coverage:?}");
-    ensure!(coverage.failed_seeds.is_empty(), "some cases failed");
-    return Ok(());
-}
-_ => {}
-}
+        Suite::Worker => return worker::serve().await,
+        Suite::Generated { cases, first_seed } => {
+            let coverage =
+                generated::run_cases(first_seed.into()..u64::from(first_seed) + u64::from(cases))
+                    .await;
+            println!("{coverage:?}");
+            ensure!(coverage.failed_seeds.is_empty(), "some cases failed");
+            return Ok(());
+        }
+        _ => {}
+    }
     let comparison = options.comparison()?;
     let json = options.json.as_ref().map(|path| {
         fs::File::create(path).with_context(|| format!("cannot write {}", path.display()))
@@ -275,12 +277,15 @@ _ => {}
 
     let mut failed = Vec::new();
     let results = if let Suite::Tpch { join_orders: Some(orders), .. } = suite {
-        compare_orders(&comparison, &cases, orders).await? } else if let Suite::Load { clients, each } = suite {
-load::compare(&comparison, &cases, clients, each).await?
-} else if options.check_matrix {
-for case in &cases { failed.extend(matrix::check(case, &comparison.on).await?); }
-serde_json::json!({ "failed": failed })
-} else {
+        compare_orders(&comparison, &cases, orders).await?
+    } else if let Suite::Load { clients, each } = suite {
+        load::compare(&comparison, &cases, clients, each).await?
+    } else if options.check_matrix {
+        for case in &cases {
+            failed.extend(matrix::check(case, &comparison.on).await?);
+        }
+        serde_json::json!({ "failed": failed })
+    } else {
         let (mut outcomes, bar) = (Vec::new(), indicatif::ProgressBar::new(cases.len() as u64));
         for case in bar.wrap_iter(cases.iter()) {
             match comparison.run(case).await {
@@ -296,10 +301,7 @@ serde_json::json!({ "failed": failed })
         serde_json::to_value(summary)?
     };
     json.map(|file| serde_json::to_writer_pretty(file, &results)).transpose()?;
-    ensure!(
-        failed.is_empty(),
-        "{} runs failed\n{}", failed.len(), failed.join("\n")
-    );
+    ensure!(failed.is_empty(), "{} runs failed\n{}", failed.len(), failed.join("\n"));
     println!("All answers are right.");
     Ok(())
 }

@@ -11,8 +11,8 @@ use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory}
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::DecisionKind::OutOfCore;
 use datafusion_aqe_bench::harness::*;
-use futures::stream::BoxStream;
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use itertools::iproduct;
 use rand::prelude::*;
 
@@ -41,7 +41,8 @@ pub async fn assert_nothing_remains(ctx: &SessionContext) {
 #[tokio::test]
 async fn an_input_that_fails_or_panics_at_any_batch_gives_its_cause() {
     let mut rng = StdRng::seed_from_u64(1);
-    for (mode, fault, broken, _) in iproduct!(MODES, [Fault::Error, Fault::Panic], ["l", "r"], 0..4) {
+    for (mode, fault, broken, _) in iproduct!(MODES, [Fault::Error, Fault::Panic], ["l", "r"], 0..4)
+    {
         let ctx = session_on(pool(POOL, false), &format!("{OPTIONS} aqe.mode={mode}"));
         let sources = ["l", "r"].map(|name| {
             let fault = (name == broken).then(|| (rng.random_range(0..30), fault));
@@ -91,7 +92,10 @@ async fn a_disk_limit_a_spill_limit_and_disabled_spilling_are_named() {
         (disk().with_mode(DiskManagerMode::Disabled), "", "Resources exhausted"),
     ];
     for (disk, option, cause) in cases {
-        let ctx = session_on(pool(POOL, false).with_disk_manager_builder(disk), &format!("{OPTIONS} {option}"));
+        let ctx = session_on(
+            pool(POOL, false).with_disk_manager_builder(disk),
+            &format!("{OPTIONS} {option}"),
+        );
         tables(&ctx, SPREAD_KEYS).await;
         let error = failure(&ctx, JOIN).await;
         assert!(error.contains(cause), "{error}");
@@ -102,7 +106,10 @@ async fn a_disk_limit_a_spill_limit_and_disabled_spilling_are_named() {
 #[tokio::test]
 async fn a_query_that_stock_can_run_without_a_disk_still_runs() {
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    let ctx = session_on(pool(50 * POOL, false).with_disk_manager_builder(no_disk), "aqe.stage_memory_limit=0");
+    let ctx = session_on(
+        pool(50 * POOL, false).with_disk_manager_builder(no_disk),
+        "aqe.stage_memory_limit=0",
+    );
     tables(&ctx, SPREAD_KEYS).await;
     let ran = run(&ctx, JOIN).await.unwrap();
     assert!(ran.report.fell_back);
@@ -112,7 +119,8 @@ async fn a_query_that_stock_can_run_without_a_disk_still_runs() {
 #[tokio::test]
 async fn a_row_that_stock_never_reads_cannot_fail_the_query() {
     let ctx = session("aqe.small_plan_rows=0");
-    let sql = "SELECT * FROM (SELECT value AS k FROM range(200000) WHERE value % 7 = 9) a JOIN (SELECT 10 / value AS k FROM range(5)) b USING (k)";
+    execute(&ctx, "CREATE TABLE large AS SELECT * FROM range(200000); CREATE TABLE small AS SELECT * FROM range(5)").await;
+    let sql = "SELECT * FROM (SELECT value AS k FROM large WHERE value % 7 = 9) a JOIN (SELECT 10 / value AS k FROM small) b USING (k)";
     let ctx = variant(&ctx, "optimizer.join_reordering=false execution.target_partitions=1");
     let ran = run(&ctx, sql).await.unwrap();
     assert!(ran.report.fell_back);
@@ -142,7 +150,13 @@ impl SpillFile for MemoryFile {
     }
 
     fn read_stream(&self) -> Result<BoxStream<'static, Result<bytes::Bytes>>> {
-        let parts: Vec<_> = self.content.lock().unwrap().chunks(5000).map(|part| Ok(part.to_vec().into())).collect();
+        let parts: Vec<_> = self
+            .content
+            .lock()
+            .unwrap()
+            .chunks(5000)
+            .map(|part| Ok(part.to_vec().into()))
+            .collect();
         Ok(futures::stream::iter(parts).boxed())
     }
 
@@ -154,7 +168,9 @@ impl SpillFile for MemoryFile {
 impl Write for MemoryFile {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let taken = self.room.fetch_update(SeqCst, SeqCst, |room| room.checked_sub(bytes.len()));
-        taken.map_err(|_| std::io::Error::new(std::io::ErrorKind::StorageFull, "the disk is full"))?;
+        taken.map_err(|_| {
+            std::io::Error::new(std::io::ErrorKind::StorageFull, "the disk is full")
+        })?;
         self.content.lock().unwrap().write(bytes)
     }
 
@@ -172,7 +188,8 @@ impl SpillWriter for MemoryFile {
 #[tokio::test]
 async fn a_hosts_own_disk_is_used_and_is_named_wherever_it_fills() {
     let room = Arc::new(AtomicUsize::new(usize::MAX));
-    let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(MemoryDisk { room: Arc::clone(&room) }));
+    let disk = DiskManagerBuilder::default()
+        .with_temp_file_factory(Arc::new(MemoryDisk { room: Arc::clone(&room) }));
     let ctx = session_on(pool(POOL, false).with_disk_manager_builder(disk), OPTIONS);
     tables(&ctx, SPREAD_KEYS).await;
     checked(&ctx, JOIN).await.fired(OutOfCore);
@@ -189,7 +206,8 @@ async fn a_hosts_own_disk_is_used_and_is_named_wherever_it_fills() {
 async fn a_plan_that_failed_fails_again_and_one_that_was_never_polled_starts_nothing() {
     let ctx = session("");
     Source::new(5000, 10).register(&ctx, "l");
-    let broken = Source { fault: Some((1, Fault::Error)), ..Source::new(5000, 10) }.register(&ctx, "r");
+    let broken =
+        Source { fault: Some((1, Fault::Error)), ..Source::new(5000, 10) }.register(&ctx, "r");
     let plan = ctx.sql(JOIN).await.unwrap().create_physical_plan().await.unwrap();
     drop(plan.execute(0, ctx.task_ctx()).unwrap());
     tokio::task::yield_now().await;

@@ -10,11 +10,26 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
     println!("{coverage:?}");
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     assert!(coverage.compared >= 600, "too few cases ran");
-    for kind in [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore] {
-        assert!(coverage.cases_with[&kind] * 20 >= coverage.compared, "{kind} fired in under 5% of cases");
+    for kind in
+        [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
+    {
+        assert!(
+            coverage.cases_with[&kind] * 20 >= coverage.compared,
+            "{kind} fired in under 5% of cases"
+        );
     }
     let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
-    for (kind, types) in [(Coalesce, &all[..]), (Broadcast, &all), (Swap, &all), (Empty, &all), (SkewSplit, &all[1..])] {
-        assert_eq!(coverage.join_types[&kind].iter().collect_vec(), types, "join types under {kind}");
+    for (kind, types) in [
+        (Coalesce, &all[..]),
+        (Broadcast, &all),
+        (Swap, &all),
+        (Empty, &all),
+        (SkewSplit, &all[1..]),
+    ] {
+        assert_eq!(
+            coverage.join_types[&kind].iter().collect_vec(),
+            types,
+            "join types under {kind}"
+        );
     }
 }

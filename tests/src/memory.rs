@@ -38,16 +38,25 @@ async fn every_join_finishes_where_stock_runs_out_of_memory() {
         for sql in every_join().iter().map(String::as_str).chain(others) {
             runs_out_of_core(&ctx, sql).await;
         }
-        let stock_error = run(&variant(&ctx, "aqe.enabled=false"), &every_join()[0]).await.err().unwrap();
+        let stock_error =
+            run(&variant(&ctx, "aqe.enabled=false"), &every_join()[0]).await.err().unwrap();
         assert!(stock_error.to_string().contains("Resources exhausted"), "{stock_error}");
-        assert!(checked(&ctx, "SELECT k FROM l WHERE k NOT IN (SELECT k FROM r)").await.answer.rows.is_empty());
+        assert!(
+            checked(&ctx, "SELECT k FROM l WHERE k NOT IN (SELECT k FROM r)")
+                .await
+                .answer
+                .rows
+                .is_empty()
+        );
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_single_key_larger_than_the_pool_is_joined_on_either_side() {
     let ctx = session_on(pool(POOL, false), OPTIONS);
-    let key = |hot, rare| format!("CASE WHEN value % 10 > 0 THEN {hot} WHEN value = 0 THEN {rare} ELSE value END");
+    let key = |hot, rare| {
+        format!("CASE WHEN value % 10 > 0 THEN {hot} WHEN value = 0 THEN {rare} ELSE value END")
+    };
     tables(&ctx, [&key(-1, -2), &key(-2, -1)]).await;
     for sql in every_join() {
         runs_out_of_core(&ctx, &sql).await;
@@ -61,11 +70,20 @@ async fn a_key_that_is_too_large_on_both_sides_is_joined_a_piece_at_a_time() {
     tables(&ctx, ["CASE WHEN value % 10 = 0 THEN value END"; 2]).await;
     for sql in every_join() {
         let ran = runs_out_of_core(&variant(&ctx, "aqe.enable_runtime_filters=false"), &sql).await;
-        assert!(ran.report.decisions.iter().any(|d| d.subject.starts_with("indivisible")), "{}", ran.report);
+        assert!(
+            ran.report.decisions.iter().any(|d| d.subject.starts_with("indivisible")),
+            "{}",
+            ran.report
+        );
     }
-    let wide = "SELECT value / 300 AS k, value AS v, repeat('x', 4000 + value) AS text FROM range(320)";
+    let wide =
+        "SELECT value / 300 AS k, value AS v, repeat('x', 4000 + value) AS text FROM range(320)";
     let ctx = variant(&ctx, "execution.batch_size=8");
-    execute(&stock(&ctx), &format!("CREATE OR REPLACE TABLE l AS {wide}; CREATE OR REPLACE TABLE r AS {wide}")).await;
+    execute(
+        &stock(&ctx),
+        &format!("CREATE OR REPLACE TABLE l AS {wide}; CREATE OR REPLACE TABLE r AS {wide}"),
+    )
+    .await;
     let sql = "SELECT count(*), sum(length(l.text)), sum(length(r.text)) FROM l FULL JOIN r ON l.k = r.k AND l.v - r.v > 290";
     runs_out_of_core(&ctx, sql).await;
 }
@@ -74,7 +92,9 @@ async fn a_key_that_is_too_large_on_both_sides_is_joined_a_piece_at_a_time() {
 async fn wide_nested_and_dictionary_rows_survive_the_disk() {
     let ctx = session_on(pool(2 * POOL, false), "execution.batch_size=128 aqe.parallelism=2");
     let text = "arrow_cast(repeat('x', 100) || value, 'Utf8View')";
-    let rows = format!("SELECT value AS k, [{text}] AS list, named_struct('t', {text}) AS item, arrow_cast('d' || value % 9, 'Dictionary(Int32, Utf8)') AS d FROM range(8000)");
+    let rows = format!(
+        "SELECT value AS k, [{text}] AS list, named_struct('t', {text}) AS item, arrow_cast('d' || (value % 9), 'Dictionary(Int32, Utf8)') AS d FROM range(8000)"
+    );
     execute(&stock(&ctx), &format!("CREATE TABLE t AS {rows}")).await;
     runs_out_of_core(&ctx, "SELECT * FROM t a JOIN t b ON a.k = b.k + 1").await;
 }
@@ -84,9 +104,16 @@ async fn tables_that_fit_alone_but_not_together_share_one_budget() {
     let ctx = session_on(pool(5 * POOL, false), OPTIONS);
     tables(&ctx, SPREAD_KEYS).await;
     let alone = checked(&ctx, "SELECT sum(l.v + r.v) FROM l JOIN r USING (k)").await;
-    assert!(alone.report.stages.iter().all(|stage| !stage.shuffled), "a build that fits pays nothing");
+    assert!(
+        alone.report.stages.iter().all(|stage| !stage.shuffled),
+        "a build that fits pays nothing"
+    );
     let joins: String = (1..6).map(|n| format!(" LEFT JOIN r r{n} ON l.k = r{n}.k")).collect();
-    let together = checked(&ctx, &format!("SELECT sum(l.v + r1.v + r2.v + r3.v + r4.v + r5.v) FROM l {joins}")).await;
+    let together = checked(
+        &ctx,
+        &format!("SELECT sum(l.v + r1.v + r2.v + r3.v + r4.v + r5.v) FROM l {joins}"),
+    )
+    .await;
     assert!(together.report.stages.iter().any(|stage| stage.shuffled));
 }
 
@@ -107,6 +134,11 @@ async fn stages_spill_past_their_own_cap_when_the_pool_is_unbounded() {
     let ctx = session("aqe.mode=staged aqe.stage_memory_limit=100KB aqe.broadcast_threshold=0");
     tables(&ctx, SPREAD_KEYS).await;
     let ran = checked(&ctx, &every_join()[0]).await;
-    assert!(ran.report.stages.iter().all(|stage| stage.bytes - stage.spilled_bytes <= 100 << 10 && stage.spilled_bytes > 0));
+    assert!(
+        ran.report
+            .stages
+            .iter()
+            .all(|stage| stage.bytes - stage.spilled_bytes <= 100 << 10 && stage.spilled_bytes > 0)
+    );
     assert_all_freed(&ctx).await;
 }

@@ -11,7 +11,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::async_udf::{AsyncScalarUDF, AsyncScalarUDFImpl};
-use datafusion::logical_expr::{ColumnarValue, LogicalPlan, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, LogicalPlan, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
@@ -30,7 +32,11 @@ struct CountingPlanner(AtomicUsize);
 
 #[async_trait]
 impl QueryPlanner for CountingPlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         self.0.fetch_add(1, SeqCst);
         DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await
     }
@@ -39,7 +45,8 @@ impl QueryPlanner for CountingPlanner {
 #[tokio::test]
 async fn a_custom_query_planner_still_plans() {
     let planner = Arc::new(CountingPlanner::default());
-    let state = SessionStateBuilder::new_with_default_features().with_query_planner(Arc::clone(&planner) as _);
+    let state = SessionStateBuilder::new_with_default_features()
+        .with_query_planner(Arc::clone(&planner) as _);
     checked(&state.with_adaptive_execution().build().into(), JOIN).await.fired(Broadcast);
     assert!(planner.0.load(SeqCst) >= 2);
 }
@@ -49,8 +56,15 @@ async fn a_custom_query_planner_still_plans() {
 struct JoinCounter(AtomicUsize);
 
 impl PhysicalOptimizerRule for JoinCounter {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        self.0.fetch_add(displayable(plan.as_ref()).indent(false).to_string().matches("HashJoinExec").count(), SeqCst);
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.0.fetch_add(
+            displayable(plan.as_ref()).indent(false).to_string().matches("HashJoinExec").count(),
+            SeqCst,
+        );
         Ok(plan)
     }
 
@@ -80,17 +94,24 @@ async fn rules_added_before_or_after_ours_see_each_join_once() {
 #[tokio::test]
 async fn the_rule_works_in_a_list_of_ones_own() {
     let rule = AdaptiveRule::new(PhysicalOptimizer::new().rules);
-    let state = SessionStateBuilder::new_with_default_features().with_physical_optimizer_rules(vec![Arc::new(rule)]);
+    let state = SessionStateBuilder::new_with_default_features()
+        .with_physical_optimizer_rules(vec![Arc::new(rule)]);
     checked(&state.with_adaptive_execution().build().into(), JOIN).await.fired(Broadcast);
 }
 
 #[tokio::test]
 async fn datafusion_tracing_instruments_every_fragment() {
-    let options = datafusion_tracing::InstrumentationOptions::builder().record_metrics(true).build();
+    let options =
+        datafusion_tracing::InstrumentationOptions::builder().record_metrics(true).build();
     for mode in MODES {
         let rule = datafusion_tracing::instrument_with_info_spans!(options: options.clone());
-        let state = SessionStateBuilder::from(session(&format!("aqe.mode={mode}")).state()).with_physical_optimizer_rule(rule);
-        let ran = checked(&state.build().into(), &format!("SELECT value % 3, count(*) FROM ({JOIN}) GROUP BY 1")).await;
+        let state = SessionStateBuilder::from(session(&format!("aqe.mode={mode}")).state())
+            .with_physical_optimizer_rule(rule);
+        let ran = checked(
+            &state.build().into(),
+            &format!("SELECT value % 3, count(*) FROM ({JOIN}) GROUP BY 1"),
+        )
+        .await;
         ran.fired(Broadcast);
         assert_eq!(ran.metric("HashJoinExec", "output_rows"), 41, "{}", ran.text());
     }
@@ -128,7 +149,10 @@ impl AsyncScalarUDFImpl for AsyncEcho {
 #[tokio::test]
 async fn async_functions_run_above_and_beneath_a_join() {
     let ctx = session("");
-    ctx.register_udf(AsyncScalarUDF::new(Arc::new(AsyncEcho(Signature::any(1, Volatility::Volatile)))).into_scalar_udf());
+    ctx.register_udf(
+        AsyncScalarUDF::new(Arc::new(AsyncEcho(Signature::any(1, Volatility::Volatile))))
+            .into_scalar_udf(),
+    );
     let sql = "SELECT sum(echo(a.v)) FROM (SELECT echo(value) AS v FROM range(50000)) a JOIN range(100) b ON a.v = b.value";
     checked(&ctx, sql).await.fired(Broadcast);
 }
@@ -136,9 +160,14 @@ async fn async_functions_run_above_and_beneath_a_join() {
 #[tokio::test]
 async fn a_prepared_statement_is_adapted_for_each_value() {
     let ctx = session("");
-    execute(&ctx, &format!("PREPARE p(BIGINT) AS {JOIN} AND b.value < $1")).await;
+    let stock = stock(&ctx);
+    for ctx in [&ctx, &stock] {
+        execute(ctx, &format!("PREPARE p(BIGINT) AS {JOIN} AND b.value < $1")).await;
+    }
     for (bound, rows) in [(1000, 2), (5000, 6)] {
-        let ran = checked(&ctx, &format!("EXECUTE p({bound})")).await;
+        let sql = format!("EXECUTE p({bound})");
+        let ran = run(&ctx, &sql).await.unwrap();
+        ran.check(&stock, &sql).await.unwrap();
         assert_eq!(figure(ran.fired(Broadcast), "build_rows"), rows);
     }
 }
@@ -148,8 +177,12 @@ async fn cache_and_partitioned_streams_give_every_row_however_they_are_polled() 
     let query = session("").sql(JOIN).await.unwrap();
     assert_eq!(query.clone().cache().await.unwrap().count().await.unwrap(), 41);
     // There is one partition, so it cannot be skipped or wait for another.
-    let [only] = <[_; 1]>::try_from(query.execute_stream_partitioned().await.unwrap()).ok().unwrap();
-    assert_eq!(only.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await.unwrap(), 41);
+    let [only] =
+        <[_; 1]>::try_from(query.execute_stream_partitioned().await.unwrap()).ok().unwrap();
+    assert_eq!(
+        only.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await.unwrap(),
+        41
+    );
 }
 
 #[tokio::test]
@@ -169,13 +202,25 @@ async fn a_plan_runs_again_with_or_without_a_reset() {
 async fn a_users_repartition_is_kept_wherever_stock_keeps_it() {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.retain(|rule| rule.name() != "EnsureRequirements");
-    let without_stripping = SessionStateBuilder::from(session("execution.target_partitions=1").state()).with_physical_optimizer_rules(rules);
-    for (ctx, is_kept) in [(session("aqe.mode=staged"), false), (without_stripping.build().into(), true)] {
+    let without_stripping =
+        SessionStateBuilder::from(session("execution.target_partitions=1").state())
+            .with_physical_optimizer_rules(rules);
+    for (ctx, is_kept) in
+        [(session("aqe.mode=staged"), false), (without_stripping.build().into(), true)]
+    {
         for ctx in [stock(&ctx), ctx] {
-            let query = ctx.sql(JOIN).await.unwrap().repartition(Partitioning::Hash(vec![col("value")], 7)).unwrap();
+            let query = ctx
+                .sql(JOIN)
+                .await
+                .unwrap()
+                .repartition(Partitioning::Hash(vec![col("value")], 7))
+                .unwrap();
             let partitions = query.collect_partitioned().await.unwrap();
             assert_eq!(partitions.len() == 7, is_kept);
-            assert_eq!(partitions.iter().flatten().map(|batch| batch.num_rows()).sum::<usize>(), 41);
+            assert_eq!(
+                partitions.iter().flatten().map(|batch| batch.num_rows()).sum::<usize>(),
+                41
+            );
         }
     }
 }

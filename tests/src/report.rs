@@ -5,7 +5,10 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use datafusion::prelude::SessionContext;
-use datafusion_aqe::{AdaptiveExec, AdaptiveOptions, AdaptiveReports, DecisionKind, QueryEvent, QueryReport, QueryStatus, StaticReason};
+use datafusion_aqe::{
+    AdaptiveExec, AdaptiveOptions, AdaptiveReports, DecisionKind, QueryEvent, QueryReport,
+    QueryStatus, StaticReason,
+};
 use datafusion_aqe_bench::harness::*;
 use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
@@ -16,7 +19,9 @@ use crate::session::printed;
 use crate::source::{Fault, Source};
 
 async fn skewed_session() -> SessionContext {
-    let ctx = session("aqe.broadcast_threshold=0 aqe.skew_threshold=100KB aqe.advisory_partition_size=100KB aqe.min_partition_size=1KB");
+    let ctx = session(
+        "aqe.broadcast_threshold=0 aqe.skew_threshold=100KB aqe.advisory_partition_size=100KB aqe.min_partition_size=1KB",
+    );
     table(&ctx, "l", 30_000, 95).await;
     table(&ctx, "r", 2000, 0).await;
     ctx
@@ -26,11 +31,23 @@ async fn skewed_session() -> SessionContext {
 async fn a_report_has_both_plans_each_stage_each_task_and_what_was_declined() {
     let report = checked(&skewed_session().await, JOIN).await.report;
     assert_eq!(report.status, QueryStatus::Finished);
-    let has = |plan: &[datafusion_aqe::PlanNode], operator| plan.iter().any(|node| node.operator == operator);
-    assert!(!has(&report.initial_plan, "StageReadExec") && has(&report.final_plan, "StageReadExec"));
-    assert_eq!(report.final_plan.iter().filter(|node| node.operator == "StageExec").count(), report.stages.len());
+    let has = |plan: &[datafusion_aqe::PlanNode], operator| {
+        plan.iter().any(|node| node.operator == operator)
+    };
+    assert!(
+        !has(&report.initial_plan, "StageReadExec") && has(&report.final_plan, "StageReadExec")
+    );
+    assert_eq!(
+        report.final_plan.iter().filter(|node| node.operator == "StageExec").count(),
+        report.stages.len()
+    );
     assert_eq!((report.stages[0].rows, report.stages[0].estimated_rows), (2000, 2000));
-    assert!(report.stages.iter().all(|stage| stage.tasks.iter().map(|task| task.rows).sum::<u64>() == stage.rows));
+    assert!(
+        report
+            .stages
+            .iter()
+            .all(|stage| stage.tasks.iter().map(|task| task.rows).sum::<u64>() == stage.rows)
+    );
     let [join] = &report.task_groups[..] else { panic!("{report}") };
     assert_eq!(join.tasks.len(), join.bytes_after.len());
     assert!(join.bytes_after.iter().max().unwrap() * 3 < *join.bytes_before.iter().max().unwrap());
@@ -49,12 +66,21 @@ async fn explain_adaptive_fits_one_screen() {
 #[tokio::test]
 async fn json_reads_back_and_so_does_the_first_version() {
     let report = checked(&skewed_session().await, JOIN).await.report;
-    assert_eq!(QueryReport::from_json(&report.to_json().unwrap()).unwrap().to_string(), report.to_string());
+    assert_eq!(
+        QueryReport::from_json(&report.to_json().unwrap()).unwrap().to_string(),
+        report.to_string()
+    );
 
     let first = include_str!("../data/report-v1.json");
-    let stored = QueryReport::from_json(&format!("\u{feff}{}", first.replace('\n', "\r\n"))).unwrap();
-    assert!(stored.decided(DecisionKind::SkewSplit) && !stored.final_plan.is_empty() && !stored.declined.is_empty());
-    let error = QueryReport::from_json(&first.replace("\"version\": 1", "\"version\": 99")).unwrap_err();
+    let stored =
+        QueryReport::from_json(&format!("\u{feff}{}", first.replace('\n', "\r\n"))).unwrap();
+    assert!(
+        stored.decided(DecisionKind::SkewSplit)
+            && !stored.final_plan.is_empty()
+            && !stored.declined.is_empty()
+    );
+    let error =
+        QueryReport::from_json(&first.replace("\"version\": 1", "\"version\": 99")).unwrap_err();
     assert!(error.to_string().contains("version 99"), "{error}");
 }
 
@@ -69,15 +95,24 @@ async fn a_listener_hears_of_progress_and_of_every_way_that_a_query_ends() {
             other => format!("{id} {other:?}"),
         });
     };
-    ctx.state_ref().write().config_mut().options_mut().extensions.insert(AdaptiveOptions::default().with_listener(Arc::new(listener)));
+    ctx.state_ref()
+        .write()
+        .config_mut()
+        .options_mut()
+        .extensions
+        .insert(AdaptiveOptions::default().with_listener(Arc::new(listener)));
     set(&ctx, "aqe.query_id=q7");
     let take = || std::mem::take(&mut *heard.lock().unwrap());
-    let with_fault = |fault| Source { claimed_rows: Some(10), fault, ..Source::new(10, 10) }.register(&ctx, "r");
+    let with_fault =
+        |fault| Source { claimed_rows: Some(10), fault, ..Source::new(10, 10) }.register(&ctx, "r");
     Source { claimed_rows: Some(1 << 20), ..Source::new(10, 10) }.register(&ctx, "l");
 
     with_fault(None);
     run(&ctx, JOIN).await.unwrap();
-    assert_eq!(take(), ["q7 StageStarted(1)", "q7 stage of 10 rows", "q7 FinalPlanStarted", "q7 Finished"]);
+    assert_eq!(
+        take(),
+        ["q7 StageStarted(1)", "q7 stage of 10 rows", "q7 FinalPlanStarted", "q7 Finished"]
+    );
     with_fault(Some((0, Fault::Error)));
     assert!(run(&ctx, JOIN).await.is_err());
     assert_eq!(take(), ["q7 StageStarted(1)", "q7 Failed"]);
@@ -92,10 +127,13 @@ async fn a_listener_hears_of_progress_and_of_every_way_that_a_query_ends() {
 async fn asking_for_a_report_while_the_query_runs_does_not_disturb_it() {
     let ctx = session("aqe.enable_fall_back=false");
     Source::new(20_000, 20_000).register(&ctx, "t");
-    let sql = "SELECT count(*) FROM t a JOIN t b USING (k) WHERE a.v + b.v > (SELECT max(v) FROM t)";
+    let sql =
+        "SELECT count(*) FROM t a JOIN t b USING (k) WHERE a.v + b.v > (SELECT max(v) FROM t)";
     let plan = ctx.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
     let watch = async {
-        while AdaptiveExec::find(&plan).unwrap().report().stages.is_empty() || ctx.adaptive_report(&plan).status == QueryStatus::Running {
+        while AdaptiveExec::find(&plan).unwrap().report().stages.is_empty()
+            || ctx.adaptive_report(&plan).status == QueryStatus::Running
+        {
             tokio::task::yield_now().await;
             datafusion::physical_plan::displayable(plan.as_ref()).indent(true).to_string();
         }
@@ -127,7 +165,11 @@ async fn logged(ctx: &SessionContext, sql: &str) -> (Ran, String) {
         .with_ansi(false)
         .with_writer(move || writer.clone());
     let _default = tracing::subscriber::set_default(subscriber.finish());
-    let ran = run(ctx, sql).instrument(tracing::info_span!("request")).with_current_subscriber().await.unwrap();
+    let ran = run(ctx, sql)
+        .instrument(tracing::info_span!("request"))
+        .with_current_subscriber()
+        .await
+        .unwrap();
     let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
     (ran, text)
 }
@@ -139,7 +181,10 @@ async fn each_decision_is_an_event_under_the_callers_span_without_plan_text() {
     let events: Vec<_> = log.lines().filter(|line| line.contains("decided")).collect();
     assert_eq!(events.len(), ran.report.decisions.len(), "{log}");
     assert!(events.iter().all(|line| line.contains("request:adaptive_query{id=\"q7\"}")), "{log}");
-    assert!(log.contains("adaptive_query{id=\"q7\"}:stage{id=1}") && log.contains("decision=broadcast"), "{log}");
+    assert!(
+        log.contains("adaptive_query{id=\"q7\"}:stage{id=1}") && log.contains("decision=broadcast"),
+        "{log}"
+    );
     assert!(!log.contains("987654321") && !log.contains("value"), "{log}");
 }
 
@@ -148,7 +193,9 @@ async fn no_value_from_a_table_reaches_a_report_or_a_log() {
     const PLANTED: &str = "7391739173";
     let (ctx, folder) = (session(LOW_THRESHOLDS), tempfile::tempdir().unwrap());
     let path = folder.path().display();
-    let rows = format!("SELECT {PLANTED} AS k, 's{PLANTED}' AS s, 'p{PLANTED}' AS part, value AS v FROM range(300)");
+    let rows = format!(
+        "SELECT {PLANTED} AS k, 's{PLANTED}' AS s, 'p{PLANTED}' AS part, value AS v FROM range(300)"
+    );
     for (name, layout) in [("flat", ""), ("hive", "PARTITIONED BY (part)")] {
         let stored = format!("STORED AS PARQUET {layout}");
         execute(&ctx, &format!("COPY ({rows}) TO '{path}/{name}/' {stored}; CREATE EXTERNAL TABLE {name} {stored} LOCATION '{path}/{name}/'")).await;
@@ -159,12 +206,20 @@ async fn no_value_from_a_table_reaches_a_report_or_a_log() {
         "SELECT count(*) FROM flat a JOIN hive b USING (v) WHERE a.k >= (SELECT max(k) FROM flat) AND b.s = (SELECT min(s) FROM flat WHERE v > 1)",
         "SELECT max(k) FROM flat",
     ];
-    for (sql, options) in itertools::iproduct!(queries, ["aqe.mode=auto", "aqe.mode=staged", "aqe.enabled=false"]) {
+    for (sql, options) in
+        itertools::iproduct!(queries, ["aqe.mode=auto", "aqe.mode=staged", "aqe.enabled=false"])
+    {
         let ctx = variant(&ctx, options);
         let (ran, log) = logged(&ctx, sql).await;
         let report = ctx.adaptive_report(&ran.plan);
         let analyzed = AdaptiveExec::find(&ran.plan).map(|_| ran.text()).unwrap_or_default();
-        for text in [log, analyzed, report.to_json().unwrap(), report.to_html().unwrap(), format!("{report} {report:?}")] {
+        for text in [
+            log,
+            analyzed,
+            report.to_json().unwrap(),
+            report.to_html().unwrap(),
+            format!("{report} {report:?}"),
+        ] {
             assert!(!text.contains(PLANTED), "{sql}, {options}\n{text}");
         }
     }
@@ -182,7 +237,11 @@ fn in_browser(html: &str) -> Option<String> {
     if std::os::unix::fs::MetadataExt::uid(&page.metadata().unwrap()) == 0 {
         chromium.arg("--no-sandbox");
     }
-    let output = chromium.arg(format!("--user-data-dir={}", folder.path().join("profile").display())).arg(&page).output().ok()?;
+    let output = chromium
+        .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+        .arg(&page)
+        .output()
+        .ok()?;
     Some(String::from_utf8(output.stdout).unwrap())
 }
 
@@ -191,14 +250,32 @@ async fn the_page_shows_cause_and_remedy_and_keeps_a_hostile_name_as_text() {
     let ctx = skewed_session().await;
     set(&ctx, "aqe.query_id=</title><i>");
     let side = |table| format!("(SELECT k AS \"</script><b>\", v FROM {table}) {table}");
-    let sql = format!("SELECT sum(l.v + r.v) FROM {} JOIN {} USING (\"</script><b>\")", side("l"), side("r"));
+    let sql = format!(
+        "SELECT sum(l.v + r.v) FROM {} JOIN {} USING (\"</script><b>\")",
+        side("l"),
+        side("r")
+    );
     let html = checked(&ctx, &sql).await.report.to_html().unwrap();
-    assert!(!["</script>", "<i>", "http:", "https:", " src=", " href="].iter().any(|text| html.contains(text)), "{html}");
+    assert!(
+        !["</script>", "<i>", "http:", "https:", " src=", " href="]
+            .iter()
+            .any(|text| html.contains(text)),
+        "{html}"
+    );
 
     let Some(dom) = in_browser(&html) else {
-        return writeln!(std::io::stderr(), "skipped the browser test: chromium is not on the PATH").unwrap();
+        return writeln!(
+            std::io::stderr(),
+            "skipped the browser test: chromium is not on the PATH"
+        )
+        .unwrap();
     };
     assert!(dom.contains("&lt;/script&gt;&lt;b&gt;") && !dom.contains("<i>"), "{dom}");
-    assert!(dom.contains("<b>skew_split</b>") && dom.contains("class=\"changed\"") && dom.contains("class=\"task"), "{dom}");
+    assert!(
+        dom.contains("<b>skew_split</b>")
+            && dom.contains("class=\"changed\"")
+            && dom.contains("class=\"task"),
+        "{dom}"
+    );
     assert_eq!(dom.matches("class=\"histogram\"").count(), 2);
 }

@@ -6,7 +6,10 @@ use datafusion::config::ExtensionOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::*;
-use datafusion_aqe::{AdaptiveExec, AdaptiveExt, AdaptiveOptions, AdaptiveReports, DecisionKind, QueryStatus, StaticReason};
+use datafusion_aqe::{
+    AdaptiveExec, AdaptiveExt, AdaptiveOptions, AdaptiveReports, DecisionKind, QueryStatus,
+    StaticReason,
+};
 use datafusion_aqe_bench::harness::*;
 use itertools::Itertools;
 
@@ -57,8 +60,14 @@ async fn a_bad_value_is_refused_naming_the_option_and_what_it_accepts() {
     let ctx = session("");
     let refusals = [
         ("aqe.mode = 'fast'", "aqe.mode cannot be 'fast': it accepts 'auto' or 'staged'"),
-        ("aqe.broadcast_threshold = '64XB'", "aqe.broadcast_threshold cannot be '64XB': it accepts a size"),
-        ("aqe.skew_factor = 0.5", "aqe.skew_factor cannot be '0.5': it accepts a number, 1 or more"),
+        (
+            "aqe.broadcast_threshold = '64XB'",
+            "aqe.broadcast_threshold cannot be '64XB': it accepts a size",
+        ),
+        (
+            "aqe.skew_factor = 0.5",
+            "aqe.skew_factor cannot be '0.5': it accepts a number, 1 or more",
+        ),
         ("aqe.initial_partitions = -1", "aqe.initial_partitions cannot be '-1'"),
         ("aqe.stage_store = 'scratch'", "aqe.stage_store cannot be 'scratch': it accepts a URL"),
         ("aqe.enable = true", "aqe.enable is not an option"),
@@ -74,16 +83,29 @@ async fn a_bad_value_is_refused_naming_the_option_and_what_it_accepts() {
 #[tokio::test]
 async fn a_tenant_cannot_set_what_the_host_has_pinned() {
     let options = AdaptiveOptions::default().pin("aqe.stage_memory_limit", "8MB").unwrap();
-    let ctx = SessionContext::new_with_config(SessionConfig::new().with_option_extension(options)).with_adaptive_execution();
+    let ctx = SessionContext::new_with_config(SessionConfig::new().with_option_extension(options))
+        .with_adaptive_execution();
     let error = ctx.sql("SET aqe.stage_memory_limit = '8GB'").await.unwrap_err();
     assert!(error.to_string().contains("pinned by the host"), "{error}");
     assert!(ctx.sql("RESET aqe.stage_memory_limit").await.is_err());
-    assert_eq!(ctx.state().config_options().extensions.get::<AdaptiveOptions>().unwrap().stage_memory_limit.bytes(), 8 << 20);
+    assert_eq!(
+        ctx.state()
+            .config_options()
+            .extensions
+            .get::<AdaptiveOptions>()
+            .unwrap()
+            .stage_memory_limit
+            .bytes(),
+        8 << 20
+    );
 }
 
 #[test]
 fn the_manual_lists_every_option_as_the_code_has_it() {
-    let documented = include_str!("../../docs/options.md").lines().filter(|line| line.starts_with("| `aqe.")).join("\n");
+    let documented = include_str!("../../docs/options.md")
+        .lines()
+        .filter(|line| line.starts_with("| `aqe."))
+        .join("\n");
     let row = |entry: datafusion::config::ConfigEntry| {
         let default = entry.value.map_or("unset".to_owned(), |value| format!("`{value}`"));
         format!("| `{}` | {default} | {} |", entry.key, entry.description)
@@ -104,7 +126,12 @@ async fn planning_and_explain_execute_nothing_and_print_the_whole_initial_plan()
         printed(&ctx, &format!("EXPLAIN FORMAT tree {sql}")).await,
     ];
     for text in texts {
-        assert!(["AdaptiveExec", "HashJoinExec", "RepartitionExec", "SourceExec"].iter().all(|name| text.contains(name)), "{text}");
+        assert!(
+            ["AdaptiveExec", "HashJoinExec", "RepartitionExec", "SourceExec"]
+                .iter()
+                .all(|name| text.contains(name)),
+            "{text}"
+        );
     }
     assert_eq!(source.started.load(SeqCst), 0);
 }
@@ -125,17 +152,27 @@ async fn dataframes_copy_insert_and_scalar_subqueries_are_adapted() {
     for mode in MODES {
         let ctx = session(&format!("aqe.mode={mode}"));
         execute(&ctx, "CREATE TABLE sink (value BIGINT)").await;
-        for sql in [format!("COPY ({JOIN} ORDER BY 1 DESC) TO '{}'", copy.display()), format!("INSERT INTO sink {JOIN}")] {
+        for sql in [
+            format!("COPY ({JOIN} ORDER BY 1 DESC) TO '{}'", copy.display()),
+            format!("INSERT INTO sink {JOIN}"),
+        ] {
             run(&ctx, &sql).await.unwrap().fired(DecisionKind::Broadcast);
         }
         assert_eq!(ctx.table("sink").await.unwrap().count().await.unwrap(), 41);
-        assert_eq!(std::fs::read_to_string(&copy).unwrap(), format!("value\n{}\n", (0..41).rev().map(|n| n * 999).join("\n")));
+        assert_eq!(
+            std::fs::read_to_string(&copy).unwrap(),
+            format!("value\n{}\n", (0..41).rev().map(|n| n * 999).join("\n"))
+        );
 
-        let nested = format!("SELECT value FROM range(50000) WHERE value > (SELECT max(value) FROM ({JOIN}))");
+        let nested = format!(
+            "SELECT value FROM range(50000) WHERE value > (SELECT max(value) FROM ({JOIN}))"
+        );
         checked(&ctx, &nested).await.fired(DecisionKind::Broadcast);
 
         let large = ctx.sql("SELECT value AS k FROM range(50000)").await.unwrap();
-        let joined = large.join(ctx.table("sink").await.unwrap(), JoinType::Inner, &["k"], &["value"], None).unwrap();
+        let joined = large
+            .join(ctx.table("sink").await.unwrap(), JoinType::Inner, &["k"], &["value"], None)
+            .unwrap();
         let ran = run_plan(&ctx, joined.create_physical_plan().await.unwrap()).await.unwrap();
         assert_eq!(figure(ran.fired(DecisionKind::Swap), "build_rows"), 41);
         assert_eq!(ran.answer.rows.len(), 41);
@@ -146,10 +183,11 @@ async fn dataframes_copy_insert_and_scalar_subqueries_are_adapted() {
 async fn a_plan_that_is_left_static_says_why() {
     let ctx = session("");
     Source { is_unbounded: true, ..Source::new(usize::MAX / 2, 10) }.register(&ctx, "endless");
+    execute(&ctx, "CREATE TABLE small AS SELECT * FROM range(20)").await;
     let recursive = "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM r JOIN range(20000) ON n = value WHERE n < 5) SELECT * FROM r";
     let cases = [
         ("SELECT value % 7, count(*) FROM range(50000) GROUP BY 1", StaticReason::NothingToGain),
-        ("SELECT * FROM range(10) a JOIN range(20) b USING (value)", StaticReason::Small),
+        ("SELECT * FROM small a JOIN small b USING (value)", StaticReason::Small),
         ("SELECT k FROM range(1) JOIN endless ON value = k LIMIT 3", StaticReason::Unbounded),
         (recursive, StaticReason::Recursive),
     ];
@@ -162,7 +200,11 @@ async fn a_plan_that_is_left_static_says_why() {
 
 /// DataFusion's own SQL planner needs more than the default stack for these in a debug build.
 fn on_large_stack(test: impl Future<Output = ()> + Send + 'static) {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(64 << 20)
+        .build()
+        .unwrap();
     runtime.block_on(async { tokio::spawn(test).await }).unwrap();
 }
 
@@ -171,11 +213,19 @@ fn a_join_of_200_tables_runs_as_stock_and_one_of_70_is_adapted() {
     on_large_stack(async {
         let ctx = session("aqe.small_plan_rows=0");
         execute(&ctx, "CREATE TABLE t AS SELECT value AS k FROM range(5)").await;
-        let chain = |tables: usize| format!("SELECT t0.k FROM t t0 {}", (1..tables).map(|n| format!("JOIN t t{n} ON t{}.k = t{n}.k", n - 1)).join(" "));
+        let chain = |tables: usize| {
+            format!(
+                "SELECT t0.k FROM t t0 {}",
+                (1..tables).map(|n| format!("JOIN t t{n} ON t{}.k = t{n}.k", n - 1)).join(" ")
+            )
+        };
         checked(&ctx, &chain(70)).await.fired(DecisionKind::Broadcast);
         let ran = run(&ctx, &chain(200)).await.unwrap();
         assert_eq!(ran.answer.rows.len(), 5);
-        assert_eq!(ctx.adaptive_report(&ran.plan).status, QueryStatus::Static(StaticReason::TooLarge));
+        assert_eq!(
+            ctx.adaptive_report(&ran.plan).status,
+            QueryStatus::Static(StaticReason::TooLarge)
+        );
     });
 }
 
@@ -184,9 +234,13 @@ fn a_union_of_1000_joins_runs_as_stock() {
     on_large_stack(async {
         let ctx = session("aqe.small_plan_rows=0");
         execute(&ctx, "CREATE TABLE t AS SELECT value AS k FROM range(5)").await;
-        let fifty = format!("({})", ["SELECT k FROM t a JOIN t b USING (k)"; 50].join(" UNION ALL "));
+        let fifty =
+            format!("({})", ["SELECT k FROM t a JOIN t b USING (k)"; 50].join(" UNION ALL "));
         let ran = run(&ctx, &vec![fifty; 20].join(" UNION ALL ")).await.unwrap();
         assert_eq!(ran.answer.rows.len(), 5000);
-        assert_eq!(ctx.adaptive_report(&ran.plan).status, QueryStatus::Static(StaticReason::TooLarge));
+        assert_eq!(
+            ctx.adaptive_report(&ran.plan).status,
+            QueryStatus::Static(StaticReason::TooLarge)
+        );
     });
 }

@@ -13,7 +13,8 @@ use tokio::net::{TcpListener, TcpStream};
 const CLIENTS: u64 = 32;
 const QUERIES: u64 = 10_000;
 const POOL: usize = 64 << 20;
-const ENDLESS: &str = "SELECT count(*) FROM range(1000000000000) a JOIN customers ON value % 3000 = id";
+const ENDLESS: &str =
+    "SELECT count(*) FROM range(1000000000000) a JOIN customers ON value % 3000 = id";
 
 fn queries() -> Vec<String> {
     let templates = [
@@ -23,7 +24,9 @@ fn queries() -> Vec<String> {
         "SELECT count(*) FROM customers WHERE id NOT IN (SELECT customer FROM orders WHERE amount = N)",
         "SELECT count(*) FROM orders o JOIN customers c ON customer = c.id WHERE o.id < 0 - N",
     ];
-    itertools::iproduct!(templates, 1..5).map(|(template, n)| template.replace(" N", &format!(" {n}"))).collect()
+    itertools::iproduct!(templates, 1..5)
+        .map(|(template, n)| template.replace(" N", &format!(" {n}")))
+        .collect()
 }
 
 async fn serve(ctx: datafusion::prelude::SessionContext, timeout: Duration) -> SocketAddr {
@@ -35,7 +38,10 @@ async fn serve(ctx: datafusion::prelude::SessionContext, timeout: Duration) -> S
 
 async fn send(address: SocketAddr, sql: &str) -> TcpStream {
     let mut stream = TcpStream::connect(address).await.unwrap();
-    let request = format!("POST /query HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{sql}", sql.len());
+    let request = format!(
+        "POST /query HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{sql}",
+        sql.len()
+    );
     stream.write_all(request.as_bytes()).await.unwrap();
     stream
 }
@@ -43,7 +49,10 @@ async fn send(address: SocketAddr, sql: &str) -> TcpStream {
 /// The status line and the body.
 async fn ask(address: SocketAddr, sql: &str) -> String {
     let (mut stream, mut response) = (send(address, sql).await, String::new());
-    tokio::time::timeout(Duration::from_secs(600), stream.read_to_string(&mut response)).await.expect("it hung").unwrap();
+    tokio::time::timeout(Duration::from_secs(600), stream.read_to_string(&mut response))
+        .await
+        .expect("it hung")
+        .unwrap();
     format!("{}\n{}", response.lines().next().unwrap(), response.split_once("\r\n\r\n").unwrap().1)
 }
 
@@ -53,7 +62,8 @@ async fn ten_thousand_queries_give_no_wrong_answer_and_leave_nothing_behind() {
     // So that some stages go to disk.
     set(&ctx, "aqe.stage_memory_limit=2KB");
     let patient = Duration::from_secs(3600);
-    let (address, stock_address) = (serve(ctx.clone(), patient).await, serve(stock(&ctx), patient).await);
+    let (address, stock_address) =
+        (serve(ctx.clone(), patient).await, serve(stock(&ctx), patient).await);
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let baseline = tasks();
     let mut cases = Vec::new();
@@ -69,7 +79,8 @@ async fn ten_thousand_queries_give_no_wrong_answer_and_leave_nothing_behind() {
             for _ in (number..QUERIES).step_by(CLIENTS as usize) {
                 let (sql, expected) = cases.choose(&mut rng).unwrap();
                 if rng.random_bool(0.2) {
-                    let _hung_up = send(address, if rng.random_bool(0.01) { ENDLESS } else { sql }).await;
+                    let _hung_up =
+                        send(address, if rng.random_bool(0.01) { ENDLESS } else { sql }).await;
                     tokio::time::sleep(Duration::from_millis(rng.random_range(0..200))).await;
                 } else {
                     assert_eq!(&ask(address, sql).await, expected, "{sql}");

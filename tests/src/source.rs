@@ -16,7 +16,9 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
+};
 use datafusion::prelude::SessionContext;
 use futures::StreamExt;
 
@@ -70,23 +72,35 @@ impl Source {
             Some((at, Fault::Hang)) if at == number => std::future::pending().await,
             _ => self.counters.batches.fetch_add(1, SeqCst),
         };
-        let rows = (number * BATCH_ROWS..self.rows.min((number + 1) * BATCH_ROWS)).map(|row| row as i64);
+        let rows =
+            (number * BATCH_ROWS..self.rows.min((number + 1) * BATCH_ROWS)).map(|row| row as i64);
         let k = Int64Array::from_iter_values(rows.clone().map(|row| row % self.keys as i64));
-        Ok(RecordBatch::try_new(self.schema(), vec![Arc::new(k), Arc::new(Int64Array::from_iter_values(rows))])?)
+        Ok(RecordBatch::try_new(
+            self.schema(),
+            vec![Arc::new(k), Arc::new(Int64Array::from_iter_values(rows))],
+        )?)
     }
 }
 
 #[async_trait]
 impl TableProvider for Source {
     fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(["k", "v"].map(|name| Field::new(name, DataType::Int64, false)).to_vec()))
+        Arc::new(Schema::new(
+            ["k", "v"].map(|name| Field::new(name, DataType::Int64, false)).to_vec(),
+        ))
     }
 
     fn table_type(&self) -> TableType {
         TableType::Base
     }
 
-    async fn scan(&self, state: &dyn Session, columns: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        columns: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         assert!(state.as_any().is::<SessionState>(), "providers downcast the session");
         let columns = columns.cloned().unwrap_or(vec![0, 1]);
         let boundedness = match self.is_unbounded {
@@ -94,7 +108,12 @@ impl TableProvider for Source {
             false => Boundedness::Bounded,
         };
         let equivalences = EquivalenceProperties::new(Arc::new(self.schema().project(&columns)?));
-        let properties = PlanProperties::new(equivalences, Partitioning::UnknownPartitioning(PARTITIONS), EmissionType::Incremental, boundedness);
+        let properties = PlanProperties::new(
+            equivalences,
+            Partitioning::UnknownPartitioning(PARTITIONS),
+            EmissionType::Incremental,
+            boundedness,
+        );
         Ok(Arc::new(SourceExec { source: self.clone(), columns, properties: Arc::new(properties) }))
     }
 }
@@ -133,15 +152,25 @@ impl ExecutionPlan for SourceExec {
         Vec::new()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(self)
     }
 
-    fn apply_expressions(&self, _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         let rows = self.source.claimed_rows.map_or(Precision::Absent, Precision::Inexact);
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
@@ -155,6 +184,9 @@ impl ExecutionPlan for SourceExec {
             let open = &open;
             open.0.clone().batch(number)
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map(move |batch| Ok(batch?.project(&columns)?)))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches.map(move |batch| Ok(batch?.project(&columns)?)),
+        )))
     }
 }

@@ -198,7 +198,13 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
     }
     // The last setting adapts every plan that any does.
     let adaptive = |setting: [&str; 2]| {
-        variant(ctx, &format!("aqe.enabled=true aqe.enable_fall_back=false aqe.parallelism=2 {}", setting.join(" ")))
+        variant(
+            ctx,
+            &format!(
+                "aqe.enabled=true aqe.enable_fall_back=false aqe.parallelism=2 {}",
+                setting.join(" ")
+            ),
+        )
     };
     let plan = async |ctx: &SessionContext| {
         ctx.execute_logical_plan(ctx.state().create_logical_plan(sql).await?)
@@ -210,22 +216,26 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
         return Ok(&[Count::Passed]);
     }
     // These come out in the order of a hash table, which SQL leaves open inside the array too.
-let lower = sql.to_lowercase();
-if lower.contains("array_agg(distinct") && !lower.contains("order by") && !lower.contains("sort") {
-    return Ok(&[Count::Passed]);
-}
-let (expected, mut is_rewritten) = (run(ctx, sql).await, false);
+    let lower = sql.to_lowercase();
+    if lower.contains("array_agg(distinct")
+        && !lower.contains("order by")
+        && !lower.contains("sort")
+    {
+        return Ok(&[Count::Passed]);
+    }
+    let (expected, mut is_rewritten) = (run(ctx, sql).await, false);
     for setting in SETTINGS {
         let session = adaptive(setting);
         let ran = run_plan(&session, plan(&session).await?).await;
         let Ok(expected) = &expected else {
             // One record pins an internal error of a rule that we have no need of.
-let is_internal = expected.as_ref().is_err_and(|error| error.to_string().contains("Internal error"));
-ensure!(ran.is_err() || is_internal, "no error under {setting:?}");
+            let is_internal =
+                expected.as_ref().is_err_and(|error| error.to_string().contains("Internal error"));
+            ensure!(ran.is_err() || is_internal, "no error under {setting:?}");
             continue;
         };
         let ran = ran.with_context(|| format!("under {setting:?}"))?;
-        
+
         ran.check_against(&expected.answer, ctx, sql)
             .await
             .with_context(|| format!("under {setting:?}"))?;

@@ -50,8 +50,12 @@ async fn an_s3_server_is_left_empty() {
         let notice = b"skipped the S3 test: AQE_S3_ENDPOINT is not set (.ci/run starts a server)\n";
         return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
     };
-    let s3 = AmazonS3Builder::new().with_endpoint(endpoint).with_allow_http(true).with_bucket_name("stages");
-    let store = Arc::new(s3.with_access_key_id("test").with_secret_access_key("test").build().unwrap());
+    let s3 = AmazonS3Builder::new()
+        .with_endpoint(endpoint)
+        .with_allow_http(true)
+        .with_bucket_name("stages");
+    let store =
+        Arc::new(s3.with_access_key_id("test").with_secret_access_key("test").build().unwrap());
     let ctx = session_storing_in("s3://stages/scratch", Some(Arc::clone(&store) as _)).await;
     tokio::join!(joins_through_the_store(&ctx), joins_through_the_store(&ctx));
     assert_eq!(objects(&*store).await, []);
@@ -92,7 +96,12 @@ impl fmt::Display for FaultyStore {
 
 #[async_trait]
 impl ObjectStore for FaultyStore {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         assert!(path.as_ref().starts_with("scratch/aqe-"), "{path}");
         self.puts.fetch_add(1, SeqCst);
         let is_faulty = self.is_faulty_request().await;
@@ -104,18 +113,34 @@ impl ObjectStore for FaultyStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        let Some(GetRange::Bounded(range)) = options.range.clone() else { panic!("reads are ranged") };
+        let Some(GetRange::Bounded(range)) = options.range.clone() else {
+            panic!("reads are ranged")
+        };
         match self.is_faulty_request().await {
             true if !self.truncates => Err(refusal()),
-            is_faulty => self.inner.get_opts(path, options.with_range(Some(range.start..range.end - u64::from(is_faulty)))).await,
+            is_faulty => {
+                self.inner
+                    .get_opts(
+                        path,
+                        options.with_range(Some(range.start..range.end - u64::from(is_faulty))),
+                    )
+                    .await
+            }
         }
     }
 
-    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        _: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         Err(refusal())
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.inner.delete_stream(paths)
     }
 
@@ -140,11 +165,21 @@ async fn a_store_that_fails_or_truncates_at_any_request_gives_an_error_and_is_le
     assert!((1..=12).contains(&healthy.puts.load(SeqCst)), "objects are few");
 
     let requests = healthy.requests.load(SeqCst);
-    for (request, truncates) in itertools::iproduct!((0..requests).step_by(requests / 12 + 1), [false, true]) {
-        let store = Arc::new(FaultyStore { faulty_request: Some(request), truncates, ..FaultyStore::default() });
+    for (request, truncates) in
+        itertools::iproduct!((0..requests).step_by(requests / 12 + 1), [false, true])
+    {
+        let store = Arc::new(FaultyStore {
+            faulty_request: Some(request),
+            truncates,
+            ..FaultyStore::default()
+        });
         ctx.register_object_store(&"mock://store".parse().unwrap(), Arc::clone(&store) as _);
         let error = failure(&ctx, JOIN).await;
-        assert!(error.contains("aqe.stage_store") && error.contains(if truncates { "truncated" } else { "the store broke" }), "{error}");
+        assert!(
+            error.contains("aqe.stage_store")
+                && error.contains(if truncates { "truncated" } else { "the store broke" }),
+            "{error}"
+        );
         assert_eq!(objects(&*store).await, []);
         assert_nothing_remains(&ctx).await;
     }

@@ -9,7 +9,12 @@ use crate::rewrites::skew_split::table;
 
 /// Checks `sql` over Parquet in both modes, with filters inside the scans and not.
 async fn holds(options: &str, fires: DecisionKind, sql: &str) -> Ran {
-    let (ctx, folder) = (session(&format!("{LOW_THRESHOLDS} aqe.advisory_partition_size=8KB aqe.initial_partitions=16 {options}")), tempfile::tempdir().unwrap());
+    let (ctx, folder) = (
+        session(&format!(
+            "{LOW_THRESHOLDS} aqe.advisory_partition_size=8KB aqe.initial_partitions=16 {options}"
+        )),
+        tempfile::tempdir().unwrap(),
+    );
     for (name, rows, hot) in [("hot", 3000, 60), ("even", 1000, 0), ("tiny", 10, 0)] {
         table(&ctx, "source", rows, hot).await;
         let path = folder.path().join(name).display().to_string();
@@ -17,7 +22,10 @@ async fn holds(options: &str, fires: DecisionKind, sql: &str) -> Ran {
     }
     let mut last = None;
     for (mode, pushes_down) in iproduct!(MODES, [false, true]) {
-        let ctx: SessionContext = variant(&ctx, &format!("aqe.mode={mode} execution.parquet.pushdown_filters={pushes_down}"));
+        let ctx: SessionContext = variant(
+            &ctx,
+            &format!("aqe.mode={mode} execution.parquet.pushdown_filters={pushes_down}"),
+        );
         last = Some(checked(&ctx, sql).await);
     }
     let staged = last.unwrap();
@@ -29,14 +37,17 @@ const GROUPED: &str = "SELECT k, count(*) AS n FROM hot GROUP BY k";
 
 #[tokio::test]
 async fn a_coalesced_read_is_not_taken_as_partitioned_like_another() {
-    let sql = format!("SELECT * FROM ({GROUPED}) a JOIN (SELECT k, max(v) FROM even GROUP BY k) b USING (k) JOIN even c USING (k)");
+    let sql = format!(
+        "SELECT * FROM ({GROUPED}) a JOIN (SELECT k, max(v) FROM even GROUP BY k) b USING (k) JOIN even c USING (k)"
+    );
     holds("", Coalesce, &sql).await;
 }
 
 #[tokio::test]
 async fn a_split_join_is_grouped_again_for_an_aggregate_or_window_on_its_key() {
     holds("", SkewSplit, "SELECT k, count(*) FROM hot JOIN even USING (k) GROUP BY k").await;
-    holds("", SkewSplit, "SELECT k, count(*) OVER (PARTITION BY k) FROM hot JOIN even USING (k)").await;
+    holds("", SkewSplit, "SELECT k, count(*) OVER (PARTITION BY k) FROM hot JOIN even USING (k)")
+        .await;
 }
 
 #[tokio::test]
@@ -51,24 +62,41 @@ async fn an_order_by_survives_swapping_a_join_whose_probe_side_was_sorted() {
 
 #[tokio::test]
 async fn a_column_that_is_constant_in_each_branch_still_sorts() {
-    let branch = |tag| format!("SELECT {tag} AS tag, v % 7 AS k, count(*) AS n FROM hot GROUP BY 2");
-    holds("", Coalesce, &format!("SELECT * FROM ({} UNION ALL {}) ORDER BY tag DESC, k", branch(1), branch(2))).await;
+    let branch =
+        |tag| format!("SELECT {tag} AS tag, v % 7 AS k, count(*) AS n FROM hot GROUP BY 2");
+    holds(
+        "",
+        Coalesce,
+        &format!("SELECT * FROM ({} UNION ALL {}) ORDER BY tag DESC, k", branch(1), branch(2)),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_limit_counts_rows_once_and_keeps_its_offset() {
     holds("", Broadcast, "SELECT count(*) FROM (SELECT * FROM hot JOIN tiny USING (k) LIMIT 70 OFFSET 5) a CROSS JOIN (SELECT 1 FROM even LIMIT 3) b").await;
-    holds("", RuntimeFilter, "SELECT * FROM (SELECT * FROM even ORDER BY v DESC LIMIT 995) e JOIN tiny USING (k)").await;
+    holds(
+        "",
+        RuntimeFilter,
+        "SELECT * FROM (SELECT * FROM even ORDER BY v DESC LIMIT 995) e JOIN tiny USING (k)",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_top_k_keeps_its_column_order() {
-    holds("", Swap, "SELECT tiny.v + 1, hot.v, k FROM hot JOIN tiny USING (k) ORDER BY 2 DESC LIMIT 3").await;
+    holds(
+        "",
+        Swap,
+        "SELECT tiny.v + 1, hot.v, k FROM hot JOIN tiny USING (k) ORDER BY 2 DESC LIMIT 3",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn one_target_partition_is_adapted_too() {
-    holds("execution.target_partitions=1", Swap, "SELECT count(*) FROM hot JOIN tiny USING (k)").await;
+    holds("execution.target_partitions=1", Swap, "SELECT count(*) FROM hot JOIN tiny USING (k)")
+        .await;
 }
 
 #[tokio::test]
@@ -76,7 +104,7 @@ async fn not_in_keeps_its_nulls_whichever_side_is_small_and_beside_a_not_exists(
     for (outer, inner, null) in iproduct!(["hot", "tiny"], ["even", "tiny"], [3, -1]) {
         let keys = format!("SELECT nullif(k + 2, {null}) AS k FROM {inner}");
         let rows = format!("SELECT count(*) FROM (SELECT nullif(k, 1) AS k FROM {outer}) o WHERE");
-        holds("", Broadcast, &format!("{rows} k NOT IN ({keys}) UNION ALL {rows} NOT EXISTS (SELECT 1 FROM ({keys}) i WHERE i.k = o.k)")).await;
+        holds("aqe.broadcast_threshold=1MB", Broadcast, &format!("{rows} k NOT IN ({keys}) UNION ALL {rows} NOT EXISTS (SELECT 1 FROM ({keys}) i WHERE i.k = o.k)")).await;
     }
 }
 
@@ -87,12 +115,22 @@ async fn a_broadcast_sides_unmatched_rows_come_once() {
 
 #[tokio::test]
 async fn tasks_that_run_in_turn_wait_for_no_dynamic_filter_and_lose_no_rows_to_one() {
-    holds("aqe.parallelism=1", SkewSplit, "SELECT count(*), sum(hot.v) FROM even JOIN hot USING (k) WHERE even.v < 900").await;
+    holds(
+        "aqe.parallelism=1",
+        SkewSplit,
+        "SELECT count(*), sum(hot.v) FROM even JOIN hot USING (k) WHERE even.v < 900",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_predicate_is_pushed_into_a_scan_once() {
-    let ran = holds("", Broadcast, "SELECT count(*) FROM hot JOIN tiny USING (k) WHERE hot.v % 12345 = 0").await;
+    let ran = holds(
+        "",
+        Broadcast,
+        "SELECT count(*) FROM hot JOIN tiny USING (k) WHERE hot.v % 12345 = 0",
+    )
+    .await;
     assert_eq!(ran.text().matches("% 12345").count(), 1, "{}", ran.text());
 }
 
@@ -115,9 +153,19 @@ async fn no_stage_starts_before_its_scalar_subquery_has_ended() {
 #[tokio::test]
 async fn an_input_without_columns_or_without_files_stays_aligned() {
     holds("", Coalesce, "SELECT sum(1) OVER (PARTITION BY false = false) FROM even").await;
-    let (ctx, folder) = (session("aqe.mode=staged aqe.broadcast_threshold=0"), tempfile::tempdir().unwrap());
-    execute(&ctx, &format!("CREATE EXTERNAL TABLE none (value BIGINT) STORED AS CSV LOCATION '{}/'", folder.path().display())).await;
-    checked(&ctx, "SELECT count(*) FROM range(99) r FULL JOIN none USING (value)").await.fired(Empty);
+    let (ctx, folder) =
+        (session("aqe.mode=staged aqe.broadcast_threshold=0"), tempfile::tempdir().unwrap());
+    execute(
+        &ctx,
+        &format!(
+            "CREATE EXTERNAL TABLE none (value BIGINT) STORED AS CSV LOCATION '{}/'",
+            folder.path().display()
+        ),
+    )
+    .await;
+    checked(&ctx, "SELECT count(*) FROM range(99) r FULL JOIN none USING (value)")
+        .await
+        .fired(Empty);
 }
 
 #[tokio::test]
@@ -128,7 +176,10 @@ async fn a_partial_aggregate_that_passes_rows_through_is_not_taken_for_a_group_c
 
 #[tokio::test]
 async fn a_nested_loop_join_that_spills_reads_its_held_side_again() {
-    let ctx = session_on(pool(20_000, false), "aqe.mode=staged execution.batch_size=500 execution.target_partitions=1");
+    let ctx = session_on(
+        pool(20_000, false),
+        "aqe.mode=staged execution.batch_size=500 execution.target_partitions=1",
+    );
     let sql = "SELECT count(*) FROM range(3000) a JOIN range(3100) b ON a.value > b.value + 2900";
     assert!(checked(&ctx, sql).await.metric("NestedLoopJoinExec", "spill_count") > 0);
 }
@@ -136,7 +187,9 @@ async fn a_nested_loop_join_that_spills_reads_its_held_side_again() {
 #[tokio::test]
 async fn a_plan_that_is_kept_for_its_metrics_pins_no_memory() {
     let ctx = session("");
-    let ran = checked(&ctx, "SELECT count(*) FROM range(50000) a JOIN range(40000) b USING (value)").await;
+    let ran =
+        checked(&ctx, "SELECT count(*) FROM range(50000) a JOIN range(40000) b USING (value)")
+            .await;
     assert_all_freed(&ctx).await;
     assert_eq!(ran.metric("HashJoinExec", "output_rows"), 40_000);
 }
@@ -149,7 +202,12 @@ async fn a_scan_that_is_sampled_divided_by_rows_or_balanced_gives_each_row_once(
     let sql = "SELECT count(*), sum(a.value) FROM t a JOIN t b ON a.value = b.value + 1 WHERE a.value % 3 = 0 AND b.value > 999";
     for is_split in [true, false] {
         let ran = checked(&variant(&ctx, &format!("aqe.enable_scan_split={is_split}")), sql).await;
-        assert_eq!(ran.report.stages[0].tasks.iter().filter(|task| task.rows > 0).count() > 1, is_split, "{}", ran.text());
+        assert_eq!(
+            ran.report.stages[0].tasks.iter().filter(|task| task.rows > 0).count() > 1,
+            is_split,
+            "{}",
+            ran.text()
+        );
         assert!(ran.text().contains("BalanceExec"), "{}", ran.text());
     }
 }

@@ -1,14 +1,13 @@
 //! Seeded random queries, tables and settings, against stock's answers.
 
-
 mod queries;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::{DecisionKind, QueryReport};
 use futures::StreamExt;
@@ -94,7 +93,7 @@ async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Op
         }
         Err(error) => return Err(error),
     };
-    
+
     if let Err(difference) = ran.check_against(&expected.answer, &stock, sql).await {
         // DataFusion has faults of its own, which docs/guarantees.md lists. Its plainest plan decides.
         let plainest = plainest(&stock);
@@ -108,9 +107,13 @@ async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Op
 
 /// One partition, hash joins as written, and no filter moved by a physical rule.
 fn plainest(stock: &SessionContext) -> SessionContext {
-    let options = "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false";
+    let options =
+        "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false";
     let state = variant(stock, options).state();
-    let rules = state.physical_optimizers().iter().filter(|rule| !rule.name().starts_with("FilterPushdown"));
+    let rules = state
+        .physical_optimizers()
+        .iter()
+        .filter(|rule| !rule.name().starts_with("FilterPushdown"));
     let rules = rules.cloned().collect();
     SessionStateBuilder::from(state).with_physical_optimizer_rules(rules).build().into()
 }
@@ -126,17 +129,23 @@ pub struct Coverage {
     /// Cases that stock could run.
     pub compared: u64,
     /// Of those, where stock disagreed with its own plainest plan, and we agreed with that.
-pub stock_was_wrong: u64,
-pub failed_seeds: Vec<u64>,
+    pub stock_was_wrong: u64,
+    pub failed_seeds: Vec<u64>,
     pub cases_with: BTreeMap<DecisionKind, u64>,
     /// In left form, whichever way the join was written.
     pub join_types: BTreeMap<DecisionKind, BTreeSet<String>>,
 }
 
 impl Coverage {
-    fn add(&mut self, Compared { report, stock_was_wrong }: &Compared) { self.compared += 1;
-self.stock_was_wrong += u64::from(*stock_was_wrong);
-        report.decisions.iter().map(|d| d.kind).unique().for_each(|kind| *self.cases_with.entry(kind).or_default() += 1);
+    fn add(&mut self, Compared { report, stock_was_wrong }: &Compared) {
+        self.compared += 1;
+        self.stock_was_wrong += u64::from(*stock_was_wrong);
+        report
+            .decisions
+            .iter()
+            .map(|d| d.kind)
+            .unique()
+            .for_each(|kind| *self.cases_with.entry(kind).or_default() += 1);
         for decision in &report.decisions {
             let words = decision.subject.split(' ').tuple_windows();
             let types = words.filter(|(_, next)| *next == "join").map(|(word, _)| word.to_owned());
@@ -148,8 +157,10 @@ self.stock_was_wrong += u64::from(*stock_was_wrong);
 /// Prints each case that fails.
 pub async fn run_cases(seeds: std::ops::Range<u64>) -> Coverage {
     let bar = indicatif::ProgressBar::new(seeds.end - seeds.start);
-    let cases = futures::stream::iter(seeds).map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
-    let mut cases = cases.buffer_unordered(2 * std::thread::available_parallelism().map_or(1, usize::from));
+    let cases = futures::stream::iter(seeds)
+        .map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
+    let mut cases =
+        cases.buffer_unordered(2 * std::thread::available_parallelism().map_or(1, usize::from));
     let mut coverage = Coverage::default();
     while let Some((seed, outcome)) = cases.next().await {
         match outcome.map_err(anyhow::Error::from).and_then(|outcome| outcome) {

@@ -19,8 +19,8 @@ pub struct Generator<'a> {
     /// How many more times a table may be read.
     pub scans_left: usize,
     pub aliases: usize,
-/// Whether every join carries the long text of both sides, to fill a small pool.
-pub is_wide: bool,
+    /// Whether every join carries the long text of both sides, to fill a small pool.
+    pub is_wide: bool,
 }
 
 impl Generator<'_> {
@@ -174,25 +174,26 @@ impl Generator<'_> {
             let left = self.pick(&visible);
             let has_keys = bound.rows * right.bound.rows > 3000 || self.rng.random_bool(0.9);
             let matches = if has_keys { right.bound.rows_per_key } else { right.bound.rows }.max(1);
-            let kind = match bound.rows * matches > if self.is_wide { MAX_ROWS / 5 } else { MAX_ROWS } {
-                true => self.pick(&["LEFT SEMI", "LEFT ANTI"]),
-                false => self.pick(&[
-                    "INNER",
-                    "INNER",
-                    "INNER",
-                    "INNER",
-                    "INNER",
-                    "INNER",
-                    "LEFT",
-                    "LEFT",
-                    "RIGHT",
-                    "FULL",
-                    "LEFT SEMI",
-                    "LEFT ANTI",
-                    "RIGHT SEMI",
-                    "RIGHT ANTI",
-                ]),
-            };
+            let kind =
+                match bound.rows * matches > if self.is_wide { MAX_ROWS / 5 } else { MAX_ROWS } {
+                    true => self.pick(&["LEFT SEMI", "LEFT ANTI"]),
+                    false => self.pick(&[
+                        "INNER",
+                        "INNER",
+                        "INNER",
+                        "INNER",
+                        "INNER",
+                        "INNER",
+                        "LEFT",
+                        "LEFT",
+                        "RIGHT",
+                        "FULL",
+                        "LEFT SEMI",
+                        "LEFT ANTI",
+                        "RIGHT SEMI",
+                        "RIGHT ANTI",
+                    ]),
+                };
             let on = if has_keys {
                 self.keys(&left, &alias)
             } else {
@@ -215,8 +216,12 @@ impl Generator<'_> {
             format!(" WHERE {}", conditions.join(" AND "))
         };
         let [k, j, v, s] = [(); 4].map(|()| self.pick(&visible));
-let texts: Vec<_> = visible.iter().map(|alias| format!("{alias}.s")).collect();
-let s = if self.is_wide { format!("greatest({}) AS s", texts.join(", ")) } else { format!("{s}.s") };
+        let texts: Vec<_> = visible.iter().map(|alias| format!("{alias}.s")).collect();
+        let s = if self.is_wide {
+            format!("greatest({}) AS s", texts.join(", "))
+        } else {
+            format!("{s}.s")
+        };
         Relation { sql: format!("(SELECT {k}.k, {j}.j, {v}.v, {s} FROM {from}{filter})"), bound }
     }
 

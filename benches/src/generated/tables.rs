@@ -77,7 +77,12 @@ pub async fn register(
     shape: &TableShape<'_>,
     rng: &mut StdRng,
 ) -> Bound {
-    let rows = *[0, 1, 8, 20, 20, 20, 40, 40, 40, 40, 40, 60, 60, 60, 60, 60, 120, 120, 120, 120, 120, 200, 200, 200].choose(rng).unwrap();
+    let rows = *[
+        0, 1, 8, 20, 20, 20, 40, 40, 40, 40, 40, 60, 60, 60, 60, 60, 120, 120, 120, 120, 120, 200,
+        200, 200,
+    ]
+    .choose(rng)
+    .unwrap();
     let (k, j) = (keys(rng, rows), keys(rng, rows));
     let rows_per_key =
         [&k, &j].into_iter().flat_map(|keys| keys.iter().counts().into_values()).max().unwrap_or(0);

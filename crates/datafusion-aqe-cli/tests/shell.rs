@@ -8,8 +8,17 @@ const JOIN: &str = "SELECT count(*) AS n FROM range(50000) a JOIN range(9) b USI
 
 fn shell(folder: &Path, arguments: &[&str], input: &str) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_datafusion-aqe-cli"));
-    command.args(arguments).current_dir(folder).env("HOME", folder).env("RUST_LOG", "datafusion_aqe=debug");
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .env("HOME", folder)
+        .env("RUST_LOG", "datafusion_aqe=debug");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     child.wait_with_output().unwrap()
 }
@@ -21,7 +30,8 @@ fn text(bytes: &[u8]) -> &str {
 #[test]
 fn piped_output_holds_only_results_and_logs_go_to_standard_error() {
     let folder = tempfile::tempdir().unwrap();
-    let flags = "-q --format csv -m 100m --mem-pool-type fair -d 1g -b 1024 --maxrows inf -p . -c".split(' ');
+    let flags = "-q --format csv -m 100m --mem-pool-type fair -d 1g -b 1024 --maxrows inf -p . -c"
+        .split(' ');
     let output = shell(folder.path(), &flags.chain([JOIN]).collect::<Vec<_>>(), "");
     assert_eq!(text(&output.stdout), "n\n9\n");
     assert!(text(&output.stderr).contains("decision=broadcast"), "{output:?}");
@@ -31,10 +41,21 @@ fn piped_output_holds_only_results_and_logs_go_to_standard_error() {
 fn explain_adaptive_works_in_a_command_in_the_repl_and_in_a_file_saved_on_windows() {
     let folder = tempfile::tempdir().unwrap();
     let sql = format!("SELECT 'é;' AS first; EXPLAIN ADAPTIVE\n{JOIN}\n");
-    std::fs::write(folder.path().join("q.sql"), format!("\u{feff}-- a; comment\n{sql}").replace('\n', "\r\n")).unwrap();
-    for (arguments, input) in [(&["-c", &sql][..], ""), (&["-f", "q.sql"], ""), (&["-r", "q.sql"], ""), (&[], &sql)] {
+    std::fs::write(
+        folder.path().join("q.sql"),
+        format!("\u{feff}-- a; comment\n{sql}").replace('\n', "\r\n"),
+    )
+    .unwrap();
+    for (arguments, input) in
+        [(&["-c", &sql][..], ""), (&["-f", "q.sql"], ""), (&["-r", "q.sql"], ""), (&[], &sql)]
+    {
         let output = shell(folder.path(), arguments, input);
-        assert!(["| é; ", "broadcast: Inner join"].iter().all(|part| text(&output.stdout).contains(part)), "{output:?}");
+        assert!(
+            ["| é; ", "broadcast: Inner join"]
+                .iter()
+                .all(|part| text(&output.stdout).contains(part)),
+            "{output:?}"
+        );
     }
 }
 
@@ -42,9 +63,16 @@ fn explain_adaptive_works_in_a_command_in_the_repl_and_in_a_file_saved_on_window
 fn reports_are_written_for_queries_and_never_overwritten() {
     let folder = tempfile::tempdir().unwrap();
     for _ in 0..2 {
-        assert!(shell(folder.path(), &["--report", "out", "-c", "SET aqe.mode = 'staged'", JOIN], "").status.success());
+        assert!(
+            shell(folder.path(), &["--report", "out", "-c", "SET aqe.mode = 'staged'", JOIN], "")
+                .status
+                .success()
+        );
     }
-    let mut names: Vec<_> = std::fs::read_dir(folder.path().join("out")).unwrap().map(|f| f.unwrap().file_name()).collect();
+    let mut names: Vec<_> = std::fs::read_dir(folder.path().join("out"))
+        .unwrap()
+        .map(|f| f.unwrap().file_name())
+        .collect();
     names.sort();
     assert_eq!(names, ["query-1.html", "query-1.json", "query-2.html", "query-2.json"]);
 }
@@ -52,9 +80,17 @@ fn reports_are_written_for_queries_and_never_overwritten() {
 #[test]
 fn bad_input_fails_and_names_its_cause() {
     let folder = tempfile::tempdir().unwrap();
-    let cases = [(["-f", "absent.sql"], "absent.sql"), (["-m", "lots"], "'lots' is not a size"), (["-c", "SET aqe.mode = 1"], "aqe.mode")];
+    let cases = [
+        (["-f", "absent.sql"], "absent.sql"),
+        (["-m", "lots"], "'lots' is not a size"),
+        (["-c", "SET aqe.mode = 1"], "aqe.mode"),
+    ];
     for (arguments, cause) in cases {
         let output = shell(folder.path(), &arguments, "");
-        assert!(!output.status.success() && [&output.stdout, &output.stderr].iter().any(|out| text(out).contains(cause)), "{output:?}");
+        assert!(
+            !output.status.success()
+                && [&output.stdout, &output.stderr].iter().any(|out| text(out).contains(cause)),
+            "{output:?}"
+        );
     }
 }

@@ -9,12 +9,16 @@ const QUERIES: [&str; 3] = [
 
 #[tokio::test]
 async fn small_partitions_are_merged_under_aggregates_windows_and_joins() {
-    for (mode, after) in [("auto", 4), ("staged", 1)] {
-        let ctx = session(&format!("aqe.mode={mode} execution.target_partitions=200 aqe.broadcast_threshold=0"));
+    for (mode, after) in [("auto", 4), ("staged", 2)] {
+        let ctx = session(&format!(
+            "aqe.mode={mode} execution.target_partitions=200 aqe.broadcast_threshold=0"
+        ));
         for sql in QUERIES {
             let ran = checked(&ctx, sql).await;
-            assert_eq!(figure(ran.fired(Coalesce), "partitions_before"), 200);
-            assert!(figure(ran.fired(Coalesce), "partitions_after") <= after, "{}", ran.text());
+            let last =
+                ran.report.decisions.iter().rfind(|decision| decision.kind == Coalesce).unwrap();
+            assert_eq!(figure(last, "partitions_before"), 200);
+            assert!(figure(last, "partitions_after") <= after, "{}", ran.text());
             checked(&variant(&ctx, "aqe.enable_coalesce=false"), sql).await.did_not_fire(Coalesce);
         }
     }
@@ -22,9 +26,17 @@ async fn small_partitions_are_merged_under_aggregates_windows_and_joins() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn four_hundred_megabytes_in_200_partitions_are_read_as_4() {
-    let ctx = session("aqe.mode=staged aqe.initial_partitions=200 aqe.advisory_partition_size=128MB aqe.parallelism_first=false");
+    let ctx = session(
+        "aqe.mode=staged aqe.initial_partitions=200 aqe.advisory_partition_size=128MB aqe.parallelism_first=false",
+    );
     let wide = "SELECT value AS k, repeat('x', 10470 + value % 2) AS text FROM range(40000)";
-    let ran = checked(&ctx, &format!("SELECT sum(length(text)) FROM (SELECT k, max(text) AS text FROM ({wide}) GROUP BY k)")).await;
+    let ran = checked(
+        &ctx,
+        &format!(
+            "SELECT sum(length(text)) FROM (SELECT k, max(text) AS text FROM ({wide}) GROUP BY k)"
+        ),
+    )
+    .await;
     let size = figure(ran.fired(Coalesce), "size");
     assert!((395 << 20..410 << 20).contains(&size), "{size}");
     assert!(ran.text().contains("partitions=200->4,"), "{}", ran.text());

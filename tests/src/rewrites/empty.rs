@@ -27,7 +27,8 @@ async fn removing_a_join_cancels_its_other_input() {
     for mode in MODES {
         let ctx = session(&format!("aqe.mode={mode}"));
         Source::new(3000, 100).register(&ctx, "l");
-        let stuck = Source { fault: Some((0, Fault::Hang)), ..Source::new(3000, 100) }.register(&ctx, "r");
+        let stuck =
+            Source { fault: Some((0, Fault::Hang)), ..Source::new(3000, 100) }.register(&ctx, "r");
         let ran = run(&ctx, "SELECT * FROM r JOIN l USING (k) WHERE l.v < 0").await.unwrap();
         ran.fired(Empty);
         assert!(ran.answer.rows.is_empty());
@@ -50,7 +51,11 @@ async fn an_ungrouped_aggregate_and_an_empty_grouping_set_give_a_row_from_nothin
     let ctx = session("aqe.mode=staged");
     Source::new(3000, 100).register(&ctx, "t");
     for group in ["", "GROUP BY GROUPING SETS ((a.k), ())"] {
-        let ran = checked(&ctx, &format!("SELECT count(*) FROM t a JOIN t b ON a.k = b.k WHERE b.v < 0 {group}")).await;
+        let ran = checked(
+            &ctx,
+            &format!("SELECT count(*) FROM t a JOIN t b ON a.k = b.k WHERE b.v < 0 {group}"),
+        )
+        .await;
         ran.fired(Empty);
         assert_eq!(ran.answer.rows.len(), 1);
     }

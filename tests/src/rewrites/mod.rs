@@ -16,10 +16,14 @@ pub fn every_join() -> Vec<String> {
         for kind in ["INNER", "LEFT", "RIGHT", "FULL"] {
             queries.push(format!("SELECT count(*), count(l.k), sum(l.v), count(r.k), sum(r.v) FROM l {kind} JOIN r ON {on}"));
         }
-        for (kind, side) in [("LEFT SEMI", "l"), ("LEFT ANTI", "l"), ("RIGHT SEMI", "r"), ("RIGHT ANTI", "r")] {
+        for (kind, side) in
+            [("LEFT SEMI", "l"), ("LEFT ANTI", "l"), ("RIGHT SEMI", "r"), ("RIGHT ANTI", "r")]
+        {
             queries.push(format!("SELECT count(*), sum({side}.v) FROM l {kind} JOIN r ON {on}"));
         }
-        queries.push(format!("SELECT count(*), sum(v) FROM l WHERE EXISTS (SELECT 1 FROM r WHERE {on}) OR v % 7 = 0"));
+        queries.push(format!(
+            "SELECT count(*), sum(v) FROM l WHERE EXISTS (SELECT 1 FROM r WHERE {on}) OR v % 7 = 0"
+        ));
     }
     queries
 }

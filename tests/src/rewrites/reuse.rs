@@ -6,7 +6,14 @@ async fn ledger(options: &str) -> (SessionContext, tempfile::TempDir) {
     let (ctx, folder) = (session(options), tempfile::tempdir().unwrap());
     let file = folder.path().join("ledger.parquet");
     let rows = "SELECT value % 101 AS account, value % 6 AS year, value % 13 AS paid, value % 17 AS owed FROM range(30000)";
-    execute(&ctx, &format!("COPY ({rows}) TO '{0}'; CREATE EXTERNAL TABLE ledger STORED AS PARQUET LOCATION '{0}'", file.display())).await;
+    execute(
+        &ctx,
+        &format!(
+            "COPY ({rows}) TO '{0}'; CREATE EXTERNAL TABLE ledger STORED AS PARQUET LOCATION '{0}'",
+            file.display()
+        ),
+    )
+    .await;
     (ctx, folder)
 }
 
@@ -22,7 +29,8 @@ async fn copies_that_are_equal_or_differ_in_filters_or_columns_scan_their_table_
         "SELECT paid FROM y UNION ALL SELECT owed FROM y",
     ];
     for (mode, query) in itertools::iproduct!(MODES, uses) {
-        let ((ctx, _folder), sql) = (ledger(&format!("aqe.mode={mode}")).await, format!("{YEARLY} {query}"));
+        let ((ctx, _folder), sql) =
+            (ledger(&format!("aqe.mode={mode}")).await, format!("{YEARLY} {query}"));
         let ran = checked(&ctx, &sql).await;
         assert_eq!(figure(ran.fired(Reuse), "readers"), 2);
         assert_eq!(ran.metric("DataSourceExec", "output_rows"), 30_000, "{}", ran.text());
@@ -47,7 +55,9 @@ async fn sources_that_only_print_alike_are_not_shared() {
         execute(&ctx, &format!("CREATE EXTERNAL TABLE csv_{name} (k INT) STORED AS CSV {options}; CREATE TABLE memory_{name} AS SELECT value % {step} AS k FROM range(20000)")).await;
     }
     for kind in ["csv", "memory"] {
-        let sql = format!("SELECT * FROM (SELECT k, count(*) FROM {kind}_a GROUP BY k) a JOIN (SELECT k, count(*) FROM {kind}_b GROUP BY k) b USING (k)");
+        let sql = format!(
+            "SELECT * FROM (SELECT k, count(*) FROM {kind}_a GROUP BY k) a JOIN (SELECT k, count(*) FROM {kind}_b GROUP BY k) b USING (k)"
+        );
         checked(&variant(&ctx, "aqe.small_plan_rows=0"), &sql).await.did_not_fire(Reuse);
     }
 }

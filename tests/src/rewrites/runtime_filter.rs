@@ -29,10 +29,15 @@ async fn bytes_read(copy: &str, table: &str, sql: &str) -> [u64; 2] {
 
 #[tokio::test]
 async fn row_groups_and_pages_are_skipped_for_integer_string_date_and_composite_keys() {
-    let layouts = ["'max_row_group_size' '2000'", "'data_page_row_count_limit' '1024', 'dictionary_enabled' 'false'"];
+    let layouts = [
+        "'max_row_group_size' '2000'",
+        "'data_page_row_count_limit' '1024', 'dictionary_enabled' 'false'",
+    ];
     for (layout, keys) in itertools::iproduct!(layouts, ["n", "text", "day", "part, text"]) {
         let sql = format!("SELECT count(*), max(facts.payload) FROM facts JOIN dim USING ({keys})");
-        let [on, off] = bytes_read(&format!("STORED AS PARQUET OPTIONS ({layout})"), "STORED AS PARQUET", &sql).await;
+        let [on, off] =
+            bytes_read(&format!("STORED AS PARQUET OPTIONS ({layout})"), "STORED AS PARQUET", &sql)
+                .await;
         assert!(on * 3 < off, "{keys}, {layout}: {on} against {off}");
     }
 }
@@ -41,7 +46,12 @@ async fn row_groups_and_pages_are_skipped_for_integer_string_date_and_composite_
 async fn hive_partitions_are_skipped_in_any_format() {
     for format in ["PARQUET", "CSV"] {
         let layout = format!("STORED AS {format} PARTITIONED BY (part)");
-        let [on, off] = bytes_read(&layout, &layout, "SELECT max(facts.payload) FROM facts JOIN dim ON facts.part = dim.folder").await;
+        let [on, off] = bytes_read(
+            &layout,
+            &layout,
+            "SELECT max(facts.payload) FROM facts JOIN dim ON facts.part = dim.folder",
+        )
+        .await;
         assert!(on * 3 < off, "{format}: {on} against {off}");
     }
 }
@@ -58,7 +68,11 @@ async fn a_filter_reaches_the_source_through_projections_unions_aggregates_windo
     for (mode, input) in itertools::iproduct!(MODES, inputs) {
         let ctx = session(&format!("aqe.mode={mode}"));
         execute(&ctx, "CREATE TABLE large AS SELECT value / 2 AS k, value AS v FROM range(40000); CREATE TABLE small AS SELECT value * 999 AS k FROM range(5)").await;
-        let ran = checked(&ctx, &format!("SELECT count(*), sum(v) FROM ({input}) JOIN small ON key = small.k")).await;
+        let ran = checked(
+            &ctx,
+            &format!("SELECT count(*), sum(v) FROM ({input}) JOIN small ON key = small.k"),
+        )
+        .await;
         ran.fired(RuntimeFilter);
         assert!((1..=40).contains(&ran.metric("FilterExec", "output_rows")), "{}", ran.text());
         assert!(ran.metric("AggregateExec", "output_rows") < 100, "{}", ran.text());
@@ -70,19 +84,34 @@ async fn rows_that_a_join_keeps_unmatched_are_not_filtered_and_null_keys_pass_wh
     let ctx = session("");
     execute(&ctx, "CREATE TABLE large AS SELECT nullif(value % 9000, 7) AS k FROM range(40000); CREATE TABLE small AS VALUES (1), (2), (NULL)").await;
     for join in ["LEFT JOIN", "FULL JOIN", "LEFT ANTI JOIN"] {
-        checked(&ctx, &format!("SELECT count(*) FROM large {join} small ON k = column1")).await.did_not_fire(RuntimeFilter);
+        checked(&ctx, &format!("SELECT count(*) FROM large {join} small ON k = column1"))
+            .await
+            .did_not_fire(RuntimeFilter);
     }
-    checked(&ctx, "SELECT count(*) FROM small WHERE column1 NOT IN (SELECT k FROM large)").await.did_not_fire(RuntimeFilter);
+    checked(&ctx, "SELECT count(*) FROM small WHERE column1 NOT IN (SELECT k FROM large)")
+        .await
+        .did_not_fire(RuntimeFilter);
     for join in ["JOIN", "RIGHT JOIN", "LEFT SEMI JOIN", "RIGHT ANTI JOIN"] {
-        checked(&ctx, &format!("SELECT count(*) FROM large {join} small ON (k IS NOT DISTINCT FROM column1)")).await.fired(RuntimeFilter);
+        checked(
+            &ctx,
+            &format!("SELECT count(*) FROM large {join} small ON (k IS NOT DISTINCT FROM column1)"),
+        )
+        .await
+        .fired(RuntimeFilter);
     }
 }
 
 #[tokio::test]
 async fn dense_integers_get_a_bitmap_and_other_keys_a_bloom_filter() {
-    for (key, kind) in [("value", "bitmap"), ("value * 1000000007", "bloom"), ("CAST(value AS DOUBLE)", "bloom")] {
-        let sql = format!("SELECT count(*) FROM (SELECT {key} AS k FROM range(90000)) a JOIN (SELECT {key} AS k FROM range(50)) b USING (k)");
-        let ran = checked(&session(""), &sql).await;
+    for (key, kind) in
+        [("value", "bitmap"), ("value * 1000000007", "bloom"), ("CAST(value AS DOUBLE)", "bloom")]
+    {
+        let ctx = session("");
+        for (name, rows) in [("large", 90_000), ("small", 50)] {
+            execute(&ctx, &format!("CREATE TABLE {name} AS SELECT {key} AS k FROM range({rows})"))
+                .await;
+        }
+        let ran = checked(&ctx, "SELECT count(*) FROM large JOIN small USING (k)").await;
         assert!(ran.fired(RuntimeFilter).subject.contains(kind), "{}", ran.text());
     }
 }

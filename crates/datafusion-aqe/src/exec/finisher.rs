@@ -77,9 +77,11 @@ impl Finisher {
 /// Other leaves are left alone: many cannot be rebuilt, and ours are read once.
 pub(super) fn fresh(plan: Plan) -> Result<Plan> {
     let reset = plan.transform_up(|node| {
-        let is_other_leaf = node.children().is_empty() && !node.is::<DataSourceExec>() && !node.is::<LazyMemoryExec>();
-// Resetting that would empty the slots that a running query reads.
-if is_other_leaf || node.is::<ScalarSubqueryExec>() {
+        let is_other_leaf = node.children().is_empty()
+            && !node.is::<DataSourceExec>()
+            && !node.is::<LazyMemoryExec>();
+        // Resetting that would empty the slots that a running query reads.
+        if is_other_leaf || node.is::<ScalarSubqueryExec>() {
             return Ok(Transformed::no(node));
         }
         node.reset_state().map(Transformed::yes)

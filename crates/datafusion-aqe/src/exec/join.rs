@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use datafusion::common::{JoinSide, Result};
-use datafusion::physical_expr::expressions::is_not_null;
 use datafusion::physical_expr::Partitioning;
+use datafusion::physical_expr::expressions::is_not_null;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::glimpse::Glimpse;
 use super::input::{Input, Rows};
 use super::query::Query;
 use super::shuffled_join;
-use crate::plan::{Plan, nodes};
 use crate::plan::balance::BalanceExec;
-use crate::plan::source::as_file_scan;
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
 use crate::plan::fence::filter_by_position;
 use crate::plan::join::{JoinMethod, JoinSpec};
+use crate::plan::source::as_file_scan;
+use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::broadcast;
 use crate::rules::out_of_core::hash_table_need;
@@ -38,7 +38,7 @@ pub(super) struct Join<'a> {
     /// The side that DataFusion would hash if it knew no sizes.
     pub written_first: JoinSide,
     pub can_sort_merge: bool,
-pub output: Estimate,
+    pub output: Estimate,
     pub demand: Demand,
 }
 
@@ -208,26 +208,29 @@ impl Join<'_> {
             _ => held.into_plan(),
         };
         let mut streamed = streamed.into_plan();
-if method == JoinMethod::Broadcast && self.may_be_uneven(&streamed) {
-    streamed = BalanceExec::over(streamed);
-}
-let [left, right] = self.by_role([held, streamed]);
+        if method == JoinMethod::Broadcast && self.may_be_uneven(&streamed) {
+            streamed = BalanceExec::over(streamed);
+        }
+        let [left, right] = self.by_role([held, streamed]);
         self.spec.build_hashing(hashed, method, left, right)
     }
 
     /// Whether `streamed` comes straight from file scans, and promises nothing that balancing loses.
-fn may_be_uneven(&self, streamed: &Plan) -> bool {
-    let is_from_files = |node: &Plan| {
-        as_file_scan(node).is_some() || node.is::<UnionExec>() || node.is::<ProjectionExec>() || node.is::<FilterExec>()
-    };
-    self.query.machine.cores > 1
-        && self.demand == Demand::AllRows
-        && streamed.output_ordering().is_none()
-        && matches!(streamed.output_partitioning(), Partitioning::UnknownPartitioning(_))
-        && nodes(streamed).all(is_from_files)
-}
+    fn may_be_uneven(&self, streamed: &Plan) -> bool {
+        let is_from_files = |node: &Plan| {
+            as_file_scan(node).is_some()
+                || node.is::<UnionExec>()
+                || node.is::<ProjectionExec>()
+                || node.is::<FilterExec>()
+        };
+        self.query.machine.cores > 1
+            && self.demand == Demand::AllRows
+            && streamed.output_ordering().is_none()
+            && matches!(streamed.output_partitioning(), Partitioning::UnknownPartitioning(_))
+            && nodes(streamed).all(is_from_files)
+    }
 
-pub fn report_swap(&self, held: &Input, streamed: &Input) {
+    pub fn report_swap(&self, held: &Input, streamed: &Input) {
         if self.hashed != self.written_first {
             self.query.decide(self.decision(DecisionKind::Swap, held, streamed));
         }

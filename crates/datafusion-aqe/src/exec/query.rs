@@ -124,11 +124,14 @@ impl Query {
             );
         }
         #[cfg(feature = "parquet")]
-if self.options.enable_scan_split {
-    let fragment = crate::rules::scan_split::split_scans(fragment, partitions.min(self.machine.cores))?;
-    return self.finisher.fragment(fragment, partitions);
-}
-self.finisher.fragment(fragment, partitions)
+        if self.options.enable_scan_split {
+            let fragment = crate::rules::scan_split::split_scans(
+                fragment,
+                partitions.min(self.machine.cores),
+            )?;
+            return self.finisher.fragment(fragment, partitions);
+        }
+        self.finisher.fragment(fragment, partitions)
     }
 
     /// Runs a fragment whose joins are decided, to its end or to `byte_limit`.

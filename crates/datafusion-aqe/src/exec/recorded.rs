@@ -99,7 +99,11 @@ fn text_without_values(node: &Plan) -> String {
         text.replace_range(start..=end.max(start), "");
     }
     let is_from_statistics = only_child(node).is_some_and(|child| child.is::<PlaceholderRowExec>());
-    let own_marker = if node.is::<SortExec>() { Some(", filter=[") } else { is_from_statistics.then_some("expr=[") };
+    let own_marker = if node.is::<SortExec>() {
+        Some(", filter=[")
+    } else {
+        is_from_statistics.then_some("expr=[")
+    };
     let markers = ["DynamicFilter [", "scalar_subquery("].into_iter().chain(own_marker);
     if let Some(end) = markers.filter_map(|marker| Some(text.find(marker)? + marker.len())).min() {
         text.truncate(end);

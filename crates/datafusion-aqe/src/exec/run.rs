@@ -96,7 +96,9 @@ impl Run {
     /// empty join never reads, or for want of memory or disk. A broken source would fail it too.
     fn can_fall_back(&self, cause: &DataFusionError) -> bool {
         let is_source_error = matches!(cause.find_root(), DataFusionError::ObjectStore(_));
-        self.journal.options.enable_fall_back && !self.has_emitted && !is_source_error
+        self.journal.options.enable_fall_back
+            && !self.has_emitted
+            && !is_source_error
             && !is_stage_store_error(cause)
             && is_repeatable(&self.journal.raw)
     }
@@ -107,9 +109,10 @@ impl Run {
         self.current = None;
         self.journal.record_fall_back();
         self.journal.all_stopped().await;
-        let subqueries = nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
-subqueries.for_each(|exec| exec.results().clear());
-self.start(self.journal.finisher.stock(&self.journal.raw)?)?;
+        let subqueries =
+            nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
+        subqueries.for_each(|exec| exec.results().clear());
+        self.start(self.journal.finisher.stock(&self.journal.raw)?)?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,

@@ -17,7 +17,7 @@ use futures::future::try_join_all;
 use super::finisher::fresh;
 use super::query::Query;
 use crate::plan::source::{is_repeatable, is_scan};
-use crate::plan::{is_passthrough, Plan, as_plain_filter, nodes, only_child, with_child};
+use crate::plan::{Plan, as_plain_filter, is_passthrough, nodes, only_child, with_child};
 use crate::rules::estimator::estimate;
 use crate::stage::StageRunner;
 

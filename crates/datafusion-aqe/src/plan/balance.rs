@@ -16,7 +16,8 @@ use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, StatisticsArgs,
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    PlanProperties, StatisticsArgs,
 };
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -68,7 +69,11 @@ impl Waiting {
 }
 
 impl Partition {
-    fn poll(&self, cx: &Context, start: impl FnOnce() -> Result<SendableRecordBatchStream>) -> Poll<Option<Result<RecordBatch>>> {
+    fn poll(
+        &self,
+        cx: &Context,
+        start: impl FnOnce() -> Result<SendableRecordBatchStream>,
+    ) -> Poll<Option<Result<RecordBatch>>> {
         // Before the lock is tried, or its holder could leave between the two and wake no one.
         self.waiting.add(cx.waker());
         let Some(mut progress) = self.stream.try_lock() else { return Poll::Pending };
@@ -125,7 +130,10 @@ impl ExecutionPlan for BalanceExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        children.pop().map_or_else(|| internal_err!("BalanceExec needs an input"), |input| Ok(Self::over(input)))
+        children.pop().map_or_else(
+            || internal_err!("BalanceExec needs an input"),
+            |input| Ok(Self::over(input)),
+        )
     }
 
     fn execute(&self, own: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -143,7 +151,12 @@ impl ExecutionPlan for BalanceExec {
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
-    fn gather_filters_for_pushdown(&self, _: FilterPushdownPhase, filters: Vec<Expr>, _: &ConfigOptions) -> Result<FilterDescription> {
+    fn gather_filters_for_pushdown(
+        &self,
+        _: FilterPushdownPhase,
+        filters: Vec<Expr>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
         FilterDescription::from_children(filters, &self.children())
     }
 
@@ -151,7 +164,11 @@ impl ExecutionPlan for BalanceExec {
         vec![ChildStats::At(None)]
     }
 
-    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         let whole = inputs.first().filter(|_| args.partition().is_none()).cloned();
         Ok(whole.unwrap_or_else(|| Arc::new(Statistics::new_unknown(&self.schema()))))
     }

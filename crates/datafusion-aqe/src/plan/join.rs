@@ -154,12 +154,12 @@ impl JoinSpec {
     }
 
     /// A sort-merge join fails on keys that it cannot compare, and only once it meets a row.
-pub fn can_sort_merge(&self, left: &Schema) -> bool {
-    let is_plain = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
-    self.keys.iter().all(|key| is_plain(left.field(key.left).data_type()))
-}
+    pub fn can_sort_merge(&self, left: &Schema) -> bool {
+        let is_plain = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
+        self.keys.iter().all(|key| is_plain(left.field(key.left).data_type()))
+    }
 
-/// Such as `Inner join on a = b`.
+    /// Such as `Inner join on a = b`.
     pub fn describe(&self, left: &Schema, right: &Schema) -> String {
         let mut keys = self
             .keys

@@ -34,7 +34,7 @@ pub(crate) fn is_repeatable(plan: &Plan) -> bool {
 /// Any other operator may write something, or call something that does.
 const WITHOUT_EFFECTS: &[&str] = &[
     "AggregateExec",
-"BalanceExec",
+    "BalanceExec",
     "BoundedWindowAggExec",
     "CoalescePartitionsExec",
     "CrossJoinExec",

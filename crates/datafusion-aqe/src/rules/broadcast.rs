@@ -11,7 +11,7 @@ use crate::report::Objection;
 use crate::stage::Size;
 
 /// A table this small is built before a shuffle would be set up.
-const NEGLIGIBLE_ROWS: f64 = 32_768.0;
+const NEGLIGIBLE_ROWS: f64 = 131_072.0;
 const POOL_SHARE: f64 = 0.2;
 
 /// Costs are in units of one probe of a small hash table.

@@ -2,8 +2,8 @@
 
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::Distribution;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
 use super::estimator::estimate;
 use super::{Machine, reuse};
@@ -15,6 +15,8 @@ use crate::{AdaptiveOptions, StaticReason};
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
 const MAX_DEPTH: usize = 160;
 const MAX_NODES: usize = 2000;
+/// A wider row counts as several: a few thousand of them can fill a pool.
+const WIDEST_SMALL_ROW: usize = 128;
 
 pub(crate) fn check(
     raw: &Plan,
@@ -84,9 +86,18 @@ fn is_too_large(plan: &Plan) -> bool {
 
 fn is_known_small(plan: &Plan, options: &AdaptiveOptions) -> bool {
     let mut rows = 0.0;
+    let is_small_so_far = |leaf: &Plan| {
+        let (source, statistics) = (
+            estimate(leaf),
+            StatisticsContext::new().compute(leaf.as_ref(), &StatisticsArgs::new()),
+        );
+        let bytes = statistics
+            .ok()
+            .and_then(|known| known.total_byte_size.get_value().copied())
+            .unwrap_or(0);
+        rows += source.rows.max((bytes / WIDEST_SMALL_ROW) as f64);
+        source.certainty != Certainty::Unknown && rows <= options.small_plan_rows as f64
+    };
     !options.is_staged()
-        && nodes(plan).filter(|node| node.children().is_empty()).map(estimate).all(|source| {
-            rows += source.rows;
-            source.certainty != Certainty::Unknown && rows <= options.small_plan_rows as f64
-        })
+        && nodes(plan).filter(|node| node.children().is_empty()).all(is_small_so_far)
 }

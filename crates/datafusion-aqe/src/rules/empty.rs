@@ -15,7 +15,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
 use crate::plan::expr::column;
-use crate::plan::{is_passthrough, Plan, project_as, window_exprs};
+use crate::plan::{Plan, is_passthrough, project_as, window_exprs};
 use crate::report::{Decision, DecisionKind};
 
 pub(crate) fn nothing(schema: SchemaRef) -> Plan {

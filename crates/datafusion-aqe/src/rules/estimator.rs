@@ -18,7 +18,7 @@ use crate::plan::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
 use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::as_file_scan;
-use crate::plan::{is_passthrough, Expr, Plan, as_plain_filter, window_exprs};
+use crate::plan::{Expr, Plan, as_plain_filter, is_passthrough, window_exprs};
 use crate::stage::keys::integer;
 use crate::stage::{SealedExec, StageReadExec};
 

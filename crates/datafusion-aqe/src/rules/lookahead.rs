@@ -21,10 +21,10 @@ pub(crate) struct Candidate {
     pub estimate: Estimate,
     pub can_run: bool,
     pub can_sample: bool,
-/// Its rows if its own predicates removed none.
-pub most_rows: f64,
-/// Whether it shares a key with another of the candidates, which could filter it.
-pub is_linked: bool,
+    /// Its rows if its own predicates removed none.
+    pub most_rows: f64,
+    /// Whether it shares a key with another of the candidates, which could filter it.
+    pub is_linked: bool,
 }
 
 /// Inputs, by their position among the candidates.
@@ -49,13 +49,15 @@ pub(crate) fn next_step(inputs: &[Candidate], demand: Demand) -> Step {
     let is_small = |input: &usize| estimate(input).work <= SMALL_WORK;
     let is_unknown = |input: &usize| estimate(input).certainty == Certainty::Unknown;
     // Such as an ungrouped aggregate: it costs nothing to hold, and nothing could shrink it.
-let is_independent = |input: &usize| !inputs[*input].is_linked && estimate(input).unfiltered_rows <= 1.0;
-let runnable = || all().filter(|&input| inputs[input].can_run);
+    let is_independent =
+        |input: &usize| !inputs[*input].is_linked && estimate(input).unfiltered_rows <= 1.0;
+    let runnable = || all().filter(|&input| inputs[input].can_run);
 
     // Sources of unknown size race: the one that ends first is the small one.
     let has_large = !all().all(|input| is_small(&input));
-    let at_once =
-        runnable().filter(|i| is_unknown(i) || is_independent(i) || is_small(i) && (has_large || Some(*i) != streamed));
+    let at_once = runnable().filter(|i| {
+        is_unknown(i) || is_independent(i) || is_small(i) && (has_large || Some(*i) != streamed)
+    });
     let at_once = at_once.collect_vec();
     if !at_once.is_empty() {
         return Step::Run(at_once);
@@ -70,7 +72,9 @@ let runnable = || all().filter(|&input| inputs[input].can_run);
     // A wrong guess about it would cost less than the samples.
     let total_work: f64 = all().map(|input| estimate(&input).work).sum();
     let is_safe_guess = best.is_some_and(|best| estimate(&best).work * 12.0 < total_work);
-    let unsampled = all().filter(|&i| inputs[i].can_sample && inputs[i].most_rows * 200.0 > estimate(&i).work).collect_vec();
+    let unsampled = all()
+        .filter(|&i| inputs[i].can_sample && inputs[i].most_rows * 200.0 > estimate(&i).work)
+        .collect_vec();
     match best {
         _ if !is_safe_guess && !unsampled.is_empty() => Step::Sample(unsampled),
         Some(best) => Step::Run(vec![best]),

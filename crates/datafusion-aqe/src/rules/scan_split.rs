@@ -11,7 +11,9 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource,
+};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -27,7 +29,9 @@ const PIECES_PER_PARTITION: usize = 2;
 
 pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
     // A scan with a limit skips row groups by their whole row counts.
-    if partitions < 2 || nodes(&fragment).any(|node| node.fetch().is_some() && !node.is::<SortExec>()) {
+    if partitions < 2
+        || nodes(&fragment).any(|node| node.fetch().is_some() && !node.is::<SortExec>())
+    {
         return Ok(fragment);
     }
     let split = fragment.transform_up(|node| {
@@ -42,9 +46,14 @@ pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
 }
 
 fn split(scan: &FileScanConfig, partitions: usize) -> Option<FileScanConfig> {
-    let is_free = scan.output_ordering.is_empty() && scan.output_partitioning.is_none() && !scan.preserve_order;
+    let is_free = scan.output_ordering.is_empty()
+        && scan.output_partitioning.is_none()
+        && !scan.preserve_order;
     let files: Vec<_> = scan.file_groups.iter().flat_map(FileGroup::iter).collect();
-    if !is_free || !scan.file_source.is::<ParquetSource>() || files.len() >= partitions * PIECES_PER_PARTITION {
+    if !is_free
+        || !scan.file_source.is::<ParquetSource>()
+        || files.len() >= partitions * PIECES_PER_PARTITION
+    {
         return None;
     }
     let rows: Vec<_> = files.iter().map(|file| rows_of_whole(file)).collect::<Option<_>>()?;
@@ -59,7 +68,8 @@ fn split(scan: &FileScanConfig, partitions: usize) -> Option<FileScanConfig> {
             let range = rows * piece / count..rows * (piece + 1) / count;
             let selection = RowSelection::from_consecutive_ranges(std::iter::once(range), rows);
             let statistics = file.statistics.as_ref().map(|whole| Arc::new(inexact_rows(whole)));
-            PartitionedFile { statistics, ..file.clone() }.with_extension(ParquetRowSelection::new(selection))
+            PartitionedFile { statistics, ..file.clone() }
+                .with_extension(ParquetRowSelection::new(selection))
         })
     });
     let groups = pieces.collect::<FileGroup>().split_files(partitions);

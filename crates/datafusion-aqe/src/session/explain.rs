@@ -55,7 +55,7 @@ impl AdaptiveReports for SessionContext {
             .try_for_each(|_| async { Ok(()) })
             .await?;
         let report = QueryReport { elapsed: start.elapsed(), ..self.adaptive_report(&plan) };
-        let lines = StringArray::from_iter_values(report.to_string().lines());
+        let lines = report.to_string().lines().map(Some).collect::<StringArray>();
         self.read_batch(RecordBatch::try_from_iter([("report", Arc::new(lines) as _)])?)
     }
 }

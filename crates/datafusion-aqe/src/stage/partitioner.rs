@@ -67,10 +67,14 @@ impl Partitioner {
         let batches: Vec<_> = self.batches.iter().collect();
         let rows = &mut self.rows[partition];
         let gather = |rows: &[_]| match batches.first().filter(|first| first.num_columns() == 0) {
-    Some(first) => RecordBatch::try_new_with_options(first.schema(), Vec::new(), &RecordBatchOptions::new().with_row_count(Some(rows.len()))),
-    None => interleave_record_batch(&batches, rows),
-};
-let taken: Result<_, _> = rows.chunks(batch_size).map(gather).collect();
+            Some(first) => RecordBatch::try_new_with_options(
+                first.schema(),
+                Vec::new(),
+                &RecordBatchOptions::new().with_row_count(Some(rows.len())),
+            ),
+            None => interleave_record_batch(&batches, rows),
+        };
+        let taken: Result<_, _> = rows.chunks(batch_size).map(gather).collect();
         rows.clear();
         Ok(taken?)
     }

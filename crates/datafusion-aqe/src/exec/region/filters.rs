@@ -208,6 +208,7 @@ impl Region {
         }
         let piece = &mut self.pieces[target];
         piece.tried.extend(offers.iter().map(|offer| Arc::downgrade(&offer.filter.set)));
+        piece.give_another_chance();
         let estimate = with_filters(piece.input.estimate.clone(), &offers);
         let filters = offers.into_iter().map(|offer| offer.filter).collect();
         piece.input =

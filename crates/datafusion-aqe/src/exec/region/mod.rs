@@ -89,10 +89,16 @@ impl Region {
             let piece = &self.pieces[index];
             let can_sample = !self.query.options.is_staged() && piece.can_sample();
             let own = &piece.input.estimate;
-let most_rows = own.unfiltered_rows * (estimate.rows / own.rows.max(f64::MIN_POSITIVE)).min(1.0);
-let mut others = pending.iter().filter(|&&other| other != index).map(|&other| self.pieces[other].set);
-let is_linked = others.any(|other| !self.graph.links(other, piece.set).is_empty());
-candidates.push(Candidate { most_rows, is_linked,
+            let most_rows =
+                own.unfiltered_rows * (estimate.rows / own.rows.max(f64::MIN_POSITIVE)).min(1.0);
+            let mut others = pending
+                .iter()
+                .filter(|&&other| other != index)
+                .map(|&other| self.pieces[other].set);
+            let is_linked = others.any(|other| !self.graph.links(other, piece.set).is_empty());
+            candidates.push(Candidate {
+                most_rows,
+                is_linked,
                 can_run: piece.can_run(&self.query, &estimate),
                 can_sample,
                 estimate,

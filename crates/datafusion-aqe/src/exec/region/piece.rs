@@ -82,7 +82,14 @@ impl Piece {
     pub fn can_run(&self, query: &Query, estimate: &Estimate) -> bool {
         let is_known_large = estimate.certainty >= Certainty::Informed
             && estimate.bytes() > query.lookahead_budget as f64;
-        query.options.is_staged() || !self.progress.is_large && !is_known_large
+        let is_still_large =
+            self.progress.is_large && estimate.rows > self.input.estimate.rows / 2.0;
+        query.options.is_staged() || !is_still_large && !is_known_large
+    }
+
+    /// What it did without its newest filters says little of what it will do with them.
+    pub fn give_another_chance(&mut self) {
+        (self.progress.is_large, self.progress.seen_bytes) = (false, 0);
     }
 
     pub fn can_sample(&self) -> bool {

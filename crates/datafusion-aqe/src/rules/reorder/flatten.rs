@@ -134,7 +134,7 @@ impl Builder {
     fn add_column(&mut self, field: &Field, owner: RelationSet) -> ColumnId {
         let mut name = field.name().clone();
         // A mark join gives that name to the column that it adds.
-while name == "mark" || !self.names.insert(name.clone()) {
+        while name == "mark" || !self.names.insert(name.clone()) {
             name = format!("{name}#{}", owner.first() + 1);
         }
         self.fields.push(field.clone().with_name(name));

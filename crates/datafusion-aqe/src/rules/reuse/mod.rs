@@ -112,9 +112,9 @@ fn plan_sharing(plan: &Plan, options: &AdaptiveOptions, decline: &mut Decline) -
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Shape {
     hash: u64,
-operators: usize,
-/// Whose scalar subqueries it reads. Those are ready only beneath their own `ScalarSubqueryExec`.
-subquery_slots: Option<u64>,
+    operators: usize,
+    /// Whose scalar subqueries it reads. Those are ready only beneath their own `ScalarSubqueryExec`.
+    subquery_slots: Option<u64>,
 }
 
 struct Candidate<'a> {
@@ -130,12 +130,17 @@ fn find_candidates<'a>(plan: &'a Plan, under_join: bool, found: &mut Vec<Candida
     let in_region = is_join || under_join && is_transparent;
     let inputs =
         plan.children().into_iter().map(|c| find_candidates(c, in_region, found)).collect_vec();
-    let subquery_slots = subquery_slots(plan).or_else(|| inputs.iter().find_map(|input| input.subquery_slots));
-if let ([input], true) = (&inputs[..], is_transparent) { return Shape { subquery_slots, ..*input }; }
+    let subquery_slots =
+        subquery_slots(plan).or_else(|| inputs.iter().find_map(|input| input.subquery_slots));
+    if let ([input], true) = (&inputs[..], is_transparent) {
+        return Shape { subquery_slots, ..*input };
+    }
     let mut hasher = DefaultHasher::new();
-    (plan.name(), inputs.iter().map(|input| input.hash).collect_vec(), fuse_scan::table_hash(plan)).hash(&mut hasher);
+    (plan.name(), inputs.iter().map(|input| input.hash).collect_vec(), fuse_scan::table_hash(plan))
+        .hash(&mut hasher);
     let shape = Shape {
-        hash: hasher.finish(), subquery_slots,
+        hash: hasher.finish(),
+        subquery_slots,
         operators: 1 + inputs.iter().map(|s| s.operators).sum::<usize>(),
     };
     if as_final_aggregate(plan).is_some() || window_exprs(plan).is_some() || is_join && !under_join
@@ -149,7 +154,9 @@ fn subquery_slots(node: &Plan) -> Option<u64> {
     let mut slots = None;
     any_expression(node, |expr| {
         let found = expr.exists(|part| {
-            slots = part.downcast_ref::<ScalarSubqueryExpr>().map(|s| BuildHasherDefault::<DefaultHasher>::new().hash_one(s.results()));
+            slots = part
+                .downcast_ref::<ScalarSubqueryExpr>()
+                .map(|s| BuildHasherDefault::<DefaultHasher>::new().hash_one(s.results()));
             Ok(slots.is_some())
         });
         found.unwrap_or(false)

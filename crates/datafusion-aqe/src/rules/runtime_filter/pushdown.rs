@@ -18,8 +18,9 @@ use crate::plan::expr::{
 };
 use crate::plan::fence::{filter_by_position, filter_in_place};
 use crate::plan::join::JoinNode;
-use crate::plan::{is_passthrough, 
-    Expr, Plan, as_plain_filter, filter, map_children, only_child, window_exprs, with_child,
+use crate::plan::{
+    Expr, Plan, as_plain_filter, filter, is_passthrough, map_children, only_child, window_exprs,
+    with_child,
 };
 use crate::rules::reuse::ReuseExec;
 
@@ -151,7 +152,7 @@ fn through_join(plan: &Plan, join: &JoinNode, filters: Vec<RuntimeFilter>) -> Re
 
 impl RuntimeFilter {
     /// The same filter over another plan, if each column that it reads has a source there.
-    fn moved(&self, source_of: impl Fn(usize) -> Option<Expr>) -> Option<Self> {
+    pub(super) fn moved(&self, source_of: impl Fn(usize) -> Option<Expr>) -> Option<Self> {
         if self.keys.iter().any(|key| columns_of(key).is_empty()) {
             return None;
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::config::ConfigOptions;
@@ -15,7 +16,7 @@ use itertools::Itertools;
 
 use super::RuntimeFilter;
 use crate::plan::estimate::Estimate;
-use crate::plan::expr::{as_column, binary};
+use crate::plan::expr::{as_column, binary, columns_of};
 use crate::plan::source::{as_file_scan, table_columns};
 use crate::plan::{Expr, Plan};
 use crate::rules::estimator::estimate;
@@ -35,7 +36,8 @@ pub(super) fn skip_by_keys(leaf: &Plan, filters: &[RuntimeFilter]) -> Result<Pla
         // As a dynamic filter it also skips whole files, and its values are left out of reports.
         let dynamic = DynamicFilterPhysicalExpr::new(filter.keys.clone(), bounds);
         dynamic.mark_complete();
-        let pushed = source.try_pushdown_filters(vec![Arc::new(dynamic)], &ConfigOptions::default())?;
+        let pushed =
+            source.try_pushdown_filters(vec![Arc::new(dynamic)], &ConfigOptions::default())?;
         source = pushed.updated_node.unwrap_or(source);
     }
     Ok(Arc::new(DataSourceExec::new(source)))
@@ -82,29 +84,28 @@ fn keep_partitions(
     filters: &[RuntimeFilter],
 ) -> Result<FileScanConfig> {
     let read = table_columns(leaf).unwrap_or_default();
-    let partition_column = |key: &Expr| {
-        let position = read.get(as_column(key)?)?.checked_sub(scan.file_schema().fields().len())?;
-        (position < scan.table_partition_cols().len()).then_some(position)
+    let partition_column = |index: usize| {
+        let position = read.get(index)?.checked_sub(scan.file_schema().fields().len())?;
+        Some((position, scan.table_partition_cols().get(position)?.data_type()))
     };
-    let on_partitions = filters
-        .iter()
-        .filter_map(|filter| {
-            Some((filter, filter.keys.iter().map(partition_column).collect::<Option<Vec<_>>>()?))
-        })
-        .collect_vec();
+    let is_on_partitions = |filter: &&RuntimeFilter| {
+        filter.keys.iter().flat_map(columns_of).all(|i| partition_column(i).is_some())
+    };
+    let on_partitions = filters.iter().filter(is_on_partitions).collect_vec();
     if on_partitions.is_empty() {
         return Ok(scan.clone());
     }
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let one_row =
+        RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
     let may_match = |file: &&PartitionedFile| {
-        on_partitions.iter().all(|(filter, positions)| {
-            let value = |&position: &usize| {
-                let data_type = scan.table_partition_cols()[position].data_type();
-                file.partition_values.get(position)?.cast_to(data_type).ok()?.to_array().ok()
-            };
-            let keys = positions.iter().map(value).collect::<Option<Vec<_>>>();
-            keys.and_then(|keys| filter.set.test(&keys, filter.null_passes).ok())
-                .is_none_or(|found| found.value(0))
-        })
+        let value = |index| {
+            let (position, data_type) = partition_column(index)?;
+            Some(lit(file.partition_values.get(position)?.cast_to(data_type).ok()?))
+        };
+        let passes =
+            |filter: &RuntimeFilter| Some(filter.moved(value)?.test(&one_row).ok()?.value(0));
+        on_partitions.iter().all(|filter| passes(filter) != Some(false))
     };
     let groups = scan
         .file_groups
