@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
@@ -12,6 +12,9 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_aqe::{AdaptiveExec, AdaptiveExt, Decision, DecisionKind, Quantity, QueryReport};
 
 use crate::answer::Answer;
+
+/// A query that takes longer than this has hung.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const MODES: [&str; 2] = ["auto", "staged"];
 
@@ -85,10 +88,11 @@ pub async fn run(ctx: &SessionContext, sql: &str) -> Result<Ran> {
 }
 
 pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Result<Ran> {
-    let batches =
-        tokio::time::timeout(Duration::from_secs(300), collect(Arc::clone(&plan), ctx.task_ctx()))
-            .await??;
+    let batches = tokio::time::timeout(PATIENCE, collect(Arc::clone(&plan), ctx.task_ctx())).await;
     let report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
+    let batches = batches.with_context(|| {
+        format!("it hung\n{report}\n{}", displayable(plan.as_ref()).indent(false))
+    })??;
     Ok(Ran { answer: Answer::new(&plan.schema(), &batches)?, report, plan })
 }
 

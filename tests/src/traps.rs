@@ -211,3 +211,17 @@ async fn a_scan_that_is_sampled_divided_by_rows_or_balanced_gives_each_row_once(
         assert!(ran.text().contains("BalanceExec"), "{}", ran.text());
     }
 }
+
+#[tokio::test]
+async fn a_projection_does_not_shift_the_columns_of_a_sort_merge_joins_filter() {
+    let sql = "SELECT hot.k, even.k FROM (SELECT v + 1 AS w, k FROM hot) hot FULL JOIN even ON hot.k = even.k AND hot.w + even.v > 10";
+    let ctx = session("aqe.broadcast_threshold=0 aqe.small_plan_rows=0");
+    table(&ctx, "hot", 300, 10).await;
+    table(&ctx, "even", 100, 0).await;
+    let ran =
+        run(&variant(&ctx, "optimizer.prefer_hash_join=false aqe.enable_fall_back=false"), sql)
+            .await
+            .unwrap();
+    assert!(ran.text().contains("SortMergeJoin"), "{}", ran.text());
+    ran.check(&stock(&ctx), sql).await.unwrap();
+}

@@ -19,7 +19,7 @@ use crate::plan::source::is_repeatable;
 use crate::plan::{Plan, nodes, relabel};
 use crate::report::QueryStatus;
 use crate::rules::{Demand, reuse};
-use crate::stage::{StageRunner, is_stage_store_error};
+use crate::stage::{StageRunner, is_stage_store_error, safe_to_spill_in};
 
 pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecordBatchStream {
     let schema = journal.raw.schema();
@@ -70,6 +70,7 @@ impl Run {
 
     async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.current.is_none() {
+            self.ctx = safe_to_spill_in(&self.ctx)?;
             let query = Query::try_new(Arc::clone(&self.journal), &self.ctx)?;
             self.objects_deleted = Some(query.runner.store.objects_deleted().boxed());
             let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.journal.raw))).await?;

@@ -20,7 +20,7 @@ pub(crate) fn task_groups(plan: &Plan, streaming_since: Option<Duration>) -> Vec
 }
 
 fn of_sealed(sealed: &SealedExec) -> TaskGroup {
-    let is_own = |name: &&str| !matches!(*name, "ProjectionExec" | "CooperativeExec");
+    let is_own = |name: &&str| !matches!(*name, "ProjectionExec" | "CooperativeExec" | "FenceExec");
     let operator = sealed.parts.iter().flat_map(nodes).map(|node| node.name()).find(is_own);
     let sum_over_reads = |part: &Plan, sizes: fn(&StageReadExec) -> &[Size]| {
         let mut sums = Vec::new();

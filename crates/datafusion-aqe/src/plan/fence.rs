@@ -1,4 +1,4 @@
-//! A node that filters cannot be pushed through.
+//! A node that filters and projections cannot be pushed through.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::{Expr, Plan, filter, no_expressions, nodes};
 /// Filters exactly here. DataFusion would move a plain filter down, finding its columns by name:
 /// wrong if names repeat, and unsafe if the predicate can fail on rows that are removed on the way.
 pub(crate) fn filter_in_place(input: Plan, predicate: Expr) -> Result<Plan> {
-    filter(Arc::new(FenceExec { input }), predicate)
+    filter(FenceExec::over(input), predicate)
 }
 
 /// Filters `input`, and lets DataFusion move the filter down only if no column name repeats.
@@ -30,6 +30,12 @@ pub(crate) fn filter_by_position(input: Plan, predicate: Expr) -> Result<Plan> {
 #[derive(Debug)]
 pub(crate) struct FenceExec {
     input: Plan,
+}
+
+impl FenceExec {
+    pub fn over(input: Plan) -> Plan {
+        Arc::new(Self { input })
+    }
 }
 
 impl DisplayAs for FenceExec {
@@ -61,7 +67,7 @@ impl ExecutionPlan for FenceExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         match children.pop() {
-            Some(input) => Ok(Arc::new(Self { input })),
+            Some(input) => Ok(Self::over(input)),
             None => internal_err!("FenceExec needs an input"),
         }
     }

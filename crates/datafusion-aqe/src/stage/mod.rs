@@ -2,6 +2,7 @@
 //! is planned.
 
 mod compact;
+mod context;
 mod grant;
 pub(crate) mod keys;
 mod object;
@@ -20,6 +21,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 
 pub(crate) use compact::data_size;
+pub(crate) use context::safe_to_spill_in;
 pub(crate) use grant::{JoinMemory, MemoryGrant};
 pub(crate) use partitioner::Shuffle;
 pub(crate) use read::{ReadSpec, StageReadExec};

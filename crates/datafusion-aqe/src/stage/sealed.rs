@@ -23,6 +23,7 @@ use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::MemoryGrant;
+use super::context::copy_of;
 use crate::plan::estimate::Estimate;
 use crate::plan::{Plan, leaf_methods, leaf_properties, relabel};
 use crate::report::TaskReport;
@@ -79,17 +80,8 @@ impl Task {
         let Some(memory_pool) = self.pool else {
             return self.plan.execute(self.partition, Arc::clone(ctx));
         };
-        let own = TaskContext::new(
-            ctx.task_id(),
-            ctx.session_id(),
-            ctx.session_config().clone(),
-            ctx.scalar_functions().clone(),
-            ctx.higher_order_functions().clone(),
-            ctx.aggregate_functions().clone(),
-            ctx.window_functions().clone(),
-            Arc::new(RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&ctx.runtime_env()) }),
-        );
-        self.plan.execute(self.partition, Arc::new(own))
+        let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&ctx.runtime_env()) };
+        self.plan.execute(self.partition, Arc::new(copy_of(ctx).with_runtime(Arc::new(runtime))))
     }
 }
 

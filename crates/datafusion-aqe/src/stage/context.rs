@@ -1,0 +1,33 @@
+//! The task context that adaptive plans run in.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigNonZeroUsize;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryLimit;
+
+pub(super) fn copy_of(ctx: &TaskContext) -> TaskContext {
+    TaskContext::new(
+        ctx.task_id(),
+        ctx.session_id(),
+        ctx.session_config().clone(),
+        ctx.scalar_functions().clone(),
+        ctx.higher_order_functions().clone(),
+        ctx.aggregate_functions().clone(),
+        ctx.window_functions().clone(),
+        ctx.runtime_env(),
+    )
+}
+
+/// `RepartitionExec` can hang when it spills: two of its inputs each open a file, and its reader
+/// waits for more in the first while they wait for the reader. It cannot if each file ends with
+/// its first batch.
+pub(crate) fn safe_to_spill_in(ctx: &Arc<TaskContext>) -> Result<Arc<TaskContext>> {
+    if matches!(ctx.memory_pool().memory_limit(), MemoryLimit::Infinite) {
+        return Ok(Arc::clone(ctx));
+    }
+    let mut config = ctx.session_config().clone();
+    config.options_mut().execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1)?;
+    Ok(Arc::new(copy_of(ctx).with_session_config(config)))
+}
