@@ -82,6 +82,14 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
     }
     let read = StageReadExec::laid_out(stage, &reads, keys, input.estimate.clone());
     let part = query.finisher.fragment(with_child(&operator, read.into_plan())?, reads.len())?;
+    // Or a sort above it could take the whole pool between two of its tasks.
+    let memory = query.join_memory.as_ref().zip(aggregate_share).filter(|_| is_too_large);
+    let grant = memory.and_then(|(memory, share)| {
+        memory.try_grant(
+            (share.min(total as f64 * AGGREGATE_OVERHEAD) as usize).min(memory.unpromised() / 2),
+            0,
+        )
+    });
     let mut output = output;
     output.rows = output.rows.min(input.estimate.rows);
     output.work = 2.0 * input.estimate.rows;
@@ -89,7 +97,7 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
         operator.schema(),
         vec![part],
         lanes,
-        None,
+        grant,
         output,
         query.runner.started,
     )))

@@ -39,6 +39,8 @@ pub(super) struct Join<'a> {
     pub written_first: JoinSide,
     pub can_sort_merge: bool,
     pub output: Estimate,
+    /// The output columns that anything reads. The others may come out as NULL.
+    pub wanted: Vec<usize>,
     pub demand: Demand,
 }
 

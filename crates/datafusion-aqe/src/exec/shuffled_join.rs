@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, JoinType, Result, internal_err};
+use datafusion::common::{JoinSide, JoinType, Result, ScalarValue, internal_err};
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,7 +15,7 @@ use super::input::Input;
 use super::join::{Join, Room};
 use crate::plan::expr::column;
 use crate::plan::join::{JoinMethod, JoinSpec};
-use crate::plan::{Expr, Plan};
+use crate::plan::{Expr, Plan, project_as, select};
 use crate::report::{Decision, DecisionKind};
 use crate::rules::broadcast::cost_to_hash;
 use crate::rules::empty;
@@ -81,12 +82,23 @@ pub(super) async fn plan(mut join: Join<'_>, held: Input, streamed: Input) -> Re
         );
     }
     let [left, right] = join.by_role([held, streamed]);
-    let schema = Arc::new(build_join_schema(&left.schema(), &right.schema(), &join.spec.kind).0);
+    let schema = build_join_schema(&left.schema(), &right.schema(), &join.spec.kind).0;
     let mut output = join.output.clone();
+    output.columns = join.wanted.iter().filter_map(|&at| output.columns.get(at).cloned()).collect();
     output.work = left.estimate.rows + right.estimate.rows + output.rows;
     let parts = Tasks { join: &join, method, task_limit }.parts(left, right, 0).await?;
     let grant = grant.filter(|_| !is_sort_merge);
-    Ok(Arc::new(SealedExec::new(schema, parts, lanes, grant, output, query.runner.started)))
+    // No projection reaches through the seal, so its parts compute only the wanted columns.
+    let narrow = Arc::new(schema.project(&join.wanted)?);
+    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
+        match join.wanted.binary_search(&at) {
+            Ok(position) => Ok(column(&narrow, position)),
+            Err(_) => Ok(lit(ScalarValue::try_from(field.data_type())?)),
+        }
+    });
+    let columns = columns.collect::<Result<_>>()?;
+    let sealed = SealedExec::new(narrow, parts, lanes, grant, output, query.runner.started);
+    project_as(Arc::new(sealed), columns, &schema)
 }
 
 fn keys(spec: &JoinSpec, side: JoinSide, schema: &Schema) -> Vec<Expr> {
@@ -190,8 +202,8 @@ impl Tasks<'_> {
                     };
                 let left = read(JoinSide::Left, &left, left_stage, |task| &task.left);
                 let right = read(JoinSide::Right, &right, right_stage, |task| &task.right);
-                parts
-                    .push(query.finisher.fragment(self.operator(kind, left, right)?, tasks.len())?);
+                let part = select(self.operator(kind, left, right)?, &self.join.wanted)?;
+                parts.push(query.finisher.fragment(part, tasks.len())?);
             }
             for partition in divided {
                 let load = &loads[partition];
@@ -206,22 +218,9 @@ impl Tasks<'_> {
                     )
                 };
                 let seed = divisions + 1;
-                let left = shuffle(
-                    self.join,
-                    part(&left, left_stage, load.left),
-                    JoinSide::Left,
-                    partitions,
-                    seed,
-                )
-                .await?;
-                let right = shuffle(
-                    self.join,
-                    part(&right, right_stage, load.right),
-                    JoinSide::Right,
-                    partitions,
-                    seed,
-                )
-                .await?;
+                let divide = |part, side| shuffle(self.join, part, side, partitions, seed);
+                let left = divide(part(&left, left_stage, load.left), JoinSide::Left).await?;
+                let right = divide(part(&right, right_stage, load.right), JoinSide::Right).await?;
                 parts.extend(self.parts(left, right, seed).await?);
             }
             Ok(parts)

@@ -92,7 +92,13 @@ impl Region {
             estimate.columns.push(ColumnEstimate::mark());
         }
         let label = format!("({} x {})", left.label, right.label);
+        let live = self.graph.live_columns(tree.set);
+        let tested = then.iter().flat_map(columns_of).map(ColumnId).collect_vec();
         let decided = Join {
+            wanted: columns
+                .iter()
+                .positions(|id| live.contains(id) || tested.contains(id))
+                .collect(),
             query: &self.query,
             subject: spec.describe(&left.input.schema(), &right.input.schema()),
             can_sort_merge: spec.can_sort_merge(&left.input.schema()),
@@ -117,7 +123,7 @@ impl Region {
                 filter(plan, predicate)?
             };
         }
-        let live = self.graph.live_columns(tree.set);
+
         let kept = columns.iter().positions(|id| live.contains(id)).collect_vec();
         let named = kept.iter().map(|&at| {
             schema.field(at).clone().with_name(self.graph.columns.field(columns[at].0).name())
