@@ -36,6 +36,7 @@ pub struct Case {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
+    pub engine: Engine,
     /// Applied before the case's own statements, and again after them.
     pub options: Vec<Setting>,
     pub memory_limit: Option<usize>,
@@ -45,6 +46,18 @@ pub struct Settings {
     pub store_latency: Option<Duration>,
     /// Shuffles the tables of each FROM list.
     pub from_list_seed: Option<u64>,
+}
+
+/// Who plans a query, and where it runs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub enum Engine {
+    #[default]
+    InProcess,
+    #[cfg(feature = "cluster")]
+    Cluster { scheduler: String, stage_store: String },
+    /// Ballista's own client and planner.
+    #[cfg(feature = "cluster")]
+    Ballista { scheduler: String },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,7 +92,7 @@ impl Settings {
     }
 
     /// A session with nothing in it yet.
-    pub fn context(&self) -> Result<SessionContext> {
+    pub async fn context(&self) -> Result<SessionContext> {
         let runtime = match self.memory_limit {
             Some(limit) if self.fair_pool => {
                 RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(limit)))
@@ -91,6 +104,26 @@ impl Settings {
         };
         let ctx = SessionContext::new_with_config_rt(SessionConfig::new(), runtime.build_arc()?)
             .with_adaptive_execution();
+        let ctx = match &self.engine {
+            Engine::InProcess => ctx,
+            #[cfg(feature = "cluster")]
+            Engine::Cluster { scheduler, stage_store } => {
+                datafusion_aqe_ballista::Connection::new(scheduler, stage_store).open(ctx).await?
+            }
+            #[cfg(feature = "cluster")]
+            Engine::Ballista { scheduler } => {
+                use ballista_core::extension::SessionStateExt;
+                // The `aqe.*` options are only there to be accepted.
+                let mut state =
+                    datafusion::execution::SessionState::new_ballista_state(scheduler.clone())?;
+                state
+                    .config_mut()
+                    .options_mut()
+                    .extensions
+                    .insert(datafusion_aqe::AdaptiveOptions::default());
+                state.into()
+            }
+        };
         self.apply(&ctx)?;
         Ok(ctx)
     }
@@ -98,10 +131,11 @@ impl Settings {
     fn apply(&self, ctx: &SessionContext) -> Result<()> {
         let state = ctx.state_ref();
         let mut state = state.write();
-        Ok(self
-            .options
-            .iter()
-            .try_for_each(|o| state.config_mut().options_mut().set(&o.name, &o.value))?)
+        let config = state.config_mut().options_mut();
+        let is_ballista = config.extensions.iter().any(|(prefix, _)| prefix == "ballista");
+        let mut options =
+            self.options.iter().filter(|o| is_ballista || !o.name.starts_with("ballista."));
+        Ok(options.try_for_each(|o| config.set(&o.name, &o.value))?)
     }
 }
 
@@ -164,7 +198,7 @@ impl Case {
 
     /// Relative paths are taken from the current directory, which should be `self.folder`.
     pub async fn open(&self, settings: &Settings) -> Result<Session> {
-        let ctx = settings.context()?;
+        let ctx = settings.context().await?;
         let store = settings.store_latency.map(|latency| Arc::new(SlowStore::new(latency)));
         if let Some(store) = &store {
             ctx.register_object_store(&Url::parse("slow://disk")?, Arc::clone(store) as _);

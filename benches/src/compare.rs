@@ -47,15 +47,18 @@ impl Outcome {
 }
 
 /// A worker and its runs so far.
-struct Arm {
+pub(crate) struct Arm {
     worker: Worker,
-    answer: Answer,
+    pub answer: Answer,
     runs: Vec<Run>,
 }
 
 impl Arm {
-    fn start(case: &Case, settings: &Settings) -> Result<Self> {
-        let mut worker = Worker::start(case, settings)?;
+    pub fn start(case: &Case, settings: &Settings) -> Result<Self> {
+        Self::first_run(Worker::start(case, settings)?)
+    }
+
+    pub fn first_run(mut worker: Worker) -> Result<Self> {
         let mut first = worker.run(&Request { wants_answer: true, wants_plan: false })?;
         Ok(Self {
             worker,
@@ -64,14 +67,14 @@ impl Arm {
         })
     }
 
-    fn run_again(&mut self, wants_plan: bool) -> Result<()> {
+    pub fn run_again(&mut self, wants_plan: bool) -> Result<()> {
         let run = self.worker.run(&Request { wants_answer: false, wants_plan })?;
         run.plan.iter().for_each(|plan| println!("{plan}"));
         self.runs.push(run);
         Ok(())
     }
 
-    fn measurement(&self) -> Measurement {
+    pub fn measurement(&self) -> Measurement {
         let seconds = self.runs.iter().map(|run| run.seconds).collect_vec();
         let last = &self.runs[self.runs.len() - 1];
         Measurement {
@@ -90,7 +93,7 @@ impl Arm {
     }
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
+pub(crate) fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
 }
@@ -134,7 +137,12 @@ impl Comparison {
         Ok(arms.iter().map(|arm| arm.measurement().median_seconds).collect())
     }
 
-    async fn check(&self, case: &Case, answer: &Answer, expected: &Answer) -> Result<()> {
+    pub(crate) async fn check(
+        &self,
+        case: &Case,
+        answer: &Answer,
+        expected: &Answer,
+    ) -> Result<()> {
         let stock = self.off.unlimited().with([Setting::new("aqe.enabled", false)]);
         std::env::set_current_dir(&case.folder)?;
         answer

@@ -3,12 +3,15 @@
 
 pub mod answer;
 pub mod case;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 pub mod compare;
 pub mod data;
 pub mod generated;
 pub mod harness;
 pub mod load;
 pub mod matrix;
+pub mod mock_cluster;
 pub mod slow_store;
 pub mod summary;
 pub mod tpch;

@@ -8,7 +8,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use datafusion_aqe::{AdaptiveMode, ByteSize};
 use datafusion_aqe_bench::case::{Case, Setting, Settings};
+#[cfg(feature = "cluster")]
+use datafusion_aqe_bench::cluster::servers;
 use datafusion_aqe_bench::compare::Comparison;
+use datafusion_aqe_bench::generated::Place;
 use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
 use datafusion_aqe_bench::{data, generated, load, matrix, tpch, worker};
 use itertools::Itertools;
@@ -57,6 +60,9 @@ enum Suite {
         cases: u32,
         #[arg(long, default_value_t = 0)]
         first_seed: u32,
+        /// Run each stage as tasks that share no memory, as a cluster does.
+        #[arg(long)]
+        mock_cluster: bool,
     },
     /// Your own files. The last query of each is measured; the statements before it set it up.
     Sql {
@@ -65,6 +71,12 @@ enum Suite {
     },
     #[command(hide = true)]
     Worker,
+    #[cfg(feature = "cluster")]
+    #[command(hide = true)]
+    Scheduler { flags: Vec<String> },
+    #[cfg(feature = "cluster")]
+    #[command(hide = true)]
+    Executor { flags: Vec<String> },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -120,10 +132,15 @@ struct Options {
     /// prefer_hash_join on and off.
     #[arg(long, global = true)]
     check_matrix: bool,
+    /// Start a Ballista cluster with this many one-core executors on loopback, and compare our
+    /// planner with Ballista's two. --memory-limit is then that of each executor.
+    #[cfg(feature = "cluster")]
+    #[arg(long, global = true, value_name = "EXECUTORS", num_args = 0..=1, default_missing_value = "2", value_parser = clap::value_parser!(u16).range(1..))]
+    cluster: Option<u16>,
 }
 
 impl Options {
-    fn comparison(&self) -> Result<Comparison> {
+    async fn comparison(&self) -> Result<Comparison> {
         let partitions =
             self.partitions.map(|n| Setting::new("datafusion.execution.target_partitions", n));
         let on = Settings {
@@ -137,7 +154,7 @@ impl Options {
         let off = if self.off_unlimited { on.unlimited() } else { on.clone() };
         let off = off.with([Setting::new("aqe.enabled", false)]).with(self.off_set.clone());
         // A bad option is reported before any data is generated.
-        off.context()?;
+        off.context().await?;
         Ok(Comparison { off, on, iterations: self.iterations.into(), prints_plans: self.explain })
     }
 
@@ -227,7 +244,7 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
             }
             Ok(cases)
         }
-        Suite::Worker | Suite::Generated { .. } => Ok(Vec::new()),
+        _ => Ok(Vec::new()),
     }
 }
 
@@ -253,22 +270,78 @@ async fn compare_orders(
     Ok(results.into())
 }
 
+/// The outcomes of the cases that succeed. The others are added to `failed`.
+async fn run_each<T>(
+    cases: &[Case],
+    failed: &mut Vec<String>,
+    mut run: impl AsyncFnMut(&Case) -> Result<T>,
+) -> Vec<T> {
+    let (mut outcomes, bar) = (Vec::new(), indicatif::ProgressBar::new(cases.len() as u64));
+    for case in bar.wrap_iter(cases.iter()) {
+        match run(case).await {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(error) => failed.push(format!("{}: {error:#}", case.name)),
+        }
+    }
+    bar.finish_and_clear();
+    outcomes
+}
+
+/// Prints the results, and returns them as JSON.
+async fn run(
+    suite: &Suite,
+    options: &Options,
+    comparison: &Comparison,
+    cases: &[Case],
+    failed: &mut Vec<String>,
+) -> Result<serde_json::Value> {
+    #[cfg(feature = "cluster")]
+    if let Some(executors) = options.cluster {
+        use datafusion_aqe_bench::cluster::compare::{ClusterComparison, print};
+        let mut planners = ClusterComparison::start(comparison, executors).await?;
+        let outcomes = run_each(cases, failed, async |case| planners.run(case).await).await;
+        print(&outcomes);
+        return Ok(serde_json::to_value(outcomes)?);
+    }
+    if let Suite::Tpch { join_orders: Some(orders), .. } = *suite {
+        compare_orders(comparison, cases, orders).await
+    } else if let Suite::Load { clients, each } = *suite {
+        load::compare(comparison, cases, clients, each).await
+    } else if options.check_matrix {
+        for case in cases {
+            failed.extend(matrix::check(case, &comparison.on).await?);
+        }
+        Ok(serde_json::json!({ "failed": failed }))
+    } else {
+        let summary =
+            Summary::new(run_each(cases, failed, async |case| comparison.run(case).await).await);
+        if !summary.queries.is_empty() {
+            println!("{}", summary.table().trim_fmt());
+        }
+        Ok(serde_json::to_value(summary)?)
+    }
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let Cli { suite, options } = Cli::parse();
     match suite {
         Suite::Worker => return worker::serve().await,
-        Suite::Generated { cases, first_seed } => {
-            let coverage =
-                generated::run_cases(first_seed.into()..u64::from(first_seed) + u64::from(cases))
-                    .await;
+        #[cfg(feature = "cluster")]
+        Suite::Scheduler { flags } => return servers::scheduler(flags).await,
+        #[cfg(feature = "cluster")]
+        Suite::Executor { flags } => return servers::executor(flags).await,
+        Suite::Generated { cases, first_seed, mock_cluster } => {
+            let seeds = first_seed.into()..u64::from(first_seed) + u64::from(cases);
+            let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
+            let coverage = generated::run_cases(seeds, place).await;
             println!("{coverage:?}");
             ensure!(coverage.failed_seeds.is_empty(), "some cases failed");
             return Ok(());
         }
         _ => {}
     }
-    let comparison = options.comparison()?;
+    let comparison = options.comparison().await?;
     let json = options.json.as_ref().map(|path| {
         fs::File::create(path).with_context(|| format!("cannot write {}", path.display()))
     });
@@ -276,30 +349,7 @@ async fn main() -> Result<()> {
     let cases = prepare(&suite, &options).await?;
 
     let mut failed = Vec::new();
-    let results = if let Suite::Tpch { join_orders: Some(orders), .. } = suite {
-        compare_orders(&comparison, &cases, orders).await?
-    } else if let Suite::Load { clients, each } = suite {
-        load::compare(&comparison, &cases, clients, each).await?
-    } else if options.check_matrix {
-        for case in &cases {
-            failed.extend(matrix::check(case, &comparison.on).await?);
-        }
-        serde_json::json!({ "failed": failed })
-    } else {
-        let (mut outcomes, bar) = (Vec::new(), indicatif::ProgressBar::new(cases.len() as u64));
-        for case in bar.wrap_iter(cases.iter()) {
-            match comparison.run(case).await {
-                Ok(outcome) => outcomes.push(outcome),
-                Err(error) => failed.push(format!("{}: {error:#}", case.name)),
-            }
-        }
-        bar.finish_and_clear();
-        let summary = Summary::new(outcomes);
-        if !summary.queries.is_empty() {
-            println!("{}", summary.table().trim_fmt());
-        }
-        serde_json::to_value(summary)?
-    };
+    let results = run(&suite, &options, &comparison, &cases, &mut failed).await?;
     json.map(|file| serde_json::to_writer_pretty(file, &results)).transpose()?;
     ensure!(failed.is_empty(), "{} runs failed\n{}", failed.len(), failed.join("\n"));
     println!("All answers are right.");

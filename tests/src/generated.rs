@@ -1,12 +1,12 @@
 //! A few hundred of the benchmark's generated cases.
 
 use datafusion_aqe::DecisionKind::*;
-use datafusion_aqe_bench::generated::run_cases;
+use datafusion_aqe_bench::generated::{Place, run_cases};
 use itertools::Itertools;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
-    let coverage = run_cases(0..800).await;
+    let coverage = run_cases(0..800, Place::InProcess).await;
     println!("{coverage:?}");
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     assert!(coverage.compared >= 600, "too few cases ran");
@@ -32,4 +32,11 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
             "join types under {kind}"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn generated_queries_give_stocks_answers_on_a_cluster() {
+    let coverage = run_cases(0..300, Place::MockCluster).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    assert!(coverage.compared >= 200 && coverage.cases_with.len() == 9, "{coverage:?}");
 }

@@ -1,7 +1,7 @@
 //! DataFusion's own test suite, from the `datafusion-sqllogictest` crate.
 //!
 //! Every query that gives its expected rows on stock must give stock's answer under each of
-//! [`SETTINGS`]. Statements run once, adaptively, so the queries after them check what they wrote.
+//! [`SETTINGS`], and on a mock cluster. Statements run once, adaptively, so the queries after them check what they wrote.
 //! `AQE_SLT_DATA` names a folder with the suite's data files; records that need them are skipped
 //! without it. `AQE_SLT_FILES` keeps only the files whose path contains it.
 
@@ -21,6 +21,7 @@ use indicatif::ProgressBar;
 use sqllogictest::{Record, Runner};
 
 use datafusion_aqe_bench::harness::{LOW_THRESHOLDS, run, run_plan, set, variant};
+use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
 
 const SETTINGS: [[&str; 2]; 4] = [
     ["aqe.mode=auto", ""],
@@ -29,11 +30,15 @@ const SETTINGS: [[&str; 2]; 4] = [
     ["aqe.mode=staged", LOW_THRESHOLDS],
 ];
 
+const ON_CLUSTER: [&str; 2] = ["aqe.client_stage_rows=0", LOW_THRESHOLDS];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Count {
     Passed,
     /// Of those that passed.
     Rewritten,
+    /// Of those that passed in one process, since DataFusion cannot encode their plans.
+    RefusedByCluster,
     SkippedAsStockFails,
     SkippedAsItPrintsPlansOrSettings,
 }
@@ -224,9 +229,13 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
         return Ok(&[Count::Passed]);
     }
     let (expected, mut is_rewritten) = (run(ctx, sql).await, false);
-    for setting in SETTINGS {
-        let session = adaptive(setting);
+    let cluster = on_mock_cluster(adaptive(ON_CLUSTER), None).await?;
+    let sessions = SETTINGS.map(|setting| (setting, adaptive(setting)));
+    for (setting, session) in sessions.into_iter().chain([(ON_CLUSTER, cluster)]) {
         let ran = run_plan(&session, plan(&session).await?).await;
+        if ran.as_ref().is_err_and(|error| error.to_string().contains("cannot be sent")) {
+            return Ok(&[Count::Passed, Count::RefusedByCluster]);
+        }
         let Ok(expected) = &expected else {
             // One record pins an internal error of a rule that we have no need of.
             let is_internal =

@@ -14,7 +14,8 @@ use futures::StreamExt;
 use itertools::Itertools;
 use rand::prelude::*;
 
-use crate::harness::{MODES, Ran, assert_all_freed, pool, run, session_on, stock, variant};
+use crate::harness::{MODES, Ran, assert_all_freed, pool, run, session_on, set, stock, variant};
+use crate::mock_cluster::on_mock_cluster;
 use queries::{Generator, Relation};
 use tables::TableShape;
 
@@ -42,8 +43,15 @@ fn random_options(rng: &mut StdRng) -> String {
     choices.iter().map(|(name, values)| format!("{name}={}", values.choose(rng).unwrap())).join(" ")
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Place {
+    InProcess,
+    /// A memory limit is then that of each task.
+    MockCluster,
+}
+
 /// `None` if stock cannot run the case either.
-async fn run_case(seed: u64) -> Result<Option<Compared>> {
+async fn run_case(seed: u64, place: Place) -> Result<Option<Compared>> {
     let rng = &mut StdRng::seed_from_u64(seed);
     let limit = rng.random_bool(0.35).then(|| rng.random_range(100_000..400_000));
     // Stock's own plan hangs now and then if it spills into files of more than one batch.
@@ -52,8 +60,9 @@ async fn run_case(seed: u64) -> Result<Option<Compared>> {
         random_options(rng),
         limit.is_some()
     );
-    let ctx = session_on(
-        limit.map_or_else(RuntimeEnvBuilder::new, |limit| pool(limit, rng.random())),
+    let own_limit = limit.filter(|_| place == Place::InProcess);
+    let mut ctx = session_on(
+        own_limit.map_or_else(RuntimeEnvBuilder::new, |limit| pool(limit, rng.random())),
         &options,
     );
 
@@ -69,7 +78,17 @@ async fn run_case(seed: u64) -> Result<Option<Compared>> {
     }
     let scans_left = rng.random_range(2..=8);
     let sql = Generator { rng, tables, scans_left, aliases: 0, is_wide: limit.is_some() }.query();
-    let outcome = compare(&ctx, &sql, limit.is_some()).await;
+    if place == Place::MockCluster {
+        set(&ctx, &format!("aqe.client_stage_rows={}", [0, 0, 50][seed as usize % 3]));
+        ctx = on_mock_cluster(ctx, limit).await?;
+    }
+    let outcome = match compare(&ctx, &sql, own_limit.is_some()).await {
+        // A task has no plan of stock's to fall back on.
+        Err(error) if own_limit != limit && format!("{error:#}").contains("esources exhausted") => {
+            Ok(None)
+        }
+        outcome => outcome,
+    };
     assert_all_freed(&ctx).await;
     outcome.with_context(|| {
         format!("pool={limit:?} keys={key_types:?} parquet={} {options}\n{sql}", folder.is_some())
@@ -160,10 +179,10 @@ impl Coverage {
 }
 
 /// Prints each case that fails.
-pub async fn run_cases(seeds: std::ops::Range<u64>) -> Coverage {
+pub async fn run_cases(seeds: std::ops::Range<u64>, place: Place) -> Coverage {
     let bar = indicatif::ProgressBar::new(seeds.end - seeds.start);
     let cases = futures::stream::iter(seeds)
-        .map(|seed| async move { (seed, tokio::spawn(run_case(seed)).await) });
+        .map(|seed| async move { (seed, tokio::spawn(run_case(seed, place)).await) });
     let mut cases =
         cases.buffer_unordered(2 * std::thread::available_parallelism().map_or(1, usize::from));
     let mut coverage = Coverage::default();

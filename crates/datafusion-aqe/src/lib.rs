@@ -23,6 +23,8 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod config;
 mod exec;
 mod plan;

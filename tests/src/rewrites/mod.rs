@@ -4,6 +4,7 @@ mod broadcast;
 mod coalesce;
 mod empty;
 mod look_ahead;
+mod remote_scan;
 mod reorder;
 mod reuse;
 mod runtime_filter;

@@ -44,9 +44,9 @@ async fn an_equality_that_is_only_implied_is_used() {
     let ran =
         checked(&tables(""), "SELECT count(*) FROM b JOIN a ON b.k = a.k JOIN c ON a.k = c.k")
             .await;
-    assert!(
-        ran.fired(Reorder).subject.matches('(').count() == 2 && !ran.text().contains("CrossJoin")
-    );
+    ran.fired(Reorder);
+    // `b` meets `c`, with which it has no written key, and only then `a`: 300 and 60,000 rows.
+    assert_eq!(ran.metric("HashJoinExec", "output_rows"), 60_300, "{}", ran.text());
 }
 
 #[tokio::test]

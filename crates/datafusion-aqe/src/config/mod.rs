@@ -60,12 +60,20 @@ macro_rules! options {
         pub struct AdaptiveOptions {
             $(#[doc = $doc] pub $name: $type,)*
             pinned: BTreeSet<String>,
-listener: Option<Arc<dyn QueryListener>>,
+            listener: Option<Arc<dyn QueryListener>>,
+            #[cfg(feature = "cluster")]
+            pub(crate) cluster: Option<Arc<crate::cluster::Cluster>>,
         }
 
         impl Default for AdaptiveOptions {
             fn default() -> Self {
-                Self { $($name: $default,)* pinned: BTreeSet::new(), listener: None }
+                Self {
+                    $($name: $default,)*
+                    pinned: BTreeSet::new(),
+                    listener: None,
+                    #[cfg(feature = "cluster")]
+                    cluster: None,
+                }
             }
         }
 
@@ -139,6 +147,8 @@ options! {
     stage_spill_limit: ByteSize = ByteSize::new(0),
     /// URL in a registered object store for stage output that leaves memory. Unset means temporary disk.
     stage_store: Option<Url> = None,
+    /// On a cluster, a stage with fewer rows of work than this runs in the client, and saves a job.
+    client_stage_rows: u64 = 131_072,
     /// The id that reports, events and spans give the next queries. Unset means a random one each.
     query_id: Option<String> = None,
 }
@@ -200,8 +210,16 @@ impl AdaptiveOptions {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
     }
 
+    /// A task on another machine cannot be paused, and a shuffle there cannot stream.
     pub(crate) fn is_staged(&self) -> bool {
-        self.mode == AdaptiveMode::Staged
+        self.mode == AdaptiveMode::Staged || self.is_on_cluster()
+    }
+
+    pub(crate) fn is_on_cluster(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.cluster.is_some();
+        #[cfg(not(feature = "cluster"))]
+        false
     }
 }
 

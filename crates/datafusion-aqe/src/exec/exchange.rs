@@ -13,7 +13,7 @@ use crate::rules::eligibility::exchange_keys;
 use crate::rules::estimator::estimate;
 use crate::rules::out_of_core::partitions_for;
 use crate::rules::{Demand, coalesce, empty};
-use crate::stage::{ReadSpec, SealedExec, Shuffle, StageReadExec};
+use crate::stage::{ReadSpec, Shuffle, StageReadExec};
 
 /// An aggregate's table, with the room that it doubles into, against the size of its output.
 const AGGREGATE_OVERHEAD: f64 = 4.0;
@@ -40,7 +40,7 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
         return Ok(plan);
     }
 
-    let lanes = query.machine.cores;
+    let lanes = query.tasks_per_pool();
     let task_limit =
         aggregate_share.map_or(usize::MAX, |share| (share / AGGREGATE_OVERHEAD) as usize / lanes);
     let for_memory =
@@ -93,12 +93,5 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
     let mut output = output;
     output.rows = output.rows.min(input.estimate.rows);
     output.work = 2.0 * input.estimate.rows;
-    Ok(Arc::new(SealedExec::new(
-        operator.schema(),
-        vec![part],
-        lanes,
-        grant,
-        output,
-        query.runner.started,
-    )))
+    Ok(query.seal(operator.schema(), vec![part], lanes, grant, output))
 }

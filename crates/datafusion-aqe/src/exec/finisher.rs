@@ -69,6 +69,15 @@ impl Finisher {
         context.config.execution.target_partitions = partitions;
         // Or DataFusion's estimates would swap our sides back.
         context.config.optimizer.join_reordering = false;
+        if self.config.extensions.get().is_some_and(AdaptiveOptions::is_on_cluster) {
+            let optimizer = &mut context.config.optimizer;
+            // A task runs one partition. These would wait for the others, or exchange with them.
+            optimizer.enable_join_dynamic_filter_pushdown = false;
+            optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+            optimizer.enable_topk_dynamic_filter_pushdown = false;
+            optimizer.enable_round_robin_repartition = false;
+            optimizer.repartition_file_scans = false;
+        }
         Self::apply(&self.rules, fresh(raw)?, &context)
     }
 }

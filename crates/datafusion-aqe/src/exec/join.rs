@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::Partitioning;
-use datafusion::physical_expr::expressions::is_not_null;
+use datafusion::physical_expr::expressions::{is_not_null, is_null};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
@@ -18,12 +19,13 @@ use super::shuffled_join;
 use crate::plan::balance::BalanceExec;
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
-use crate::plan::fence::filter_by_position;
+use crate::plan::fence::{filter_by_position, filter_in_place};
 use crate::plan::join::{JoinMethod, JoinSpec};
 use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, nodes};
+use crate::plan::{Plan, nodes, select};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::broadcast;
+use crate::rules::estimator::estimate;
 use crate::rules::out_of_core::hash_table_need;
 use crate::rules::skew_split;
 use crate::rules::{Demand, empty};
@@ -151,6 +153,11 @@ impl Join<'_> {
             &self.query.options,
             self.query.machine,
         )?;
+        if !self.spec.can_cut(self.hashed.negate()) && !self.query.runs_here(&streamed.estimate) {
+            return Err(Objection::new(
+                "no one task of a cluster could tell which of its rows match",
+            ));
+        }
         let unmeasured = Objection::by(
             "aqe.lookahead_budget",
             "neither side ended within the look-ahead budget",
@@ -271,16 +278,25 @@ impl Join<'_> {
 
     /// DataFusion runs NOT IN only by holding all of its left side in one table.
     async fn can_stay_not_in(&self, left: &Input, right: &Input) -> Result<bool> {
-        Ok(right.stage().is_none() && matches!(self.room_for(left).await?, Room::Enough(_)))
+        Ok(!self.query.options.is_on_cluster()
+            && right.stage().is_none()
+            && matches!(self.room_for(left).await?, Room::Enough(_)))
     }
 
     /// The left input for an ordinary anti join that equals this NOT IN, if any row can pass.
     async fn without_nulls(&self, left: Input, right: &Input) -> Result<Option<Input>> {
-        let (Some(key), Some(stage)) = (self.spec.keys.first(), right.stage()) else {
-            return Ok(Some(left));
-        };
-        if stage.has_null(key.right).await? {
-            return Ok(None);
+        let Some(key) = self.spec.keys.first() else { return Ok(Some(left)) };
+        if right.schema().field(key.right).is_nullable() {
+            let keys = select(right.clone().into_plan(), &[key.right])?;
+            let nulls = filter_in_place(Arc::clone(&keys), is_null(column(&keys.schema(), 0))?)?;
+            let first: Plan = Arc::new(GlobalLimitExec::new(nulls, 0, Some(1)));
+            if !Input::planned(Arc::clone(&first), estimate(&first))
+                .finish(self.query)
+                .await?
+                .is_empty()
+            {
+                return Ok(None);
+            }
         }
         let schema = left.schema();
         if right.is_empty() || !schema.field(key.left).is_nullable() {

@@ -1,6 +1,8 @@
 //! `AdaptiveExec` and its loop: choose what to learn, run it as a stage, and plan the rest.
 
 mod adaptive;
+#[cfg(feature = "cluster")]
+mod distribute;
 mod exchange;
 mod finisher;
 mod glimpse;

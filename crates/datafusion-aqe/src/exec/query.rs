@@ -3,26 +3,37 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::Finisher;
 use super::journal::Journal;
 use crate::AdaptiveOptions;
+#[cfg(feature = "cluster")]
+use crate::cluster::ClusterRunner;
+use crate::plan::estimate::{Certainty, Estimate};
 use crate::plan::source::{is_remote_scan, label};
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection, QueryEvent};
 use crate::rules::estimator::estimate;
 use crate::rules::{Machine, coalesce};
-use crate::stage::{JoinMemory, Shuffle, StageOutcome, StageRunner, StageStore};
+use crate::stage::keys::KeySet;
+use crate::stage::{
+    JoinMemory, MemoryGrant, SealedExec, Shuffle, Stage, StageOutcome, StageRunner, StageStore,
+};
 
 pub(super) struct Query {
     pub options: AdaptiveOptions,
     pub machine: Machine,
     pub runner: StageRunner,
+    #[cfg(feature = "cluster")]
+    cluster: Option<ClusterRunner>,
     /// `None` if the pool is unbounded.
     pub join_memory: Option<JoinMemory>,
     pub finisher: Arc<Finisher>,
@@ -48,12 +59,40 @@ impl Drop for Claim {
 }
 
 impl Query {
-    pub fn try_new(journal: Arc<Journal>, context: &Arc<TaskContext>) -> Result<Arc<Self>> {
+    /// The future ends when the query's objects in the stage store are all deleted.
+    pub fn try_new(
+        journal: Arc<Journal>,
+        context: &Arc<TaskContext>,
+    ) -> Result<(Arc<Self>, BoxFuture<'static, ()>)> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = journal.options.cluster.clone() {
+            // Tables are planned against a pool that only stands for that of one task.
+            let task_pool = cluster.task_memory().map(|bytes| {
+                Arc::new(datafusion::execution::memory_pool::GreedyMemoryPool::new(bytes)) as _
+            });
+            let (runner, swept) =
+                ClusterRunner::try_new(cluster, context, &journal.options, journal.start())?;
+            let memory = task_pool.as_ref().and_then(JoinMemory::of);
+            let query = Self::new(journal, context, Arc::clone(&runner.store), memory);
+            return Ok((Arc::new(Self { cluster: Some(runner), ..query }), swept));
+        }
+        let store = Arc::new(StageStore::try_new(&context.runtime_env(), &journal.options)?);
+        let deleted = store.objects_deleted().boxed();
+        let memory = JoinMemory::of(context.memory_pool());
+        Ok((Arc::new(Self::new(journal, context, store, memory)), deleted))
+    }
+
+    fn new(
+        journal: Arc<Journal>,
+        context: &Arc<TaskContext>,
+        store: Arc<StageStore>,
+        join_memory: Option<JoinMemory>,
+    ) -> Self {
         let (options, finisher) = (journal.options.clone(), Arc::clone(&journal.finisher));
-        let join_memory = JoinMemory::of(context.memory_pool());
         let pool_size = join_memory.as_ref().map(|memory| memory.pool_size);
-        let store = StageStore::try_new(&context.runtime_env(), &options)?;
-        Ok(Arc::new(Self {
+        Self {
+            #[cfg(feature = "cluster")]
+            cluster: None,
             machine: Machine {
                 cores: Machine::cores_for(finisher.config_options(), &options),
                 pool_size,
@@ -72,7 +111,7 @@ impl Query {
             join_memory,
             finisher,
             journal,
-        }))
+        }
     }
 
     pub fn config(&self) -> &ConfigOptions {
@@ -103,8 +142,56 @@ impl Query {
         }
     }
 
+    /// Whether work of this size is done in this process. On a cluster, a job would cost more.
+    pub fn runs_here(&self, size: &Estimate) -> bool {
+        !self.options.is_on_cluster()
+            || size.certainty > Certainty::Unknown
+                && size.work < self.options.client_stage_rows as f64
+    }
+
+    /// How many tasks take from one pool at once.
+    pub fn tasks_per_pool(&self) -> usize {
+        if self.options.is_on_cluster() { 1 } else { self.machine.cores }
+    }
+
+    /// See [`SealedExec::new`]. On a cluster it is the scheduler that makes tasks wait their turn.
+    pub fn seal(
+        &self,
+        schema: SchemaRef,
+        parts: Vec<Plan>,
+        lanes: usize,
+        grant: Option<MemoryGrant>,
+        output: Estimate,
+    ) -> Plan {
+        let lanes = if self.options.is_on_cluster() { usize::MAX } else { lanes };
+        Arc::new(SealedExec::new(schema, parts, lanes, grant, output, self.runner.started))
+    }
+
+    pub async fn key_set(&self, stage: &Stage, columns: &[usize]) -> Result<Option<KeySet>> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &self.cluster
+            && stage.size().rows as u64 >= self.options.client_stage_rows
+        {
+            return cluster.key_set(stage, columns).await;
+        }
+        KeySet::of(stage, columns, &self.runner.store).await
+    }
+
+    /// The plan whose rows the caller gets.
+    pub async fn final_plan(&self, fragment: Plan) -> Result<Plan> {
+        #[cfg(feature = "cluster")]
+        if self.cluster.is_some() {
+            return super::distribute::final_plan(self, fragment).await;
+        }
+        self.finish(fragment).await
+    }
+
     /// Makes a fragment ready to run, with as many partitions as its size calls for.
-    pub fn finish(&self, fragment: Plan) -> Result<Plan> {
+    async fn finish(&self, fragment: Plan) -> Result<Plan> {
+        #[cfg(feature = "cluster")]
+        if self.cluster.is_some() {
+            return super::distribute::finish(self, fragment).await;
+        }
         let requested = self.config().execution.target_partitions;
         // More partitions than cores keep more requests in flight.
         if nodes(&fragment).any(is_remote_scan) {
@@ -142,13 +229,39 @@ impl Query {
         estimated_rows: f64,
         byte_limit: usize,
     ) -> Result<StageOutcome> {
-        let plan = self.finish(fragment)?;
+        let plan = self.finish(fragment).await?;
+        self.run_finished(&plan, shuffle, estimated_rows, byte_limit).await
+    }
+
+    pub async fn run_finished(
+        &self,
+        plan: &Plan,
+        shuffle: Option<Shuffle>,
+        estimated_rows: f64,
+        byte_limit: usize,
+    ) -> Result<StageOutcome> {
         let id = self.next_stage_id.fetch_add(1, Ordering::Relaxed);
         self.journal.announce(QueryEvent::StageStarted(id));
-        let mut outcome = self.runner.run(id, &plan, shuffle, byte_limit).await?;
-        outcome.report.label = label(&plan);
+        let mut outcome = self.dispatch(id, plan, shuffle, byte_limit).await?;
+        outcome.report.label = label(plan);
         outcome.report.estimated_rows = estimated_rows as u64;
-        self.journal.record_stage(outcome.report.clone(), &plan);
+        self.journal.record_stage(outcome.report.clone(), plan);
         Ok(outcome)
+    }
+
+    /// The one place that chooses where a stage runs.
+    async fn dispatch(
+        &self,
+        id: usize,
+        plan: &Plan,
+        shuffle: Option<Shuffle>,
+        byte_limit: usize,
+    ) -> Result<StageOutcome> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| !self.runs_here(&estimate(plan))) {
+            let span = tracing::debug_span!("stage", id);
+            return tracing::Instrument::instrument(cluster.run(id, plan, shuffle), span).await;
+        }
+        self.runner.run(id, plan, shuffle, byte_limit).await
     }
 }

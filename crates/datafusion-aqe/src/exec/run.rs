@@ -9,7 +9,7 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
 use super::journal::Journal;
@@ -71,8 +71,8 @@ impl Run {
     async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.current.is_none() {
             self.ctx = safe_to_spill_in(&self.ctx)?;
-            let query = Query::try_new(Arc::clone(&self.journal), &self.ctx)?;
-            self.objects_deleted = Some(query.runner.store.objects_deleted().boxed());
+            let (query, deleted) = Query::try_new(Arc::clone(&self.journal), &self.ctx)?;
+            self.objects_deleted = Some(deleted);
             let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.journal.raw))).await?;
             self.start(plan)?;
         }
@@ -98,6 +98,7 @@ impl Run {
     fn can_fall_back(&self, cause: &DataFusionError) -> bool {
         let is_source_error = matches!(cause.find_root(), DataFusionError::ObjectStore(_));
         self.journal.options.enable_fall_back
+            && !self.journal.options.is_on_cluster()
             && !self.has_emitted
             && !is_source_error
             && !is_stage_store_error(cause)
@@ -136,5 +137,5 @@ async fn adapt(query: Arc<Query>, raw: Plan) -> Result<Plan> {
         query.decline(rewrite, objection)
     })?;
     let decided = resolve(&query, raw, Demand::AllRows).await?;
-    query.finish(decided)
+    query.final_plan(decided).await
 }

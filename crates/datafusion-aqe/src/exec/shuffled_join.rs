@@ -22,7 +22,7 @@ use crate::rules::empty;
 use crate::rules::join_layout::{JoinLayout, JoinTask, TaskKind};
 use crate::rules::out_of_core::{Fit, fit, hash_table_need, partitions_for};
 use crate::rules::skew_split::{self, Load, Shuffled};
-use crate::stage::{MemoryGrant, SealedExec, Shuffle, Size, Stage, StageReadExec};
+use crate::stage::{MemoryGrant, Shuffle, Size, Stage, StageReadExec};
 
 /// Tasks need no more than this each to be efficient, however large the pool.
 const AMPLE_TASK_BYTES: usize = 256 << 20;
@@ -37,7 +37,7 @@ pub(super) async fn plan(mut join: Join<'_>, held: Input, streamed: Input) -> Re
         bytes: held.estimate.bytes() as usize,
     });
     let task_guess =
-        query.machine.pool_size.map_or(usize::MAX, |size| size / 3 / query.machine.cores);
+        query.machine.pool_size.map_or(usize::MAX, |size| size / 3 / query.tasks_per_pool());
     let partitions = query.stated_partitions().unwrap_or_else(|| partitions_for(need, task_guess));
 
     let mut held = shuffle(&join, held, join.hashed, partitions, 0).await?;
@@ -97,8 +97,7 @@ pub(super) async fn plan(mut join: Join<'_>, held: Input, streamed: Input) -> Re
         }
     });
     let columns = columns.collect::<Result<_>>()?;
-    let sealed = SealedExec::new(narrow, parts, lanes, grant, output, query.runner.started);
-    project_as(Arc::new(sealed), columns, &schema)
+    project_as(query.seal(narrow, parts, lanes, grant, output), columns, &schema)
 }
 
 fn keys(spec: &JoinSpec, side: JoinSide, schema: &Schema) -> Vec<Expr> {
@@ -128,7 +127,7 @@ struct TaskMemory {
 
 impl TaskMemory {
     async fn for_join(join: &Join<'_>, need: usize) -> Result<Self> {
-        let cores = join.query.machine.cores;
+        let cores = join.query.tasks_per_pool();
         let Some(memory) = &join.query.join_memory else {
             return Ok(Self { lanes: cores, task_limit: None, grant: None });
         };

@@ -9,6 +9,7 @@ use super::estimator::estimate;
 use super::{Machine, reuse};
 use crate::plan::estimate::Certainty;
 use crate::plan::join::{JoinNode, is_join};
+use crate::plan::source::as_file_scan;
 use crate::plan::{Expr, Plan, as_final_aggregate, nodes, window_exprs};
 use crate::{AdaptiveOptions, StaticReason};
 
@@ -28,7 +29,9 @@ pub(crate) fn check(
         config.execution.target_partitions > Machine::cores_for(config, options);
     let adapts_exchanges = options.is_staged() || has_spare_partitions && options.enable_coalesce;
     let may_gain = |node: &Plan| {
-        JoinNode::of(node).is_some() || adapts_exchanges && exchange_keys(node).is_some()
+        JoinNode::of(node).is_some()
+            || adapts_exchanges && exchange_keys(node).is_some()
+            || options.is_on_cluster() && as_file_scan(node).is_some()
     };
     if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
         return Err(StaticReason::NothingToGain);

@@ -40,6 +40,7 @@ impl Machine {
         static SYSTEM: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
         let cores = match (options.parallelism, Handle::try_current()) {
+            (0, _) if options.is_on_cluster() => usize::MAX,
             (0, Ok(runtime)) => runtime.metrics().num_workers().min(*SYSTEM),
             (0, Err(_)) => *SYSTEM,
             (stated, _) => stated.into(),

@@ -7,7 +7,7 @@ use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 
-pub(super) fn copy_of(ctx: &TaskContext) -> TaskContext {
+pub(crate) fn copy_of(ctx: &TaskContext) -> TaskContext {
     TaskContext::new(
         ctx.task_id(),
         ctx.session_id(),

@@ -5,6 +5,8 @@ mod compact;
 mod context;
 mod grant;
 pub(crate) mod keys;
+#[cfg(feature = "cluster")]
+mod manifest;
 mod object;
 mod partitioner;
 mod read;
@@ -23,18 +25,28 @@ use datafusion::arrow::datatypes::SchemaRef;
 pub(crate) use compact::data_size;
 pub(crate) use context::safe_to_spill_in;
 pub(crate) use grant::{JoinMemory, MemoryGrant};
+pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::Shuffle;
 pub(crate) use read::{ReadSpec, StageReadExec};
 pub(crate) use runner::{StageOutcome, StageRunner};
 pub(crate) use sealed::SealedExec;
-pub(crate) use spill::is_stage_store_error;
 pub(crate) use store::StageStore;
+
+#[cfg(feature = "cluster")]
+pub(crate) use {
+    context::copy_of,
+    manifest::{JobObject, Manifest, Written},
+    object::StageObject,
+    runner::TaskOutcome,
+    writer::{TaskOutput, TaskWriter},
+};
 
 use keys::KeyProfile;
 use store::Chunk;
 
 /// Rows, and the bytes that they take in memory.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Size {
     pub rows: usize,
     pub bytes: usize,

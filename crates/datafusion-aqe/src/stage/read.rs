@@ -53,12 +53,16 @@ impl ReadSpec {
 }
 
 #[derive(Debug, Clone)]
-struct Slice {
-    chunk: Arc<Chunk>,
-    rows: Range<usize>,
+pub(super) struct Slice {
+    pub chunk: Arc<Chunk>,
+    pub rows: Range<usize>,
 }
 
 impl Slice {
+    pub fn whole(chunk: &Arc<Chunk>) -> Self {
+        Self { rows: 0..chunk.size.rows, chunk: Arc::clone(chunk) }
+    }
+
     fn size(&self) -> Size {
         let Size { rows, bytes } = self.chunk.size;
         Size { rows: self.rows.len(), bytes: bytes * self.rows.len() / rows.max(1) }
@@ -143,15 +147,25 @@ impl StageReadExec {
         Self::new(stage, &[ReadSpec::whole(partitions)], estimate, Use::Anywhere)
     }
 
+    /// One partition for each task of a stage that was not shuffled, in that task's order.
+    pub fn by_task(stage: &Stage, estimate: Estimate) -> Self {
+        let specs = stage.all_partitions().map(|task| ReadSpec::whole(task..task + 1));
+        Self::new(stage, &specs.collect_vec(), estimate, Use::AsLaidOut)
+    }
+
+    /// What a task on another machine reads.
+    #[cfg(feature = "cluster")]
+    pub(super) fn of_task(schema: SchemaRef, slices: Vec<Vec<Slice>>, estimate: Estimate) -> Self {
+        Self::of_slices(0, Vec::new(), schema, slices, estimate, Use::Repeatedly)
+    }
+
     /// What a paused stage has stored, followed by what its tasks have yet to produce.
     pub fn resumed(
         stage: &Stage,
         remainders: Vec<Option<SendableRecordBatchStream>>,
         estimate: Estimate,
     ) -> Self {
-        let specs =
-            stage.all_partitions().map(|task| ReadSpec::whole(task..task + 1)).collect_vec();
-        let mut exec = Self::new(stage, &specs, estimate, Use::Resumed);
+        let mut exec = Self { usage: Use::Resumed, ..Self::by_task(stage, estimate) };
         for (read, remainder) in exec.reads.iter_mut().zip(remainders) {
             if let Some(read) = read.get_mut() {
                 read.remainder = remainder;
@@ -163,8 +177,7 @@ impl StageReadExec {
     fn new(stage: &Stage, specs: &[ReadSpec], estimate: Estimate, usage: Use) -> Self {
         let slices = specs.iter().map(|spec| {
             let chunks = stage.partitions[spec.partitions.clone()].iter().flatten();
-            let whole = chunks.map(|c| Slice { rows: 0..c.size.rows, chunk: Arc::clone(c) });
-            piece_of(whole.collect(), spec.piece, spec.pieces)
+            piece_of(chunks.map(Slice::whole).collect(), spec.piece, spec.pieces)
         });
         let schema = Arc::clone(&stage.schema);
         Self::of_slices(
@@ -203,22 +216,15 @@ impl StageReadExec {
         Arc::new(self)
     }
 
-    fn unread_slices(&self, partition: usize) -> Option<Vec<Slice>> {
+    pub(super) fn unread_slices(&self, partition: usize) -> Option<Vec<Slice>> {
         self.reads.get(partition)?.lock().as_ref().map(|read| read.slices.clone())
     }
 }
 
 impl Stage {
-    pub async fn has_null(&self, column: usize) -> Result<bool> {
-        let has_null =
-            |batch: RecordBatch| std::future::ready(batch.column(column).logical_null_count() > 0);
-        self.batches().try_any(has_null).await
-    }
-
     /// Every batch, outside any plan.
     pub(super) fn batches(&self) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
-        let whole = |c: &Arc<Chunk>| Slice { rows: 0..c.size.rows, chunk: Arc::clone(c) };
-        load(self.chunks().map(whole).collect(), 0)
+        load(self.chunks().map(Slice::whole).collect(), 0)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one place where a stage is run: here as tokio tasks, one for each partition of its plan.
+//! Runs a stage in this process, as tokio tasks: one for each partition of its plan.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -31,15 +31,15 @@ pub(crate) struct StageOutcome {
     pub report: StageReport,
 }
 
-struct TaskOutcome {
-    output: TaskOutput,
-    remainder: Option<SendableRecordBatchStream>,
-    report: TaskReport,
+pub(crate) struct TaskOutcome {
+    pub output: TaskOutput,
+    pub remainder: Option<SendableRecordBatchStream>,
+    pub report: TaskReport,
 }
 
 impl StageRunner {
-    pub fn new(store: StageStore, context: Arc<TaskContext>, started: Instant) -> Self {
-        Self { store: Arc::new(store), started, context }
+    pub fn new(store: Arc<StageStore>, context: Arc<TaskContext>, started: Instant) -> Self {
+        Self { store, started, context }
     }
 
     /// Runs `work` as a task, which is cancelled if the future is dropped. A panic is an error.
@@ -97,37 +97,35 @@ impl StageRunner {
         let running: futures::stream::FuturesUnordered<_> = numbered.collect();
         let mut ended: Vec<_> = running.try_collect().await?;
         ended.sort_by_key(|(number, _)| *number);
-        Ok(assemble(id, plan, shuffle, ended.into_iter().map(|(_, task)| task)))
+        Ok(StageOutcome::of_tasks(id, plan, shuffle, ended.into_iter().map(|(_, task)| task)))
     }
 }
 
-fn assemble(
-    id: usize,
-    plan: &Plan,
-    shuffle: Option<Shuffle>,
-    tasks: impl Iterator<Item = TaskOutcome>,
-) -> StageOutcome {
-    let mut partitions = vec![Vec::new(); shuffle.as_ref().map_or(0, |s| s.partitions)];
-    let mut report = StageReport { id, shuffled: shuffle.is_some(), ..StageReport::default() };
-    let (mut profilers, mut remainders) = (Vec::new(), Vec::new());
-    for TaskOutcome { output, remainder, report: task } in tasks {
-        if report.shuffled {
-            partitions.iter_mut().zip(output.partitions).for_each(|(all, own)| all.extend(own));
-        } else {
-            partitions.extend(output.partitions);
+impl StageOutcome {
+    pub fn of_tasks(
+        id: usize,
+        plan: &Plan,
+        shuffle: Option<Shuffle>,
+        tasks: impl Iterator<Item = TaskOutcome>,
+    ) -> Self {
+        let mut partitions = vec![Vec::new(); shuffle.as_ref().map_or(0, |s| s.partitions)];
+        let mut report = StageReport { id, shuffled: shuffle.is_some(), ..StageReport::default() };
+        let (mut profilers, mut remainders) = (Vec::new(), Vec::new());
+        for TaskOutcome { output, remainder, report: task } in tasks {
+            if report.shuffled {
+                partitions.iter_mut().zip(output.partitions).for_each(|(all, own)| all.extend(own));
+            } else {
+                partitions.extend(output.partitions);
+            }
+            profilers.extend(output.profiler);
+            remainders.push(remainder);
+            report.rows += task.rows;
+            report.bytes += task.bytes;
+            report.spilled_bytes += output.spilled_bytes as u64;
+            report.tasks.push(task);
         }
-        profilers.extend(output.profiler);
-        remainders.push(remainder);
-        report.rows += task.rows;
-        report.bytes += task.bytes;
-        report.spilled_bytes += output.spilled_bytes as u64;
-        report.tasks.push(task);
-    }
-    report.finished = remainders.iter().all(Option::is_none);
-    let profile = shuffle.filter(|s| s.profile).map(|_| KeyProfile::merge(profilers));
-    StageOutcome {
-        stage: Stage { id, schema: plan.schema(), partitions, profile },
-        remainders,
-        report,
+        report.finished = remainders.iter().all(Option::is_none);
+        let profile = shuffle.filter(|s| s.profile).map(|_| KeyProfile::merge(profilers));
+        Self { stage: Stage { id, schema: plan.schema(), partitions, profile }, remainders, report }
     }
 }

@@ -12,33 +12,24 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use datafusion::common::{DataFusionError, Result, exec_err, resources_err};
+use datafusion::common::{Result, exec_err, resources_err};
 use datafusion::execution::DiskManager;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::object::{ObjectTarget, StageObject};
+use super::object::{ObjectTarget, StageObject, store_error};
 use crate::{AdaptiveOptions, ByteSize};
 
 /// An object is sent once it is this large.
 const OBJECT_SIZE: usize = 16 << 20;
-const STORE_ERROR: &str = "aqe.stage_store";
-
-/// Whether the stage store caused `error`. That is the operator's to mend, so it is never hidden.
-pub(crate) fn is_stage_store_error(error: &DataFusionError) -> bool {
-    match error {
-        DataFusionError::Context(context, _) if context == STORE_ERROR => true,
-        DataFusionError::Context(_, inner) => is_stage_store_error(inner),
-        DataFusionError::Shared(inner) => is_stage_store_error(inner),
-        _ => false,
-    }
-}
+/// Objects that one reader asks for at once.
+const READS_IN_FLIGHT: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct SpillTarget {
     disk: Arc<DiskManager>,
-    objects: Option<ObjectTarget>,
+    pub objects: Option<ObjectTarget>,
     limit: ByteSize,
     used: Arc<AtomicUsize>,
 }
@@ -48,7 +39,7 @@ impl SpillTarget {
         let objects = options.stage_store.as_ref().map(|url| ObjectTarget::try_new(runtime, url));
         Ok(Self {
             disk: Arc::clone(&runtime.disk_manager),
-            objects: objects.transpose().map_err(|e| e.context(STORE_ERROR))?,
+            objects: objects.transpose()?,
             limit: options.stage_spill_limit,
             used: Arc::default(),
         })
@@ -78,8 +69,27 @@ impl SpillTarget {
                 (Location::File(Arc::clone(&file)), Sink::File(file.open_writer()?))
             }
         };
-        let blob = Blob { location, len: AtomicUsize::new(0), used: Arc::clone(&self.used) };
-        Ok(OpenBlob { blob: Arc::new(blob), sink })
+        Ok(OpenBlob { blob: self.blob(location), sink })
+    }
+
+    fn blob(&self, location: Location) -> Arc<Blob> {
+        Arc::new(Blob { location, len: AtomicUsize::new(0), used: Arc::clone(&self.used) })
+    }
+
+    /// The next `bytes` of `blob`, if the limit allows them.
+    fn extend(&self, blob: &Arc<Blob>, bytes: usize) -> Result<Extent> {
+        let start = blob.len.fetch_add(bytes, Ordering::Relaxed);
+        let used = self.used.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        if (1..used).contains(&self.limit.bytes()) {
+            return resources_err!("stage output passed aqe.stage_spill_limit ({})", self.limit);
+        }
+        Ok(Extent { blob: Arc::clone(blob), range: start as u64..(start + bytes) as u64 })
+    }
+
+    /// All of an object that another process wrote. It counts against the limit.
+    #[cfg(feature = "cluster")]
+    pub fn adopt(&self, object: Arc<StageObject>, bytes: usize) -> Result<Extent> {
+        self.extend(&self.blob(Location::Object(object)), bytes)
     }
 }
 
@@ -119,19 +129,13 @@ pub(super) struct Spiller {
 
 impl Spiller {
     pub async fn write(&mut self, target: &SpillTarget, batch: &RecordBatch) -> Result<Extent> {
-        let compression = target.objects.as_ref().map(|_| CompressionType::LZ4_FRAME);
-        let encoded = encode(batch, compression)?;
+        let encoded =
+            if target.objects.is_some() { encode_for_store(batch) } else { encode(batch, None) }?;
         let OpenBlob { blob, sink } = match &mut self.open {
             Some(open) => open,
             closed => closed.insert(target.open()?),
         };
-        let start = blob.len.fetch_add(encoded.len(), Ordering::Relaxed);
-        let used = blob.used.fetch_add(encoded.len(), Ordering::Relaxed) + encoded.len();
-        if (1..used).contains(&target.limit.bytes()) {
-            return resources_err!("stage output passed aqe.stage_spill_limit ({})", target.limit);
-        }
-        let range = start as u64..(start + encoded.len()) as u64;
-        let extent = Extent { blob: Arc::clone(blob), range };
+        let extent = target.extend(blob, encoded.len())?;
         match sink {
             Sink::File(file) => file.write_all(&encoded)?,
             Sink::Object(_, body) => {
@@ -147,9 +151,7 @@ impl Spiller {
     pub async fn finish(&mut self) -> Result<()> {
         match self.open.take().map(|open| open.sink) {
             Some(Sink::File(mut file)) => file.finish(),
-            Some(Sink::Object(object, body)) => {
-                object.put(body).await.map_err(|e| e.context(STORE_ERROR))
-            }
+            Some(Sink::Object(object, body)) => object.put(body).await,
             None => Ok(()),
         }
     }
@@ -159,7 +161,7 @@ impl Spiller {
 #[derive(Clone)]
 pub(super) struct Extent {
     blob: Arc<Blob>,
-    range: Range<u64>,
+    pub range: Range<u64>,
 }
 
 impl fmt::Debug for Extent {
@@ -170,18 +172,31 @@ impl fmt::Debug for Extent {
 
 impl Extent {
     pub async fn read_all(extents: &[Self]) -> Result<Vec<RecordBatch>> {
-        let mut batches = Vec::with_capacity(extents.len());
-        let runs: Vec<_> = extents.chunk_by(|a, b| Arc::ptr_eq(&a.blob, &b.blob)).collect();
-        for run in runs {
-            let ranges: Vec<_> = run.iter().map(|extent| extent.range.clone()).collect();
-            batches.extend(match &run[0].blob.location {
-                Location::File(file) => decode(read_file(&**file, &ranges).await?, &ranges)?,
-                Location::Object(object) => (object.get(&ranges).await)
-                    .and_then(|parts| decode(parts, &ranges))
-                    .map_err(|e| e.context(STORE_ERROR))?,
-            });
+        let runs = extents.chunk_by(|a, b| Arc::ptr_eq(&a.blob, &b.blob));
+        let reads: Vec<_> = runs.map(Self::read_run).collect();
+        stream::iter(reads).buffered(READS_IN_FLIGHT).try_concat().await
+    }
+
+    async fn read_run(run: &[Self]) -> Result<Vec<RecordBatch>> {
+        let ranges: Vec<_> = run.iter().map(|extent| extent.range.clone()).collect();
+        match &run[0].blob.location {
+            Location::File(file) => decode(read_file(&**file, &ranges).await?, &ranges),
+            Location::Object(object) => {
+                decode(object.get(&ranges).await?, &ranges).map_err(store_error)
+            }
         }
-        Ok(batches)
+    }
+}
+
+#[cfg(feature = "cluster")]
+impl Extent {
+    pub fn object(&self) -> Option<&Arc<StageObject>> {
+        if let Location::Object(object) = &self.blob.location { Some(object) } else { None }
+    }
+
+    /// Another range of the same file or object.
+    pub fn part(&self, range: Range<u64>) -> Self {
+        Self { blob: Arc::clone(&self.blob), range }
     }
 }
 
@@ -210,6 +225,10 @@ async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<By
         parts.push(part);
     }
     Ok(parts.into_iter().map(Bytes::from).collect())
+}
+
+pub(super) fn encode_for_store(batch: &RecordBatch) -> Result<Vec<u8>> {
+    encode(batch, Some(CompressionType::LZ4_FRAME))
 }
 
 fn encode(batch: &RecordBatch, compression: Option<CompressionType>) -> Result<Vec<u8>> {

@@ -24,6 +24,8 @@ pub(crate) struct StageStore {
     /// Always empty: each holder splits off its own.
     reservation: MemoryReservation,
     resident_limit: usize,
+    /// For the writers of one stage together.
+    write_buffers: usize,
     resident_bytes: Arc<AtomicUsize>,
     /// Kept only for a bounded pool, where a join may ask for the memory.
     evictable: Option<Mutex<Vec<Weak<Chunk>>>>,
@@ -32,7 +34,7 @@ pub(crate) struct StageStore {
 
 /// One stored batch.
 #[derive(Debug)]
-pub(super) struct Chunk {
+pub(crate) struct Chunk {
     pub size: Size,
     place: Mutex<Place>,
 }
@@ -56,12 +58,16 @@ impl Drop for Charge {
 }
 
 impl Chunk {
+    pub(super) fn stored(size: Size, extent: Extent) -> Arc<Self> {
+        Arc::new(Self { size, place: Mutex::new(Place::Spilled(extent)) })
+    }
+
     pub fn resident(&self) -> Option<RecordBatch> {
         self.locate().ok()
     }
 
     /// The batch, or else where to read it.
-    fn locate(&self) -> Result<RecordBatch, Extent> {
+    pub(super) fn locate(&self) -> Result<RecordBatch, Extent> {
         match &*self.place.lock() {
             Place::Memory { batch, .. } => Ok(batch.clone()),
             Place::Spilled(extent) => Err(extent.clone()),
@@ -85,13 +91,15 @@ impl StageStore {
         };
         let target = SpillTarget::try_new(runtime, options)?;
         let own_limit = options.stage_memory_limit.bytes();
+        let resident_limit = match pool_share {
+            Some(share) if target.is_enabled() => own_limit.min(share),
+            _ => own_limit,
+        };
         Ok(Self {
             // Not marked as able to spill: a fair pool would shrink every operator's share for it.
             reservation: MemoryConsumer::new("AdaptiveStages").register(&runtime.memory_pool),
-            resident_limit: match pool_share {
-                Some(share) if target.is_enabled() => own_limit.min(share),
-                _ => own_limit,
-            },
+            resident_limit,
+            write_buffers: resident_limit / 4,
             resident_bytes: Arc::default(),
             evictable: pool_share.map(|_| Mutex::default()),
             target,
@@ -110,7 +118,7 @@ impl StageStore {
 
     /// How much one of `tasks` writers may buffer before it partitions its rows.
     pub(super) fn write_buffer_size(&self, tasks: usize) -> usize {
-        (self.resident_limit / 4 / tasks.max(1)).clamp(1 << 20, 16 << 20)
+        (self.write_buffers / tasks.max(1)).clamp(1 << 20, 16 << 20)
     }
 
     pub(super) async fn put(
@@ -121,8 +129,7 @@ impl StageStore {
         let batch = compact(batch)?;
         let size = Size { rows: batch.num_rows(), bytes: get_record_batch_memory_size(&batch) };
         let Some(charge) = self.charge(size.bytes) else {
-            let place = Place::Spilled(spiller.write(&self.target, &batch).await?);
-            return Ok(Arc::new(Chunk { size, place: Mutex::new(place) }));
+            return Ok(Chunk::stored(size, spiller.write(&self.target, &batch).await?));
         };
         let place = Place::Memory { batch, _charge: charge };
         let chunk = Arc::new(Chunk { size, place: Mutex::new(place) });
@@ -133,7 +140,7 @@ impl StageStore {
     }
 
     fn charge(&self, bytes: usize) -> Option<Charge> {
-        if self.resident_bytes.load(Ordering::Relaxed) + bytes > self.resident_limit {
+        if self.resident_bytes.load(Ordering::Relaxed) + bytes >= self.resident_limit {
             return None;
         }
         let reservation = self.try_reserve(bytes)?;
@@ -167,5 +174,24 @@ impl StageStore {
     /// Ends when every object in the stage store is deleted, which follows its last reader's end.
     pub fn objects_deleted(&self) -> impl Future<Output = ()> + use<> {
         self.target.objects_deleted()
+    }
+}
+
+#[cfg(feature = "cluster")]
+impl StageStore {
+    /// A store that keeps nothing in memory, since other processes will read it.
+    pub fn for_task(
+        runtime: &RuntimeEnv,
+        folder: &url::Url,
+        limit: crate::ByteSize,
+    ) -> Result<Self> {
+        let mut options = AdaptiveOptions::default();
+        (options.stage_store, options.stage_spill_limit) = (Some(folder.clone()), limit);
+        Ok(Self { resident_limit: 0, ..Self::try_new(runtime, &options)? })
+    }
+
+    pub fn objects(&self) -> Result<&super::object::ObjectTarget> {
+        let unset = || datafusion::common::internal_datafusion_err!("aqe.stage_store is not set");
+        self.target.objects.as_ref().ok_or_else(unset)
     }
 }

@@ -11,7 +11,7 @@ use super::partitioner::{Partitioner, Shuffle};
 use super::spill::Spiller;
 use super::store::{Chunk, StageStore};
 
-pub(super) struct TaskWriter {
+pub(crate) struct TaskWriter {
     store: Arc<StageStore>,
     spiller: Spiller,
     partitioner: Option<Partitioner>,
@@ -21,12 +21,20 @@ pub(super) struct TaskWriter {
 }
 
 #[derive(Default)]
-pub(super) struct TaskOutput {
+pub(crate) struct TaskOutput {
     /// A single list, unless the stage is shuffled.
     pub partitions: Vec<Vec<Arc<Chunk>>>,
     pub profiler: Option<KeyProfiler>,
     pub size: Size,
     pub spilled_bytes: usize,
+}
+
+#[cfg(feature = "cluster")]
+impl TaskOutput {
+    pub fn outside_memory(partitions: Vec<Vec<Arc<Chunk>>>, profiler: Option<KeyProfiler>) -> Self {
+        let size: Size = partitions.iter().flatten().map(|chunk| chunk.size).sum();
+        Self { partitions, profiler, size, spilled_bytes: size.bytes }
+    }
 }
 
 impl TaskWriter {

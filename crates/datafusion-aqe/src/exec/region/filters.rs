@@ -43,7 +43,7 @@ impl Region {
         if let Some(known) = piece.key_sets.get(&columns) {
             return Ok(known.clone());
         }
-        let set = KeySet::of(stage, &positions, &self.query.runner.store).await?.map(Arc::new);
+        let set = self.query.key_set(stage, &positions).await?.map(Arc::new);
         piece.key_sets.insert(columns, set.clone());
         Ok(set)
     }

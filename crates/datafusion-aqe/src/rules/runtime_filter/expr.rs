@@ -60,6 +60,11 @@ impl KeyFilterExpr {
         Self { rests: filters.iter().map(|_| Rest::default()).collect(), filters }
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn filters(&self) -> &[RuntimeFilter] {
+        &self.filters
+    }
+
     pub fn expected_share(&self) -> f64 {
         self.filters.iter().map(|filter| filter.expected_share).product()
     }

@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 #[derive(Debug)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Bitmap {
     min: i64,
-    words: Vec<u64>,
+    pub words: Vec<u64>,
 }
 
 impl Bitmap {

@@ -4,8 +4,9 @@
 const BITS_PER_KEY: usize = 16;
 
 #[derive(Debug)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Bloom {
-    words: Vec<u64>,
+    pub words: Vec<u64>,
 }
 
 impl Bloom {

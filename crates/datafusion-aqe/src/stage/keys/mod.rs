@@ -2,6 +2,8 @@
 
 mod bitmap;
 mod bloom;
+#[cfg(feature = "cluster")]
+mod portable;
 mod profile;
 mod set;
 
@@ -12,7 +14,7 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 #[cfg(test)]
 pub(crate) use profile::HeavyKey;
 pub(crate) use profile::KeyProfile;
-pub(super) use profile::KeyProfiler;
+pub(crate) use profile::KeyProfiler;
 pub(crate) use set::{KeySet, KeyValues, integer};
 
 /// One hash for each row. It builds on the hash join's own, so keys that join hash alike.

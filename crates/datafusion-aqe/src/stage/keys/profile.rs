@@ -26,6 +26,7 @@ pub(crate) struct HeavyKey {
 
 /// One task's HyperLogLog sketch, and a sample that is thinned whenever it fills.
 #[derive(Debug)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct KeyProfiler {
     registers: Vec<u8>,
     sample: Vec<u64>,

@@ -27,6 +27,7 @@ const MAX_LISTED: usize = 20;
 const CACHED_BITMAP_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 128 << 20;
 
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct KeySet {
     members: Members,
     pub distinct: usize,
@@ -34,9 +35,11 @@ pub(crate) struct KeySet {
     /// Known for one integer or date column.
     pub range: Option<RangeInclusive<i64>>,
     pub values: KeyValues,
-    _reservation: MemoryReservation,
+    #[cfg_attr(feature = "cluster", serde(skip))]
+    _reservation: Option<MemoryReservation>,
 }
 
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 enum Members {
     Exact(Bitmap),
     OfIntegers(Bloom),
@@ -76,7 +79,7 @@ impl KeySet {
         let dense = range.as_ref().filter(|range| Bitmap::bytes_for(range) <= dense_limit);
         let bytes = dense.map_or(Bloom::bytes_for(rows) as u64, Bitmap::bytes_for);
         let reservation = (bytes <= MAX_BYTES).then(|| store.try_reserve(bytes as usize));
-        let Some(reservation) = reservation.flatten() else { return Ok(None) };
+        let reservation @ Some(_) = reservation.flatten() else { return Ok(None) };
         let mut members = match (dense, &range) {
             (Some(range), _) => Members::Exact(Bitmap::new(range)),
             (None, Some(_)) => Members::OfIntegers(Bloom::new(rows)),
@@ -108,6 +111,17 @@ impl KeySet {
             values = KeyValues::OneOf(list_values(stage, *column).await?);
         }
         Ok(Some(Self { members, distinct, has_null, range, values, _reservation: reservation }))
+    }
+
+    /// A set from another process, if the pool has room for it.
+    #[cfg(feature = "cluster")]
+    pub fn charged_to(self, store: &StageStore) -> Option<Self> {
+        let words = match &self.members {
+            Members::Exact(Bitmap { words, .. })
+            | Members::OfIntegers(Bloom { words })
+            | Members::OfHashes(Bloom { words }) => words,
+        };
+        Some(Self { _reservation: Some(store.try_reserve(size_of_val(&words[..]))?), ..self })
     }
 
     pub fn kind(&self) -> &'static str {

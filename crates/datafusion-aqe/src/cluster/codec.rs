@@ -1,0 +1,277 @@
+//! Turns a finished plan into bytes and back. DataFusion encodes its own nodes, and the user's
+//! codec theirs. Of ours, only stage reads and runtime filters travel.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt,
+    PhysicalProtoConverterExtension, to_proto::serialize_physical_expr_with_converter,
+};
+use datafusion_proto::protobuf::physical_expr_node::ExprType;
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{
+    self, PhysicalExprNode, PhysicalExtensionExprNode, PhysicalExtensionNode, PhysicalPlanNode,
+};
+use itertools::Itertools;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::wire::{EncodedShuffle, from_bytes, to_bytes};
+use crate::plan::expr::column;
+use crate::plan::{Expr, Plan, is_passthrough, map_children, only_child, project_as};
+use crate::rules::runtime_filter::{KeyFilterExpr, RuntimeFilter};
+use crate::stage::keys::KeySet;
+use crate::stage::{Manifest, SealedExec, Shuffle, StageReadExec, StageStore};
+
+/// Starts our extension nodes, to tell them from the user's.
+const OURS: &[u8] = b"datafusion-aqe:";
+const REFUSAL: &str = "cannot be sent to the cluster";
+
+#[derive(Serialize, Deserialize)]
+struct EncodedRead {
+    number: usize,
+    partitions: usize,
+    schema: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct EncodedFilter {
+    set: usize,
+    keys: usize,
+    null_passes: bool,
+    expected_share: f64,
+    may_rest: bool,
+}
+
+/// What an encoded plan refers to by number.
+#[derive(Default)]
+pub(super) struct Converter<'a> {
+    /// Filled by encoding.
+    reads: RefCell<Vec<Plan>>,
+    key_sets: RefCell<Vec<Arc<KeySet>>>,
+    /// Given for decoding.
+    task: Option<TaskReads<'a>>,
+}
+
+pub(super) struct TaskReads<'a> {
+    pub manifests: &'a BTreeMap<usize, Manifest>,
+    pub store: &'a StageStore,
+}
+
+impl<'a> Converter<'a> {
+    pub fn for_task(task: TaskReads<'a>, key_sets: &[Vec<u8>]) -> Result<Self> {
+        let key_sets: Vec<_> =
+            key_sets.iter().map(|set| from_bytes(set).map(Arc::new)).try_collect()?;
+        Ok(Self { task: Some(task), key_sets: key_sets.into(), ..Self::default() })
+    }
+
+    pub fn encode(&self, plan: &Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Vec<u8>> {
+        Ok(self.execution_plan_to_proto(&without_our_operators(plan)?, codec)?.encode_to_vec())
+    }
+
+    pub fn decode(
+        &self,
+        plan: &[u8],
+        ctx: &TaskContext,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<Plan> {
+        self.proto_to_execution_plan(&parse(plan)?, &PhysicalPlanDecodeContext::new(ctx, codec))
+    }
+
+    pub fn encode_shuffle(
+        &self,
+        Shuffle { keys, partitions, seed, profile }: Shuffle,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<EncodedShuffle> {
+        let keys = keys.iter().map(|key| self.physical_expr_to_proto(key, codec));
+        let keys = keys.map_ok(|key| key.encode_to_vec()).try_collect()?;
+        Ok(EncodedShuffle { keys, partitions, seed, profile })
+    }
+
+    pub fn decode_shuffle(
+        &self,
+        EncodedShuffle { keys, partitions, seed, profile }: EncodedShuffle,
+        schema: &Schema,
+        ctx: &PhysicalPlanDecodeContext,
+    ) -> Result<Shuffle> {
+        let keys = keys.iter().map(|key| self.proto_to_physical_expr(&parse(key)?, schema, ctx));
+        Ok(Shuffle { keys: keys.try_collect()?, partitions, seed, profile })
+    }
+
+    pub fn number_of(&self, read: &Plan) -> usize {
+        number_in(&self.reads, read)
+    }
+
+    pub fn encode_key_sets(&self) -> Result<Vec<Vec<u8>>> {
+        self.key_sets.borrow().iter().map(|set| to_bytes(&**set)).collect()
+    }
+
+    fn encode_filters(
+        &self,
+        expr: &Expr,
+        filters: &[RuntimeFilter],
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        let filters = filters.iter().map(|filter| EncodedFilter {
+            set: number_in(&self.key_sets, &filter.set),
+            keys: filter.keys.len(),
+            null_passes: filter.null_passes,
+            expected_share: filter.expected_share,
+            may_rest: filter.may_rest,
+        });
+        let keys = expr.children().into_iter().map(|key| self.physical_expr_to_proto(key, codec));
+        let node = PhysicalExtensionExprNode {
+            expr: [OURS, &to_bytes(&filters.collect_vec())?].concat(),
+            inputs: keys.try_collect()?,
+        };
+        Ok(PhysicalExprNode { expr_id: None, expr_type: Some(ExprType::Extension(node)) })
+    }
+
+    fn decode_filters(&self, filters: Vec<EncodedFilter>, keys: Vec<Expr>) -> Result<Expr> {
+        let mut keys = keys.into_iter();
+        let filters = filters.into_iter().map(|filter| {
+            Some(RuntimeFilter {
+                set: Arc::clone(self.key_sets.borrow().get(filter.set)?),
+                keys: keys.by_ref().take(filter.keys).collect(),
+                null_passes: filter.null_passes,
+                expected_share: filter.expected_share,
+                may_rest: filter.may_rest,
+            })
+        });
+        let filters = filters.collect::<Option<_>>();
+        let filters = filters.ok_or_else(|| exec_datafusion_err!("a job lacks a key set"))?;
+        Ok(Arc::new(KeyFilterExpr::new(filters)))
+    }
+}
+
+impl PhysicalProtoConverterExtension for Converter<'_> {
+    fn execution_plan_to_proto(
+        &self,
+        plan: &Plan,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalPlanNode> {
+        if !plan.is::<StageReadExec>() {
+            let plan = Arc::clone(plan);
+            let name = plan.name().to_owned();
+            return PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self)
+                .map_err(|cause| refusal(&name, cause));
+        }
+        let read = EncodedRead {
+            number: self.number_of(plan),
+            partitions: plan.output_partitioning().partition_count(),
+            schema: encode_schema(&plan.schema())?,
+        };
+        let node =
+            PhysicalExtensionNode { node: [OURS, &to_bytes(&read)?].concat(), inputs: Vec::new() };
+        Ok(PhysicalPlanNode { physical_plan_type: Some(PhysicalPlanType::Extension(node)) })
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        proto: &PhysicalPlanNode,
+        ctx: &PhysicalPlanDecodeContext,
+    ) -> Result<Plan> {
+        if let Some(PhysicalPlanType::Extension(extension)) = &proto.physical_plan_type
+            && let (Some(read), Some(task)) = (extension.node.strip_prefix(OURS), &self.task)
+        {
+            let EncodedRead { number, partitions, schema } = from_bytes(read)?;
+            let unused = Manifest::default();
+            let manifest = task.manifests.get(&number).unwrap_or(&unused);
+            return Ok(manifest.read(decode_schema(&schema)?, partitions, task.store)?.into_plan());
+        }
+        self.default_proto_to_execution_plan(proto, ctx)
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expr: &Expr,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
+            return self.encode_filters(expr, keys.filters(), codec);
+        }
+        if expr.is::<ScalarSubqueryExpr>() {
+            // It has run, and its slot is in this process.
+            let value = expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))?;
+            let value = ScalarValue::try_from_array(&value.into_array(1)?, 0)?;
+            return self.physical_expr_to_proto(&lit(value), codec);
+        }
+        serialize_physical_expr_with_converter(expr, codec, self)
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        proto: &PhysicalExprNode,
+        schema: &Schema,
+        ctx: &PhysicalPlanDecodeContext,
+    ) -> Result<Expr> {
+        if let Some(ExprType::Extension(extension)) = &proto.expr_type
+            && let Some(filters) = extension.expr.strip_prefix(OURS)
+        {
+            let decode = |key| self.proto_to_physical_expr(key, schema, ctx);
+            let keys = extension.inputs.iter().map(decode).try_collect()?;
+            return self.decode_filters(from_bytes(filters)?, keys);
+        }
+        self.default_proto_to_physical_expr(proto, schema, ctx)
+    }
+}
+
+/// Seals and fences only hold DataFusion's rules off, and those have run.
+fn without_our_operators(plan: &Plan) -> Result<Plan> {
+    if let Some(sealed) = plan.downcast_ref::<SealedExec>() {
+        let parts = sealed.parts.iter().map(|part| {
+            let own = part.schema();
+            let columns = (0..own.fields().len()).map(|index| column(&own, index)).collect();
+            project_as(without_our_operators(part)?, columns, &plan.schema())
+        });
+        return UnionExec::try_new(parts.try_collect()?);
+    }
+    match only_child(plan).filter(|_| is_passthrough(plan)) {
+        Some(input) => without_our_operators(input),
+        // The inputs of a user's node are encoded without asking us, but theirs are not.
+        None if plan.is::<StageReadExec>() => Ok(Arc::new(CooperativeExec::new(Arc::clone(plan)))),
+        None => map_children(plan, without_our_operators),
+    }
+}
+
+/// Names the innermost node that failed. DataFusion's own message prints all that the node holds.
+fn refusal(node: &str, cause: DataFusionError) -> DataFusionError {
+    let message = cause.message();
+    if message.contains(REFUSAL) {
+        return cause;
+    }
+    let end = [" Plan: ", " Expr: ", "\n"].iter().filter_map(|mark| message.find(mark)).min();
+    let reason = &message[..end.unwrap_or(message.len())];
+    DataFusionError::Plan(format!("{node} {REFUSAL} without a codec for it: {reason}"))
+}
+
+fn number_in<T: ?Sized>(known: &RefCell<Vec<Arc<T>>>, item: &Arc<T>) -> usize {
+    let mut known = known.borrow_mut();
+    known.iter().position(|other| Arc::ptr_eq(other, item)).unwrap_or_else(|| {
+        known.push(Arc::clone(item));
+        known.len() - 1
+    })
+}
+
+pub(super) fn encode_schema(schema: &Schema) -> Result<Vec<u8>> {
+    Ok(protobuf::Schema::try_from(schema)?.encode_to_vec())
+}
+
+pub(super) fn decode_schema(bytes: &[u8]) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::try_from(&parse::<protobuf::Schema>(bytes)?)?))
+}
+
+fn parse<T: Message + Default>(bytes: &[u8]) -> Result<T> {
+    T::decode(bytes).map_err(|error| exec_datafusion_err!("cannot decode a job's plan: {error}"))
+}

@@ -1,0 +1,77 @@
+//! The objects of a query's folder that several processes use.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use url::Url;
+
+use super::{ObjectTarget, StageObject, delete, store_error};
+
+fn parse(path: &str) -> Result<Path> {
+    Path::parse(path).map_err(store_error)
+}
+
+impl ObjectTarget {
+    pub fn existing(&self, path: &str, is_owned: bool) -> Result<Arc<StageObject>> {
+        Ok(self.object(parse(path)?, is_owned))
+    }
+
+    pub async fn get(&self, path: String) -> Result<Bytes> {
+        let object = self.store.get(&parse(&path)?).await.map_err(store_error)?;
+        object.bytes().await.map_err(store_error)
+    }
+
+    pub async fn get_ranges(&self, path: &str, ranges: [&Range<u64>; 2]) -> Result<Vec<Bytes>> {
+        self.existing(path, false)?.get(&ranges.map(Range::clone)).await
+    }
+
+    pub async fn exists(&self, path: String) -> Result<bool> {
+        match self.store.head(&parse(&path)?).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(error) => Err(store_error(error)),
+        }
+    }
+
+    /// Once this process holds no object, deletes whatever else is in `folder`, its own prefix.
+    pub fn sweep_when_unused(&self, folder: Url) -> impl Future<Output = ()> + use<> {
+        let (store, prefix) = (Arc::clone(&self.store), self.prefix.clone());
+        let unused = self.all_deleted();
+        async move {
+            unused.await;
+            let paths = store.list(Some(&prefix)).map_ok(|object| object.location).boxed();
+            let mut deletions = store.delete_stream(paths);
+            while let Some(deletion) = deletions.next().await {
+                match deletion {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) => {
+                        tracing::warn!(%prefix, %error, "stage objects were left behind");
+                        break;
+                    }
+                }
+            }
+            // A file system keeps the directory, and hides a killed writer's partial file.
+            let _ = folder.to_file_path().map(std::fs::remove_dir_all);
+        }
+    }
+}
+
+impl StageObject {
+    pub fn path(&self) -> &str {
+        self.path.as_ref()
+    }
+
+    pub fn set_owned(&self, is_owned: bool) {
+        self.is_owned.store(is_owned, Ordering::Relaxed);
+    }
+
+    pub async fn delete(&self) {
+        delete(&*self.store, &self.path).await;
+    }
+}
