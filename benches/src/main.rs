@@ -15,6 +15,7 @@ use datafusion_aqe_bench::generated::Place;
 use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
 use datafusion_aqe_bench::{data, generated, load, matrix, tpch, worker};
 use itertools::Itertools;
+use tracing_subscriber::EnvFilter;
 
 /// As in `datafusion-cli`.
 #[global_allocator]
@@ -326,7 +327,11 @@ async fn run(
 async fn main() -> Result<()> {
     let Cli { suite, options } = Cli::parse();
     match suite {
-        Suite::Worker => return worker::serve().await,
+        Suite::Worker => {
+            let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
+            logger.with_writer(std::io::stderr).init();
+            return worker::serve().await;
+        }
         #[cfg(feature = "cluster")]
         Suite::Scheduler { flags } => return servers::scheduler(flags).await,
         #[cfg(feature = "cluster")]

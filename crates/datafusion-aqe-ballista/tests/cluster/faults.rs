@@ -13,7 +13,8 @@ use crate::own_code::{gate, own_executor};
 use crate::{connection, eager_session, is_cleared, start};
 
 /// The small side is a finished stage by the time that the large one reaches its gate.
-const SQL: &str = "SELECT count(*), sum(gate(large.v + small.v)) FROM large JOIN small USING (v)";
+const SQL: &str = "SELECT count(*), sum(passed) \
+    FROM (SELECT gate(large.v + small.v) AS passed FROM large JOIN small USING (v))";
 
 /// A query whose tasks wait at their gate, one on each of two executors, with two more queued.
 struct Held {
@@ -39,6 +40,8 @@ impl Held {
         let query =
             tokio::spawn(async move { run(&session, SQL).await.map_err(|e| e.to_string()) });
         let held = Self { cluster, ctx, gate: folder, query };
+        eventually(|| held.waiting().len() == 2 || held.query.is_finished()).await;
+        assert!(!held.query.is_finished(), "{:?}", held.query.await.unwrap().err());
         held.until_waiting(2).await;
         held
     }
