@@ -82,6 +82,32 @@ async fn every_join_type_is_right_whichever_side_is_small() {
 }
 
 #[tokio::test]
+async fn what_datafusions_encoding_would_change_arrives_whole() {
+    let (ctx, folder) = (tables("").await, tempfile::tempdir().unwrap());
+    let file = folder.path().join("p.parquet").display().to_string();
+    let rows = "SELECT 'a' || v AS name, v FROM l";
+    execute(
+        &ctx,
+        &format!(
+            "COPY ({rows}) TO '{file}'; CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{file}'"
+        ),
+    )
+    .await;
+    let ctx = on_mock_cluster(ctx, None).await.unwrap();
+    checked(&ctx, "SELECT count(*) FROM p JOIN r USING (v) WHERE r.v % 1000 = 7 AND r.k >= 0")
+        .await
+        .fired(RuntimeFilter);
+    let hours = "range(TIMESTAMP '2020-01-01', TIMESTAMP '2020-01-02', INTERVAL '1 hour')";
+    for sql in [
+        "SELECT sum(v) FROM l, range(3)".to_owned(),
+        format!("SELECT sum(v) FROM l, {hours}"),
+        "SELECT k, max(arrow_cast(1.5, 'Float16')) FROM l JOIN r USING (k) GROUP BY k".to_owned(),
+    ] {
+        assert!(!checked(&ctx, &sql).await.report.stages.is_empty());
+    }
+}
+
+#[tokio::test]
 async fn a_large_input_is_not_shuffled_when_its_partner_is_broadcast() {
     let ctx = on_mock_cluster(tables("").await, None).await.unwrap();
     let ran = checked(&ctx, JOIN).await;
@@ -173,8 +199,14 @@ async fn tiny_stages_pay_for_no_job() {
     assert!(jobs[0] > 2 && jobs[1..] == [1, 0], "{jobs:?}");
 }
 
-#[tokio::test]
-async fn a_stream_that_is_dropped_at_any_point_leaves_no_object() {
+#[test]
+fn a_stream_that_is_dropped_at_any_point_leaves_no_object() {
+    // A turn then polls one task.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.event_interval(1).enable_all().build().unwrap().block_on(drop_after_each_turn());
+}
+
+async fn drop_after_each_turn() {
     let ctx = on_mock_cluster(tables("aqe.broadcast_threshold=0").await, None).await.unwrap();
     for turns in (0..).map(|step| step * step / 4 + step) {
         let mut stream = ctx.sql(JOIN).await.unwrap().execute_stream().await.unwrap();

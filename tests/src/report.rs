@@ -164,6 +164,8 @@ async fn logged(ctx: &SessionContext, sql: &str) -> (Ran, String) {
         .with_span_events(tracing_subscriber::fmt::format::FmtSpan::NEW)
         .with_ansi(false)
         .with_writer(move || writer.clone());
+    // With only one subscriber, tracing lets another test's thread switch a call site off.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _default = tracing::subscriber::set_default(subscriber.finish());
     let ran = run(ctx, sql)
         .instrument(tracing::info_span!("request"))

@@ -18,14 +18,14 @@ const ENDLESS: &str =
 
 fn queries() -> Vec<String> {
     let templates = [
-        "SELECT amount FROM orders WHERE id = N",
-        "SELECT count(*) FROM customers a JOIN customers b ON a.id = b.region WHERE a.id = N",
-        "SELECT region, sum(amount) FROM orders o JOIN customers c ON customer = c.id WHERE region = N GROUP BY 1",
-        "SELECT count(*) FROM customers WHERE id NOT IN (SELECT customer FROM orders WHERE amount = N)",
-        "SELECT count(*) FROM orders o JOIN customers c ON customer = c.id WHERE o.id < 0 - N",
+        "SELECT amount FROM orders WHERE id = ?",
+        "SELECT count(*) FROM customers a JOIN customers b ON a.id = b.region WHERE a.id = ?",
+        "SELECT region, sum(amount) FROM orders o JOIN customers c ON customer = c.id WHERE region = ? GROUP BY 1",
+        "SELECT count(*) FROM customers WHERE id NOT IN (SELECT customer FROM orders WHERE amount = ?)",
+        "SELECT count(*) FROM orders o JOIN customers c ON customer = c.id WHERE o.id < 0 - ?",
     ];
     itertools::iproduct!(templates, 1..5)
-        .map(|(template, n)| template.replace(" N", &format!(" {n}")))
+        .map(|(template, n)| template.replace('?', &n.to_string()))
         .collect()
 }
 

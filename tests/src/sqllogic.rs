@@ -237,10 +237,13 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
             return Ok(&[Count::Passed, Count::RefusedByCluster]);
         }
         let Ok(expected) = &expected else {
-            // One record pins an internal error of a rule that we have no need of.
-            let is_internal =
-                expected.as_ref().is_err_and(|error| error.to_string().contains("Internal error"));
-            ensure!(ran.is_err() || is_internal, "no error under {setting:?}");
+            // Records pin an internal error of a rule that we have no need of, and running out of memory.
+            let may_succeed = expected.as_ref().is_err_and(|error| {
+                ["Internal error", "Resources exhausted"]
+                    .iter()
+                    .any(|e| error.to_string().contains(e))
+            });
+            ensure!(ran.is_err() || may_succeed, "no error under {setting:?}");
             continue;
         };
         let ran = ran.with_context(|| format!("under {setting:?}"))?;

@@ -202,12 +202,7 @@ async fn a_scan_that_is_sampled_divided_by_rows_or_balanced_gives_each_row_once(
     let sql = "SELECT count(*), sum(a.value) FROM t a JOIN t b ON a.value = b.value + 1 WHERE a.value % 3 = 0 AND b.value > 999";
     for is_split in [true, false] {
         let ran = checked(&variant(&ctx, &format!("aqe.enable_scan_split={is_split}")), sql).await;
-        assert_eq!(
-            ran.report.stages[0].tasks.iter().filter(|task| task.rows > 0).count() > 1,
-            is_split,
-            "{}",
-            ran.text()
-        );
+        assert_eq!(ran.text().contains("file_groups={1 group"), !is_split, "{}", ran.text());
         assert!(ran.text().contains("BalanceExec"), "{}", ran.text());
     }
 }

@@ -5,12 +5,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::union::UnionExec;
@@ -27,6 +25,7 @@ use itertools::Itertools;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use super::encodable;
 use super::wire::{EncodedShuffle, from_bytes, to_bytes};
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, is_passthrough, map_children, only_child, project_as};
@@ -162,10 +161,10 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
         if !plan.is::<StageReadExec>() {
-            let plan = Arc::clone(plan);
-            let name = plan.name().to_owned();
-            return PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self)
-                .map_err(|cause| refusal(&name, cause));
+            let encode =
+                |node| PhysicalPlanNode::try_from_physical_plan_with_converter(node, codec, self);
+            let encoded = encodable::node(plan).and_then(encode).and_then(encodable::mend_series);
+            return encoded.map_err(|cause| refusal(plan.name(), cause));
         }
         let read = EncodedRead {
             number: self.number_of(plan),
@@ -201,11 +200,8 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
             return self.encode_filters(expr, keys.filters(), codec);
         }
-        if expr.is::<ScalarSubqueryExpr>() {
-            // It has run, and its slot is in this process.
-            let value = expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))?;
-            let value = ScalarValue::try_from_array(&value.into_array(1)?, 0)?;
-            return self.physical_expr_to_proto(&lit(value), codec);
+        if let Some(stand_in) = encodable::expr(expr)? {
+            return self.physical_expr_to_proto(&stand_in, codec);
         }
         serialize_physical_expr_with_converter(expr, codec, self)
     }

@@ -5,6 +5,7 @@
 //! machine that calls [`run_task`]. The `datafusion-aqe-ballista` crate has one for Ballista.
 
 mod codec;
+mod encodable;
 mod runner;
 mod task;
 pub(crate) mod task_inputs;

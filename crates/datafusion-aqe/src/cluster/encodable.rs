@@ -1,0 +1,77 @@
+//! Stand-ins for the nodes and expressions that DataFusion's encoding would change or cannot hold.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::{Result, ScalarValue, not_impl_err};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr, Literal, lit};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion_proto::protobuf::generate_series_node::Args;
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{PhysicalPlanNode, ProjectionExecNode};
+use itertools::Itertools;
+
+use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::{Expr, Plan};
+
+pub(super) fn node(plan: &Plan) -> Result<Plan> {
+    if as_file_scan(plan).is_some_and(|scan| scan.file_source.file_type() == "arrow_stream") {
+        return not_impl_err!("DataFusion would read an Arrow stream as an Arrow file");
+    }
+    // Its ordering would be looked up among the table's columns, and all of those would be sent.
+    let Some(scan) = as_memory_scan(plan) else { return Ok(Arc::clone(plan)) };
+    let Some(columns) = scan.projection() else { return Ok(Arc::clone(plan)) };
+    let partitions = scan.partitions().iter();
+    let partitions =
+        partitions.map(|batches| batches.iter().map(|b| b.project(columns)).try_collect());
+    let partitions: Vec<Vec<_>> = partitions.try_collect()?;
+    let narrow = MemorySourceConfig::try_new(&partitions, plan.schema(), None)?
+        .with_limit(plan.fetch())
+        .try_with_sort_information(scan.sort_information().to_vec())?;
+    Ok(DataSourceExec::from_data_source(narrow))
+}
+
+/// A series of which no column is read would still be decoded with its one column.
+pub(super) fn mend_series(mut encoded: PhysicalPlanNode) -> Result<PhysicalPlanNode> {
+    let Some(PhysicalPlanType::GenerateSeries(series)) = &mut encoded.physical_plan_type else {
+        return Ok(encoded);
+    };
+    let Some(schema) = series.schema.as_mut().filter(|schema| schema.columns.is_empty()) else {
+        return Ok(encoded);
+    };
+    let timestamp =
+        |zone: Option<&str>| DataType::Timestamp(TimeUnit::Nanosecond, zone.map(Into::into));
+    let data_type = match &series.args {
+        Some(Args::TimestampArgs(args)) => timestamp(args.tz.as_deref()),
+        Some(Args::DateArgs(_)) => timestamp(None),
+        _ => DataType::Int64,
+    };
+    *schema = (&Schema::new(vec![Field::new("value", data_type, false)])).try_into()?;
+    let no_columns = ProjectionExecNode { input: Some(Box::new(encoded)), ..Default::default() };
+    Ok(PhysicalPlanNode {
+        physical_plan_type: Some(PhysicalPlanType::Projection(Box::new(no_columns))),
+    })
+}
+
+/// `None` if it can be encoded as it is.
+pub(super) fn expr(expr: &Expr) -> Result<Option<Expr>> {
+    // Only complete ones are left. Their columns would be decoded as they were before pushdown.
+    if let Some(dynamic) = expr.downcast_ref::<DynamicFilterPhysicalExpr>() {
+        return dynamic.current().map(Some);
+    }
+    // It has run, and its slot is in this process.
+    if expr.is::<ScalarSubqueryExpr>() {
+        let value = expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))?;
+        return Ok(Some(lit(ScalarValue::try_from_array(&value.into_array(1)?, 0)?)));
+    }
+    // It would come back as a Float32.
+    let Some(half @ ScalarValue::Float16(_)) = expr.downcast_ref::<Literal>().map(Literal::value)
+    else {
+        return Ok(None);
+    };
+    let single = lit(half.cast_to(&DataType::Float32)?);
+    Ok(Some(Arc::new(CastExpr::new(single, DataType::Float16, None))))
+}
