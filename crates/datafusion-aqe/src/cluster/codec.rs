@@ -200,10 +200,7 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
             return self.encode_filters(expr, keys.filters(), codec);
         }
-        if let Some(stand_in) = encodable::expr(expr)? {
-            return self.physical_expr_to_proto(&stand_in, codec);
-        }
-        serialize_physical_expr_with_converter(expr, codec, self)
+        serialize_physical_expr_with_converter(&encodable::expr(expr)?, codec, self)
     }
 
     fn proto_to_physical_expr(

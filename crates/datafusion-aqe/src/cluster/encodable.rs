@@ -56,22 +56,22 @@ pub(super) fn mend_series(mut encoded: PhysicalPlanNode) -> Result<PhysicalPlanN
     })
 }
 
-/// `None` if it can be encoded as it is.
-pub(super) fn expr(expr: &Expr) -> Result<Option<Expr>> {
-    // Only complete ones are left. Their columns would be decoded as they were before pushdown.
+pub(super) fn expr(expr: &Expr) -> Result<Expr> {
+    // Its columns would be decoded as they were before pushdown.
     if let Some(dynamic) = expr.downcast_ref::<DynamicFilterPhysicalExpr>() {
-        return dynamic.current().map(Some);
+        let keys = expr.children().into_iter().cloned().collect();
+        return Ok(Arc::new(DynamicFilterPhysicalExpr::new(keys, dynamic.current()?)));
     }
     // It has run, and its slot is in this process.
     if expr.is::<ScalarSubqueryExpr>() {
         let value = expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))?;
-        return Ok(Some(lit(ScalarValue::try_from_array(&value.into_array(1)?, 0)?)));
+        return self::expr(&lit(ScalarValue::try_from_array(&value.into_array(1)?, 0)?));
     }
     // It would come back as a Float32.
     let Some(half @ ScalarValue::Float16(_)) = expr.downcast_ref::<Literal>().map(Literal::value)
     else {
-        return Ok(None);
+        return Ok(Arc::clone(expr));
     };
     let single = lit(half.cast_to(&DataType::Float32)?);
-    Ok(Some(Arc::new(CastExpr::new(single, DataType::Float16, None))))
+    Ok(Arc::new(CastExpr::new(single, DataType::Float16, None)))
 }
