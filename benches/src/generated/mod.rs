@@ -5,7 +5,7 @@ mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
@@ -104,19 +104,19 @@ async fn run_apart(ctx: &SessionContext, sql: &str) -> Result<Ran> {
 async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Option<Compared>> {
     let stock = stock(ctx);
     let Ok(expected) = run_apart(&stock, sql).await else { return Ok(None) };
-    let ran = match run_apart(ctx, sql).await {
-        Ok(ran) => ran,
-        Err(error) if is_limited && !error.is::<tokio::time::error::Elapsed>() => {
-            // Near the limit, whether stock fits depends on how its tasks interleave.
-            for _ in 0..5 {
-                if run_apart(&variant(ctx, "aqe.enabled=false"), sql).await.is_err() {
-                    return Ok(None);
-                }
-            }
-            bail!("stock fits in the pool, but {error:#}");
+    let mut ran = run_apart(ctx, sql).await;
+    // Near the limit, whether a plan fits depends on how its tasks interleave, on either side.
+    for _ in 0..5 {
+        let is_exhausted = |error| format!("{error:#}").contains("esources exhausted");
+        if !(is_limited && ran.as_ref().is_err_and(is_exhausted)) {
+            break;
         }
-        Err(error) => return Err(error),
-    };
+        if run_apart(&variant(ctx, "aqe.enabled=false"), sql).await.is_err() {
+            return Ok(None);
+        }
+        ran = run_apart(ctx, sql).await;
+    }
+    let ran = ran.context("stock succeeds")?;
 
     if let Err(difference) = ran.check_against(&expected.answer, &stock, sql).await {
         // DataFusion has faults of its own, which docs/guarantees.md lists. Its plainest plan decides.

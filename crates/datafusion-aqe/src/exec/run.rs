@@ -19,12 +19,19 @@ use crate::plan::source::is_repeatable;
 use crate::plan::{Plan, nodes, relabel};
 use crate::report::QueryStatus;
 use crate::rules::{Demand, reuse};
-use crate::stage::{StageRunner, is_stage_store_error, safe_to_spill_in};
+use crate::stage::{PoolWatch, StageRunner, is_stage_store_error, safe_to_spill_in};
 
 pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecordBatchStream {
     let schema = journal.raw.schema();
     let span = tracing::debug_span!("adaptive_query", id = journal.id);
-    let run = Run { journal, ctx, current: None, has_emitted: false, objects_deleted: None };
+    let run = Run {
+        journal,
+        ctx,
+        pool_watch: PoolWatch::default(),
+        current: None,
+        has_emitted: false,
+        objects_deleted: None,
+    };
     let batches = stream::try_unfold(run, move |mut run| {
         async move { Ok(run.next_batch().await?.map(|batch| (batch, run))) }
             .instrument(span.clone())
@@ -35,6 +42,7 @@ pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecor
 struct Run {
     journal: Arc<Journal>,
     ctx: Arc<TaskContext>,
+    pool_watch: PoolWatch,
     current: Option<FinalPlan>,
     has_emitted: bool,
     objects_deleted: Option<BoxFuture<'static, ()>>,
@@ -71,10 +79,11 @@ impl Run {
     async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.current.is_none() {
             self.ctx = safe_to_spill_in(&self.ctx)?;
-            let (query, deleted) = Query::try_new(Arc::clone(&self.journal), &self.ctx)?;
+            let ctx = self.pool_watch.attach(&self.ctx);
+            let (query, deleted) = Query::try_new(Arc::clone(&self.journal), &ctx)?;
             self.objects_deleted = Some(deleted);
             let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.journal.raw))).await?;
-            self.start(plan)?;
+            self.start(plan, ctx)?;
         }
         self.next_of_current().await
     }
@@ -86,9 +95,9 @@ impl Run {
         }
     }
 
-    fn start(&mut self, plan: Plan) -> Result<()> {
+    fn start(&mut self, plan: Plan, ctx: Arc<TaskContext>) -> Result<()> {
         self.journal.record_final_plan_start();
-        let stream = execute_stream(Arc::clone(&plan), Arc::clone(&self.ctx))?;
+        let stream = execute_stream(Arc::clone(&plan), ctx)?;
         self.current = Some(FinalPlan { plan, stream });
         Ok(())
     }
@@ -111,10 +120,11 @@ impl Run {
         self.current = None;
         self.journal.record_fall_back();
         self.journal.all_stopped().await;
+        self.pool_watch.all_returned().await;
         let subqueries =
             nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
         subqueries.for_each(|exec| exec.results().clear());
-        self.start(self.journal.finisher.stock(&self.journal.raw)?)?;
+        self.start(self.journal.finisher.stock(&self.journal.raw)?, Arc::clone(&self.ctx))?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,
