@@ -82,6 +82,18 @@ async fn every_join_type_is_right_whichever_side_is_small() {
 }
 
 #[tokio::test]
+async fn a_memory_table_of_one_partition_keeps_its_order() {
+    let ctx = session(&format!("aqe.client_stage_rows=0 {LOW_THRESHOLDS}"));
+    let inserts = (0..40).map(|n| format!("INSERT INTO t VALUES ({n});")).collect::<String>();
+    set(&ctx, "execution.target_partitions=1");
+    execute(&ctx, &format!("CREATE TABLE t AS VALUES (99); {inserts}")).await;
+    set(&ctx, "execution.target_partitions=4");
+    let ctx = on_mock_cluster(ctx, None).await.unwrap();
+    let sql = "SELECT DISTINCT column1, row_number() OVER () FROM t";
+    assert!(!checked(&ctx, sql).await.report.stages.is_empty());
+}
+
+#[tokio::test]
 async fn what_datafusions_encoding_would_change_arrives_whole() {
     let (ctx, folder) = (tables("").await, tempfile::tempdir().unwrap());
     let file = folder.path().join("p.parquet").display().to_string();

@@ -13,6 +13,7 @@ use futures::future::{BoxFuture, try_join_all};
 
 use super::query::Query;
 use crate::cluster::task_inputs::{in_one_task_if_shared, needs_stage};
+use crate::plan::source::as_memory_scan;
 use crate::plan::{Plan, only_child};
 use crate::rules::coalesce;
 use crate::rules::estimator::estimate;
@@ -27,7 +28,9 @@ pub(super) async fn finish(query: &Query, fragment: Plan) -> Result<Plan> {
     let requested = query.config().execution.target_partitions;
     let tasks = coalesce::streaming_partitions(&size, requested, &query.options, query.machine);
     let divided = fragment.transform_up(|node| {
+        // DataFusion mostly keeps a memory table's partitions whole and in order, as `OVER ()` shows.
         let may_divide = node.children().is_empty()
+            && as_memory_scan(&node).is_none()
             && node.output_partitioning().partition_count() < tasks
             && query.config().optimizer.repartition_file_scans;
         let divided = if may_divide { node.repartitioned(tasks, query.config())? } else { None };
