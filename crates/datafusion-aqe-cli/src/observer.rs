@@ -63,7 +63,7 @@ impl Observer {
                 progress.stages_ended += 1;
                 progress.rows += stage.rows;
                 progress.bar.set_message(format!(
-                    "after {} stages of {} rows",
+                    "(stages ended: {}, their rows: {})",
                     progress.stages_ended, progress.rows
                 ));
             }
