@@ -67,6 +67,17 @@ async fn a_key_that_multiplies_few_rows_is_seen_only_with_key_statistics() {
 }
 
 #[tokio::test]
+async fn a_hot_key_is_seen_when_the_other_side_is_sorted_with_several_rows_to_a_key() {
+    for mode in MODES {
+        let ctx = session(&format!("{LIMITS} aqe.mode={mode} aqe.enable_runtime_filters=false"));
+        let key = "CASE WHEN value % 5 < 4 THEN 1000 ELSE value * 7919 % 9000 END";
+        execute(&ctx, &format!("CREATE TABLE l AS SELECT {key} AS k FROM range(200000)")).await;
+        execute(&ctx, "CREATE TABLE r AS SELECT value / 8 AS k FROM range(72000)").await;
+        checked(&ctx, "SELECT count(*) FROM l JOIN r USING (k)").await.fired(SkewSplit);
+    }
+}
+
+#[tokio::test]
 async fn both_sides_of_an_inner_join_are_cut_when_both_are_large() {
     let ctx = session(&format!("{LIMITS} aqe.mode=staged aqe.advisory_partition_size=4KB"));
     table(&ctx, "l", 1000, 90).await;

@@ -10,6 +10,10 @@ const REGISTER_BITS: u32 = 11;
 const SAMPLE_SIZE: usize = 16_384;
 /// A key sampled fewer times than this may be there by chance.
 const HEAVY_HITS: usize = 8;
+/// In sorted data each key is one run, or two where the count of runs starts anew.
+const HEAVY_RUNS: usize = 3;
+/// A longer run counts as several.
+const LONGEST_RUN: usize = 1024;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct KeyProfile {
@@ -80,8 +84,13 @@ struct Sightings {
 
 impl KeyProfile {
     /// From the hashes of a few rows at each of several places, in an input of `rows` rows. A key
-    /// counts only as much as it does at every place: sorted data has runs that are not skew.
+    /// counts only if it recurs, and only as much as it does at every place: sorted data has runs
+    /// that are not skew.
     pub fn of_samples(places: &[Vec<u64>], rows: f64, distinct: f64) -> Self {
+        let stretches = places.iter().flat_map(|hashes| hashes.chunks(LONGEST_RUN));
+        let runs = stretches.flat_map(|hashes| hashes.iter().dedup()).counts();
+        let is_most_of_input = 2.0 * places.iter().map(Vec::len).sum::<usize>() as f64 >= rows;
+        let recurs = |hash| is_most_of_input || runs.get(hash).is_some_and(|n| *n >= HEAVY_RUNS);
         let counts = places
             .iter()
             .filter(|hashes| !hashes.is_empty())
@@ -91,7 +100,7 @@ impl KeyProfile {
             .iter()
             .take(1)
             .flat_map(|(counts, _)| counts)
-            .filter(|(_, hits)| **hits >= HEAVY_HITS);
+            .filter(|(hash, hits)| **hits >= HEAVY_HITS && recurs(**hash));
         let heavy = frequent.map(|(&&hash, _)| {
             let shares = counts.iter().map(|(counts, len)| {
                 counts.get(&hash).map_or(0.0, |hits| *hits as f64 / *len as f64)
@@ -133,6 +142,16 @@ fn count_distinct(registers: &[u8]) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_runs_of_sorted_keys_are_not_heavy_unless_one_fills_much_of_the_sample() {
+        let heavy = |key: fn(u64) -> u64| {
+            let profile = KeyProfile::of_samples(&[(0..8192).map(key).collect()], 2e6, 2e5);
+            profile.heavy.iter().map(|key| key.hash).collect_vec()
+        };
+        assert!(heavy(|row| row / 10).is_empty());
+        assert_eq!(heavy(|row| row.max(4000) / 10), [400]);
+    }
 
     #[test]
     fn a_key_that_repeats_with_a_period_is_weighed_fairly() {
