@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::JoinSide;
+use itertools::Itertools;
 
 use super::graph::{ColumnId, JoinGraph, RelationSet};
 use crate::plan::estimate::MAX_ROWS;
@@ -81,6 +82,15 @@ impl Costed<'_> {
     }
 }
 
+/// A join that the greedy search could make next. It is costed once, however long it waits.
+struct RankedPair {
+    left: Arc<Tree>,
+    right: Arc<Tree>,
+    is_connected: bool,
+    score: f64,
+    own_cost: f64,
+}
+
 impl Search<'_> {
     /// `None` only if there are no operands.
     pub fn best_tree(&self) -> Option<Arc<Tree>> {
@@ -110,27 +120,31 @@ impl Search<'_> {
 
     /// Joins the pair with the smallest result for its cost, until one tree is left.
     fn greedy(&self, mut trees: Vec<Arc<Tree>>) -> Option<Arc<Tree>> {
-        // What a join adds or removes is paid for or saved by the joins after it.
-        let score = |join: &Costed| {
-            let streamed = join.left.rows.max(join.right.rows).max(1.0);
-            (join.rows + join.own_cost / 8.0) / streamed
-        };
+        let mut pairs: Vec<_> =
+            trees.iter().array_combinations().filter_map(|[a, b]| self.rank(a, b)).collect();
         while trees.len() > 1 {
-            let pairs = trees
-                .iter()
-                .enumerate()
-                .flat_map(|(i, a)| trees[i + 1..].iter().map(move |b| (a, b)));
-            let best = pairs.filter_map(|(a, b)| self.cost(a, b)).min_by(|a, b| {
+            let best = pairs.iter().min_by(|a, b| {
+                let by_score = || a.score.total_cmp(&b.score);
                 let by_cost = || a.own_cost.total_cmp(&b.own_cost);
-                let by_score =
-                    || if a.is_connected { score(a).total_cmp(&score(b)) } else { by_cost() };
                 b.is_connected.cmp(&a.is_connected).then_with(by_score).then_with(by_cost)
             })?;
-            let joined = self.build(best);
-            trees.retain(|tree| !joined.set.contains(tree.set));
+            let joined = self.build(self.cost(&best.left, &best.right)?);
+            let is_left_over = |tree: &Tree| !joined.set.contains(tree.set);
+            trees.retain(|tree| is_left_over(tree));
+            pairs.retain(|pair| is_left_over(&pair.left) && is_left_over(&pair.right));
+            pairs.extend(trees.iter().filter_map(|tree| self.rank(tree, &joined)));
             trees.push(joined);
         }
         trees.pop()
+    }
+
+    fn rank(&self, left: &Arc<Tree>, right: &Arc<Tree>) -> Option<RankedPair> {
+        let Costed { rows, own_cost, is_connected, .. } = self.cost(left, right)?;
+        // What a join adds or removes is paid for or saved by the joins after it.
+        let streamed = left.rows.max(right.rows).max(1.0);
+        let score = if is_connected { (rows + own_cost / 8.0) / streamed } else { own_cost };
+        let (left, right) = (Arc::clone(left), Arc::clone(right));
+        Some(RankedPair { left, right, is_connected, score, own_cost })
     }
 
     fn leaf(&self, operand: &Operand) -> Arc<Tree> {
