@@ -142,3 +142,19 @@ async fn stages_spill_past_their_own_cap_when_the_pool_is_unbounded() {
     );
     assert_all_freed(&ctx).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_window_that_would_fill_the_pool_is_sorted_a_few_partitions_at_a_time() {
+    let options = format!("{OPTIONS} execution.sort_spill_reservation_bytes=65536");
+    let ctx = session_on(pool(POOL, false), &options);
+    tables(&ctx, SPREAD_KEYS).await;
+    let ranked =
+        "SELECT rank() OVER (PARTITION BY l.v ORDER BY l.k) AS place FROM l LEFT JOIN r USING (k)";
+    let ran = runs_out_of_core(&ctx, &format!("SELECT sum(place) FROM ({ranked})")).await;
+    let mut decisions = ran.report.decisions.iter();
+    assert!(
+        decisions.any(|d| d.kind == OutOfCore && d.subject.contains("Window")),
+        "{}",
+        ran.report
+    );
+}

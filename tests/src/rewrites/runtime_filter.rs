@@ -115,3 +115,18 @@ async fn dense_integers_get_a_bitmap_and_other_keys_a_bloom_filter() {
         assert!(ran.fired(RuntimeFilter).subject.contains(kind), "{}", ran.text());
     }
 }
+
+#[tokio::test]
+async fn the_rows_that_a_filter_removes_are_not_removed_again_from_the_joins_estimate() {
+    let ctx = session("aqe.mode=staged");
+    execute(&ctx, "CREATE TABLE facts AS SELECT value % 50000 AS k, value AS v FROM range(200000)")
+        .await;
+    execute(&ctx, "CREATE TABLE dates AS SELECT value AS k FROM range(50000)").await;
+    let sql =
+        "SELECT v, count(*) FROM facts JOIN dates USING (k) WHERE dates.k % 50 = 0 GROUP BY v";
+    let ran = checked(&ctx, sql).await;
+    ran.fired(RuntimeFilter);
+    let joined = ran.report.stages.last().unwrap();
+    assert_eq!(joined.rows, 4000);
+    assert!((500..16_000).contains(&joined.estimated_rows), "{}", ran.report);
+}

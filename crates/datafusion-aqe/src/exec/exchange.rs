@@ -17,7 +17,7 @@ use crate::stage::{ReadSpec, Shuffle, StageReadExec};
 
 /// An aggregate's table, with the room that it doubles into, against the size of its output.
 const AGGREGATE_OVERHEAD: f64 = 4.0;
-/// Of a bounded pool, for the aggregate tasks that run at once.
+/// Of a bounded pool, for the tasks that run at once.
 const POOL_SHARE: f64 = 0.25;
 
 /// `plan`, whose input is decided, over a stored shuffle if the mode or the pool calls for one.
@@ -25,24 +25,24 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
     let (Some(keys), Some(child)) = (exchange_keys(&plan), only_child(&plan)) else {
         return Ok(plan);
     };
-    let pool_share = query.machine.pool_size.map(|size| size as f64 * POOL_SHARE);
-    let aggregate_share =
-        pool_share.filter(|_| as_final_aggregate(&plan).is_some() && demand == Demand::AllRows);
-    if !query.options.is_staged() && aggregate_share.is_none() {
+    let pool_size = query.machine.pool_size.filter(|_| demand == Demand::AllRows);
+    let pool_share = pool_size.map(|size| size as f64 * POOL_SHARE);
+    if !query.options.is_staged() && pool_share.is_none() {
         return Ok(plan);
     }
     let output = estimate(&plan);
-    let need = output.bytes() * AGGREGATE_OVERHEAD;
-    // An aggregate that outgrows the pool takes all of it before it spills, and starves the joins.
+    let overhead = if as_final_aggregate(&plan).is_some() { AGGREGATE_OVERHEAD } else { 1.0 };
+    let need = output.bytes() * overhead;
+    // An aggregate or a window's sort takes all of the pool before it spills, and starves the rest.
     let is_too_large =
-        aggregate_share.is_some_and(|share| need > share) && query.runner.store.can_spill();
+        pool_share.is_some_and(|share| need > share) && query.runner.store.can_spill();
     if !query.options.is_staged() && !is_too_large {
         return Ok(plan);
     }
 
     let lanes = query.tasks_per_pool();
     let task_limit =
-        aggregate_share.map_or(usize::MAX, |share| (share / AGGREGATE_OVERHEAD) as usize / lanes);
+        pool_share.map_or(usize::MAX, |share| (share / AGGREGATE_OVERHEAD) as usize / lanes);
     let for_memory =
         if is_too_large { partitions_for(output.bytes() as usize, task_limit) } else { 1 };
     let partitions = query.stated_partitions().unwrap_or(1).max(for_memory);
@@ -83,7 +83,7 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
     let read = StageReadExec::laid_out(stage, &reads, keys, input.estimate.clone());
     let part = query.finisher.fragment(with_child(&operator, read.into_plan())?, reads.len())?;
     // Or a sort above it could take the whole pool between two of its tasks.
-    let memory = query.join_memory.as_ref().zip(aggregate_share).filter(|_| is_too_large);
+    let memory = query.join_memory.as_ref().zip(pool_share).filter(|_| is_too_large);
     let grant = memory.and_then(|(memory, share)| {
         memory.try_grant(
             (share.min(total as f64 * AGGREGATE_OVERHEAD) as usize).min(memory.unpromised() / 2),

@@ -166,7 +166,12 @@ fn of_aggregate(aggregate: &AggregateExec, mut output: Estimate, input: &Estimat
 fn of_join(join: &JoinNode, left: &Estimate, right: &Estimate) -> Estimate {
     let spec = &join.spec;
     let distinct = spec.keys.iter().filter_map(|key| {
-        Some(left.columns.get(key.left)?.distinct.max(right.columns.get(key.right)?.distinct))
+        let (of_left, of_right) = (left.columns.get(key.left)?, right.columns.get(key.right)?);
+        // A side that a runtime filter has narrowed has lost the rows without a partner already.
+        let values = |own: &ColumnEstimate, rows: f64, other: &ColumnEstimate| {
+            if other.distinct < other.domain { own.distinct.min(rows) } else { own.distinct }
+        };
+        Some(values(of_left, left.rows, of_right).max(values(of_right, right.rows, of_left)))
     });
     let distinct = distinct.fold(1.0, f64::max);
     let passing = spec.filter.as_ref().map_or(1.0, |f| kept_share(f.expression(), &[]));
