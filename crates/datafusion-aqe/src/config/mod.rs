@@ -131,7 +131,7 @@ options! {
     skew_factor: f64 = 3.0,
     /// A skewed partition also reads and produces more than this.
     skew_threshold: ByteSize = ByteSize::mib(64),
-    /// Whether a local Parquet scan with few row groups is divided by rows.
+    /// Whether a Parquet scan is divided further: by rows if local, or among more readers if remote.
     enable_scan_split: bool = true,
     /// Whether to choose the order of joins from measured sizes.
     enable_join_reordering: bool = true,

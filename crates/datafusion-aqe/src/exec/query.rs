@@ -22,6 +22,7 @@ use crate::plan::source::{is_remote_scan, label};
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection, QueryEvent};
 use crate::rules::estimator::estimate;
+use crate::rules::scan_overlap::overlap_scans;
 use crate::rules::{Machine, coalesce};
 use crate::stage::keys::KeySet;
 use crate::stage::{
@@ -195,7 +196,8 @@ impl Query {
         let requested = self.config().execution.target_partitions;
         // More partitions than cores keep more requests in flight.
         if nodes(&fragment).any(is_remote_scan) {
-            return self.finisher.fragment(fragment, requested);
+            let plan = self.finisher.fragment(fragment, requested)?;
+            return if self.options.enable_scan_split { overlap_scans(plan) } else { Ok(plan) };
         }
         let size = estimate(&fragment);
         let partitions =

@@ -3,6 +3,7 @@
 pub(crate) mod balance;
 pub(crate) mod estimate;
 pub(crate) mod expr;
+pub(crate) mod fan_in;
 pub(crate) mod fence;
 pub(crate) mod join;
 pub(crate) mod source;
@@ -19,6 +20,8 @@ use datafusion::physical_plan::execution_plan::{
 };
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, PlanProperties, WindowExpr};
 
@@ -67,6 +70,12 @@ macro_rules! no_expressions {
 }
 
 pub(crate) use {leaf_methods, no_expressions};
+
+/// Whether a limit may end `plan` before it has read all of its sources.
+pub(crate) fn may_stop_early(plan: &Plan) -> bool {
+    let sorts = |node: &Plan| node.is::<SortExec>() || node.is::<SortPreservingMergeExec>();
+    nodes(plan).any(|node| node.fetch().is_some() && !sorts(node))
+}
 
 /// Properties of a leaf that promises no order.
 pub(crate) fn leaf_properties(

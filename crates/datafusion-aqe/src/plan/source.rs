@@ -59,6 +59,11 @@ const WITHOUT_EFFECTS: &[&str] = &[
     "WindowAggExec",
 ];
 
+/// Whether nothing depends on which partition reads which of its files, or in what order.
+pub(crate) fn has_free_layout(scan: &FileScanConfig) -> bool {
+    scan.output_ordering.is_empty() && scan.output_partitioning.is_none() && !scan.preserve_order
+}
+
 pub(crate) fn is_remote_scan(plan: &Plan) -> bool {
     as_file_scan(plan).is_some_and(|scan| !scan.object_store_url.as_str().starts_with("file:"))
 }

@@ -12,6 +12,7 @@ pub(crate) mod out_of_core;
 pub(crate) mod reorder;
 pub(crate) mod reuse;
 pub(crate) mod runtime_filter;
+pub(crate) mod scan_overlap;
 #[cfg(feature = "parquet")]
 pub(crate) mod scan_split;
 mod selectivity;

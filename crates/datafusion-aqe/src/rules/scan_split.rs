@@ -16,10 +16,9 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::plan::source::{as_file_scan, is_remote_scan};
-use crate::plan::{Plan, nodes};
+use crate::plan::source::{as_file_scan, has_free_layout, is_remote_scan};
+use crate::plan::{Plan, may_stop_early};
 
 /// With more rows than this for each partition, whole row groups divide evenly enough.
 const ROWS_PER_PARTITION: usize = 4 << 20;
@@ -29,9 +28,7 @@ const PIECES_PER_PARTITION: usize = 2;
 
 pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
     // A scan with a limit skips row groups by their whole row counts.
-    if partitions < 2
-        || nodes(&fragment).any(|node| node.fetch().is_some() && !node.is::<SortExec>())
-    {
+    if partitions < 2 || may_stop_early(&fragment) {
         return Ok(fragment);
     }
     let split = fragment.transform_up(|node| {
@@ -46,11 +43,8 @@ pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
 }
 
 fn split(scan: &FileScanConfig, partitions: usize) -> Option<FileScanConfig> {
-    let is_free = scan.output_ordering.is_empty()
-        && scan.output_partitioning.is_none()
-        && !scan.preserve_order;
     let files: Vec<_> = scan.file_groups.iter().flat_map(FileGroup::iter).collect();
-    if !is_free
+    if !has_free_layout(scan)
         || !scan.file_source.is::<ParquetSource>()
         || files.len() >= partitions * PIECES_PER_PARTITION
     {

@@ -93,9 +93,17 @@ impl Piece {
     }
 
     pub fn can_sample(&self) -> bool {
+        let (Rows::Planned(plan), estimate) = (&self.input.rows, &self.input.estimate) else {
+            return false;
+        };
+        // A remote sample costs a round trip, which is more than a wrong guess about a small input.
+        let is_small_and_remote = nodes(plan).any(is_remote_scan)
+            && estimate.unfiltered_rows * estimate.row_width() <= REMOTE_BYTE_LIMIT as f64;
         !self.progress.is_sampled
-            && self.input.estimate.certainty == Certainty::Guessed
-            && matches!(&self.input.rows, Rows::Planned(plan) if can_sample(plan) && !plan.children().is_empty())
+            && estimate.certainty == Certainty::Guessed
+            && !is_small_and_remote
+            && can_sample(plan)
+            && !plan.children().is_empty()
     }
 
     pub async fn sample(&mut self, query: &Query) {
