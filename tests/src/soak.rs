@@ -65,7 +65,8 @@ async fn ten_thousand_queries_give_no_wrong_answer_and_leave_nothing_behind() {
     let (address, stock_address) =
         (serve(ctx.clone(), patient).await, serve(stock(&ctx), patient).await);
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    let baseline = tasks();
+    // The two servers. A count taken here could include a task of the set-up that is still ending.
+    let baseline = 2;
     let mut cases = Vec::new();
     for sql in queries() {
         let expected = ask(stock_address, &sql).await;
