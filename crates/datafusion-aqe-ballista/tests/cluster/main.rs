@@ -67,6 +67,8 @@ async fn tpch_gives_the_answers_of_one_process() {
             }
         }
         assert!(!cluster.take_tasks().unwrap().is_empty(), "q{number}");
+        // The tasks that an empty stage cancels clear their own output, a moment later.
+        eventually(|| is_cleared(&cluster)).await;
         assert!(is_cleared(&cluster), "q{number}");
     }
 }

@@ -85,13 +85,14 @@ async fn commit(
     result: Vec<u8>,
 ) -> Result<()> {
     let folder = store.objects()?;
+    let _until_the_commit_ends = folder.remove_when_unused(&url);
     // From here another attempt may take the task as done, so only a cancellation deletes its rows.
     written.keep();
     written.put(folder, &ticket.result_path(), result).await?;
     // The client deletes the job and then clears its folder. So either the job is found to be gone
     // here, or the client is yet to look.
     if !folder.exists(ticket.job_object).await? {
-        written.discard(&url).await;
+        written.discard().await;
         return exec_err!("{CANCELLED}");
     }
     Ok(())
@@ -113,6 +114,7 @@ async fn work(
     let ctx = safe_to_spill_in(&Arc::new(copy_of(ctx).with_session_config(config)))?;
     let limit = ByteSize::new(job.spill_limit);
     let store = Arc::new(StageStore::for_task(&ctx.runtime_env(), folder, limit)?);
+    let _until_the_work_ends = store.objects()?.remove_when_unused(folder);
     let schema = decode_schema(&job.schema)?;
 
     let (plan, shuffle) = match job.work {

@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::object::{ObjectTarget, StageObject};
 use super::read::Slice;
@@ -142,12 +141,10 @@ impl Written {
         object.put(body).await
     }
 
-    pub async fn discard(self, folder: &Url) {
+    pub async fn discard(self) {
         for object in self.0 {
             object.delete().await;
         }
-        // A write that came after the client's sweep has made the directory again.
-        let _ = folder.to_file_path().map(std::fs::remove_dir);
     }
 }
 

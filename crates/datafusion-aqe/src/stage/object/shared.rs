@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use datafusion::common::Result;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use url::Url;
@@ -60,6 +60,16 @@ impl ObjectTarget {
             let _ = folder.to_file_path().map(std::fs::remove_dir_all);
         }
     }
+
+    /// A write that comes after the sweep makes a file system's directory again. This removes it,
+    /// if it is empty, once the returned object and this writer's others are gone.
+    pub fn remove_when_unused(&self, folder: &Url) -> Arc<StageObject> {
+        let held = self.object(self.prefix.clone(), false);
+        if let Ok(directory) = folder.to_file_path() {
+            tokio::spawn(self.all_deleted().map(|()| std::fs::remove_dir(directory)));
+        }
+        held
+    }
 }
 
 impl StageObject {
@@ -73,5 +83,33 @@ impl StageObject {
 
     pub async fn delete(&self) {
         delete(&*self.store, &self.path).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use datafusion::execution::runtime_env::RuntimeEnv;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_stops_after_the_sweep_leaves_no_directory() {
+        let root = tempfile::tempdir().unwrap();
+        let directory = root.path().join("query");
+        let folder = Url::from_directory_path(&directory).unwrap();
+        let target = ObjectTarget::try_new(&RuntimeEnv::default(), &folder).unwrap();
+        let held = target.remove_when_unused(&folder);
+        target.new_object().put(vec![0]).await.unwrap();
+        assert!(directory.exists());
+
+        drop(held);
+        let removal = async {
+            while directory.exists() {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), removal).await.unwrap();
     }
 }
