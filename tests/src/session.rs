@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use datafusion::config::ExtensionOptions;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::*;
 use datafusion_aqe::{
@@ -43,6 +44,28 @@ async fn installing_keeps_the_sessions_tables_id_and_options() {
     assert!(ctx.table_exist("t").unwrap());
     assert_eq!(ctx.state().session_id(), id);
     assert!(printed(&ctx, "SHOW aqe.mode").await.contains("staged"));
+}
+
+#[tokio::test]
+async fn installing_keeps_the_functions_that_replaced_built_in_ones() {
+    // Each session has a hash order of its own.
+    for _ in 0..20 {
+        let ctx = SessionContext::new();
+        ctx.register_udaf(AggregateUDF::clone(&ctx.udaf("sum").unwrap()).with_aliases(["avg"]));
+        ctx.register_udf(ScalarUDF::clone(&ctx.udf("upper").unwrap()).with_aliases(["length"]));
+        ctx.register_udf(ScalarUDF::clone(&ctx.udf("reverse").unwrap()).with_aliases(["upper"]));
+        let sql = "SELECT concat_ws(' ', avg(value), mean(value), length('ab'), char_length('ab'), \
+            upper('ab')) FROM range(4)";
+        let answer = printed(&ctx.with_adaptive_execution(), sql).await;
+        assert!(answer.contains("| 6 1.5 AB 2 ba "), "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn installing_again_keeps_prepared_statements() {
+    let ctx = session("");
+    execute(&ctx, "PREPARE p AS SELECT 6 * 7").await;
+    assert!(printed(&ctx.with_adaptive_execution(), "EXECUTE p").await.contains("42"));
 }
 
 #[tokio::test]

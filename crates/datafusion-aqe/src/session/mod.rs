@@ -1,12 +1,14 @@
 //! Installing the extension.
 
 mod explain;
+mod functions;
 mod planner;
 mod rule;
 
 use std::any::Any;
 use std::sync::Arc;
 
+use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
@@ -21,9 +23,14 @@ pub trait AdaptiveExt {
     /// Turns adaptive execution on. Doing so twice is harmless.
     ///
     /// It wraps the session's query planner and adds the `aqe.*` options, so call it last: a later
-    /// `with_query_planner` removes it, and a later `with_config` removes its options.
+    /// `with_query_planner` removes it, and a later `with_config` removes its options. DataFusion
+    /// cannot carry `PREPARE`d statements over to the new planner, so prepare them afterwards.
     #[must_use]
     fn with_adaptive_execution(self) -> Self;
+}
+
+fn is_adaptive(planner: &(dyn QueryPlanner + Send + Sync)) -> bool {
+    (planner as &dyn Any).is::<AdaptivePlanner>()
 }
 
 impl AdaptiveExt for SessionStateBuilder {
@@ -33,8 +40,7 @@ impl AdaptiveExt for SessionStateBuilder {
             extensions.insert(AdaptiveOptions::default());
         }
         let planner = self.query_planner();
-        if !planner.as_deref().is_some_and(|planner| (planner as &dyn Any).is::<AdaptivePlanner>())
-        {
+        if !planner.as_deref().is_some_and(is_adaptive) {
             *planner = Some(Arc::new(AdaptivePlanner::wrapping(planner.take())));
         }
         self
@@ -43,8 +49,15 @@ impl AdaptiveExt for SessionStateBuilder {
 
 impl AdaptiveExt for SessionState {
     fn with_adaptive_execution(self) -> Self {
+        let has_options = self.config_options().extensions.get::<AdaptiveOptions>().is_some();
+        if has_options && is_adaptive(&**self.query_planner()) {
+            return self;
+        }
+        let builder = SessionStateBuilder::from(self.clone());
         let id = self.session_id().to_owned();
-        SessionStateBuilder::from(self).with_session_id(id).with_adaptive_execution().build()
+        let mut adaptive = builder.with_session_id(id).with_adaptive_execution().build();
+        functions::restore(&self, &mut adaptive);
+        adaptive
     }
 }
 
