@@ -190,7 +190,11 @@ async fn a_plan_runs_again_with_or_without_a_reset() {
     let (ctx, folder) = (session(""), tempfile::tempdir().unwrap());
     let file = folder.path().join("t.parquet").display().to_string();
     execute(&ctx, &format!("COPY (SELECT * FROM range(50000)) TO '{file}'; CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{file}'")).await;
-    let first = checked(&ctx, "SELECT count(*) FROM t a JOIN t b USING (value) WHERE b.value < (SELECT avg(value) FROM t)").await;
+    // A `min` and a top-k each leave a bound behind, which must not prune the next run's scan.
+    let sql = "SELECT count(*) FROM t a JOIN t b USING (value) \
+        WHERE b.value > (SELECT min(value) FROM t WHERE value % 7 = 0) \
+        AND b.value < (SELECT value FROM t ORDER BY value DESC LIMIT 1)";
+    let first = checked(&ctx, sql).await;
     for plan in [Arc::clone(&first.plan), reset_plan_states(Arc::clone(&first.plan)).unwrap()] {
         let again = run_plan(&ctx, plan).await.unwrap();
         again.fired(Broadcast);

@@ -134,10 +134,9 @@ fn plainest(stock: &SessionContext) -> SessionContext {
     let options =
         "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false";
     let state = variant(stock, options).state();
-    let rules = state
-        .physical_optimizers()
-        .iter()
-        .filter(|rule| !rule.name().starts_with("FilterPushdown"));
+    let rules = state.physical_optimizers().iter().filter(|rule| {
+        !["FilterPushdown", "ProjectionPushdown"].iter().any(|name| rule.name().starts_with(name))
+    });
     let rules = rules.cloned().collect();
     SessionStateBuilder::from(state).with_physical_optimizer_rules(rules).build().into()
 }

@@ -7,9 +7,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
-
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 use crate::AdaptiveOptions;
@@ -93,7 +94,26 @@ pub(super) fn fresh(plan: Plan) -> Result<Plan> {
         if is_other_leaf || node.is::<ScalarSubqueryExec>() {
             return Ok(Transformed::no(node));
         }
-        node.reset_state().map(Transformed::yes)
+        match node.downcast_ref::<AggregateExec>() {
+            Some(aggregate) if !aggregate.dynamic_expressions_produced().is_empty() => {
+                without_bounds(aggregate).map(Transformed::yes)
+            }
+            _ => node.reset_state().map(Transformed::yes),
+        }
     })?;
     Ok(reset.data)
+}
+
+/// A `min` or `max` makes its scan skip all that cannot beat its bound, and `reset_state` keeps that
+/// bound. A second run would skip the answer itself.
+fn without_bounds(aggregate: &AggregateExec) -> Result<Plan> {
+    let rebuilt = AggregateExec::try_new(
+        *aggregate.mode(),
+        aggregate.group_expr().clone(),
+        aggregate.aggr_expr().to_vec(),
+        aggregate.filter_expr().to_vec(),
+        Arc::clone(aggregate.input()),
+        aggregate.input_schema(),
+    )?;
+    Ok(Arc::new(rebuilt.with_limit_options(aggregate.limit_options())))
 }
