@@ -1,6 +1,9 @@
 //! Ways in which a re-planner goes wrong on DataFusion, or has gone wrong in Spark.
 
-use datafusion::prelude::SessionContext;
+use std::sync::Arc;
+
+use datafusion::datasource::MemTable;
+use datafusion::prelude::{SessionContext, col};
 use datafusion_aqe::DecisionKind::{self, *};
 use datafusion_aqe_bench::harness::*;
 use itertools::iproduct;
@@ -219,4 +222,49 @@ async fn a_projection_does_not_shift_the_columns_of_a_sort_merge_joins_filter() 
             .unwrap();
     assert!(ran.text().contains("SortMergeJoin"), "{}", ran.text());
     ran.check(&stock(&ctx), sql).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_sorted_probe_side_does_not_make_grouping_sets_look_sorted() {
+    let ctx = session("aqe.small_plan_rows=0 execution.batch_size=16");
+    let rows = ctx.sql("SELECT value / 4 AS j, value % 3 AS s FROM range(200)").await.unwrap();
+    let schema = Arc::clone(rows.schema().inner());
+    let batches = rows.sort_by(vec![col("j")]).unwrap().collect().await.unwrap();
+    let sorted = MemTable::try_new(schema, vec![batches.clone(), batches]).unwrap();
+    let sorted = sorted.with_sort_order(vec![vec![col("j").sort(true, false)]]);
+    ctx.register_table("sorted", Arc::new(sorted)).unwrap();
+    execute(&ctx, "CREATE TABLE keys AS SELECT * FROM range(40)").await;
+    let from = "FROM sorted JOIN keys ON j = value";
+    // Stock is wrong here too, so the right answer is spelled out.
+    let spelled_out = format!(
+        "SELECT j, NULL AS s, count(*) {from} GROUP BY j \
+        UNION ALL SELECT NULL, s, count(*) {from} GROUP BY s \
+        UNION ALL SELECT NULL, NULL, count(*) {from} ORDER BY j, s"
+    );
+    let expected = run(&stock(&ctx), &spelled_out).await.unwrap();
+    let sql =
+        format!("SELECT j, s, count(*) {from} GROUP BY GROUPING SETS ((j), (s), ()) ORDER BY j, s");
+    for (mode, partitions) in iproduct!(MODES, [1, 2]) {
+        let options = format!("aqe.mode={mode} execution.target_partitions={partitions}");
+        let ran = run(&variant(&ctx, &options), &sql).await.unwrap();
+        ran.fired(Swap);
+        assert_eq!(ran.answer.rows, expected.answer.rows, "{options}");
+    }
+}
+
+#[tokio::test]
+async fn a_negative_zero_meets_its_partner_whichever_side_is_hashed() {
+    let ctx = session(
+        "aqe.small_plan_rows=0 optimizer.prefer_hash_join=false execution.parquet.pushdown_filters=true",
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("zeros.parquet").display().to_string();
+    let zeros = "SELECT -CAST(value % 100 AS DOUBLE) AS k FROM range(20000)";
+    execute(&ctx, &format!("COPY ({zeros}) TO '{file}'")).await;
+    execute(&ctx, &format!("CREATE EXTERNAL TABLE zeros STORED AS PARQUET LOCATION '{file}'"))
+        .await;
+    execute(&ctx, "CREATE TABLE few AS SELECT CAST(value AS DOUBLE) AS k FROM range(3)").await;
+    let ran = checked(&ctx, "SELECT zeros.k FROM zeros JOIN few ON zeros.k = few.k").await;
+    ran.fired(Broadcast);
+    assert_eq!(ran.answer.rows.len(), 200);
 }

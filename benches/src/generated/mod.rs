@@ -107,7 +107,9 @@ async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Op
     let mut ran = run_apart(ctx, sql).await;
     // Near the limit, whether a plan fits depends on how its tasks interleave, on either side.
     for _ in 0..5 {
-        let is_exhausted = |error| format!("{error:#}").contains("esources exhausted");
+        // The last is how DataFusion's nested-loop join fails when it spills.
+        let signs = ["esources exhausted", "ran out of memory", "partition not used yet"];
+        let is_exhausted = |error| signs.iter().any(|sign| format!("{error:#}").contains(sign));
         if !(is_limited && ran.as_ref().is_err_and(is_exhausted)) {
             break;
         }

@@ -3,9 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
 use itertools::Itertools;
 
 use super::{Expr, Plan, filter, no_expressions, nodes};
@@ -27,14 +32,38 @@ pub(crate) fn filter_by_position(input: Plan, predicate: Expr) -> Result<Plan> {
     }
 }
 
+/// DataFusion takes a grouping set's columns to be as sorted, equal and constant as its input's,
+/// though each set fills some with NULL. The final aggregate would then emit a group twice.
+pub(crate) fn fence_grouping_sets(plan: Plan) -> Result<Plan> {
+    let fenced = plan.transform_up(|node| {
+        let aggregate = node.downcast_ref::<AggregateExec>();
+        Ok(if aggregate.is_some_and(|aggregate| aggregate.group_expr().has_grouping_set()) {
+            Transformed::yes(FenceExec::hiding_order(node))
+        } else {
+            Transformed::no(node)
+        })
+    })?;
+    Ok(fenced.data)
+}
+
 #[derive(Debug)]
 pub(crate) struct FenceExec {
     input: Plan,
+    /// Shown in place of the input's.
+    unordered: Option<Arc<PlanProperties>>,
 }
 
 impl FenceExec {
     pub fn over(input: Plan) -> Plan {
-        Arc::new(Self { input })
+        Arc::new(Self { input, unordered: None })
+    }
+
+    fn hiding_order(input: Plan) -> Plan {
+        let partitions = input.properties().partitioning.partition_count();
+        let unordered = PlanProperties::clone(input.properties())
+            .with_eq_properties(EquivalenceProperties::new(input.schema()))
+            .with_partitioning(Partitioning::UnknownPartitioning(partitions));
+        Arc::new(Self { input, unordered: Some(Arc::new(unordered)) })
     }
 }
 
@@ -50,7 +79,7 @@ impl ExecutionPlan for FenceExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
+        self.unordered.as_ref().unwrap_or_else(|| self.input.properties())
     }
 
     fn children(&self) -> Vec<&Plan> {
@@ -58,7 +87,7 @@ impl ExecutionPlan for FenceExec {
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
+        vec![self.unordered.is_none()]
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
@@ -67,6 +96,7 @@ impl ExecutionPlan for FenceExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         match children.pop() {
+            Some(input) if self.unordered.is_some() => Ok(Self::hiding_order(input)),
             Some(input) => Ok(Self::over(input)),
             None => internal_err!("FenceExec needs an input"),
         }
