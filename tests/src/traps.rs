@@ -268,3 +268,10 @@ async fn a_negative_zero_meets_its_partner_whichever_side_is_hashed() {
     ran.fired(Broadcast);
     assert_eq!(ran.answer.rows.len(), 200);
 }
+
+#[tokio::test]
+async fn a_filter_on_a_repeated_name_stays_on_its_column_above_a_runtime_filter() {
+    let sql = "SELECT b.k, b.v FROM hot a FULL JOIN even b ON a.v = b.v + 500 \
+        WHERE (a.k < 2 OR b.v > 900) AND b.v IN (SELECT v * 100 FROM tiny)";
+    holds("", RuntimeFilter, sql).await;
+}

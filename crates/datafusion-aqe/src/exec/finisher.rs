@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -10,14 +9,13 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::union::UnionExec;
 
 use crate::AdaptiveOptions;
-use crate::plan::fence::fence_grouping_sets;
-use crate::plan::{Plan, nodes};
+use crate::plan::{Plan, guard, nodes};
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -73,9 +71,7 @@ impl Finisher {
         context.config.execution.target_partitions = partitions;
         // Or DataFusion's estimates would swap our sides back.
         context.config.optimizer.join_reordering = false;
-        if nodes(&raw).any(hashes_floats) {
-            context.config.optimizer.enable_join_dynamic_filter_pushdown = false;
-        }
+        guard::limit_dynamic_filters(&raw, &mut context.config.optimizer);
         if self.config.extensions.get().is_some_and(AdaptiveOptions::is_on_cluster) {
             let optimizer = &mut context.config.optimizer;
             // A task runs one partition. These would wait for the others, or exchange with them.
@@ -85,20 +81,16 @@ impl Finisher {
             optimizer.enable_round_robin_repartition = false;
             optimizer.repartition_file_scans = false;
         }
-        Self::apply(&self.rules, fence_grouping_sets(fresh(raw)?)?, &context)
+        let raw = guard::fenced(fresh(raw)?)?;
+        Self::apply(&self.rules, Arc::clone(&raw), &context).or_else(|error| {
+            if !nodes(&raw).any(|node| node.is::<UnionExec>()) {
+                return Err(error);
+            }
+            // The rules may interleave a union, then repartition a branch and fail on their own work.
+            context.config.optimizer.prefer_existing_union = true;
+            Self::apply(&self.rules, raw, &context)
+        })
     }
-}
-
-/// A join takes -0.0 for 0.0, but its dynamic filter does not. Which rows that loses depends on the
-/// side that is hashed.
-fn hashes_floats(plan: &Plan) -> bool {
-    let Some(join) = plan.downcast_ref::<HashJoinExec>() else { return false };
-    let is_float = |field: &&Field| match field.data_type() {
-        DataType::Dictionary(_, values) => values.is_floating(),
-        other => other.is_floating(),
-    };
-    let keys = join.on().iter().filter_map(|(key, _)| key.return_field(&join.left().schema()).ok());
-    Schema::new(keys.collect::<Vec<_>>()).flattened_fields().iter().any(is_float)
 }
 
 /// A copy that shares no execution state with `plan`, which may be run again or kept for printing.

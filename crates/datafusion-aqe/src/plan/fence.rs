@@ -1,17 +1,14 @@
 //! A node that filters and projections cannot be pushed through.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use itertools::Itertools;
+use std::fmt;
+use std::sync::Arc;
 
 use super::{Expr, Plan, filter, no_expressions, nodes};
 
@@ -23,27 +20,18 @@ pub(crate) fn filter_in_place(input: Plan, predicate: Expr) -> Result<Plan> {
 
 /// Filters `input`, and lets DataFusion move the filter down only if no column name repeats.
 pub(crate) fn filter_by_position(input: Plan, predicate: Expr) -> Result<Plan> {
-    let has_unique_names =
-        |node: &Plan| node.schema().fields().iter().map(|f| f.name()).all_unique();
-    if nodes(&input).all(has_unique_names) {
+    if repeated_names(&input).next().is_none() {
         filter(input, predicate)
     } else {
         filter_in_place(input, predicate)
     }
 }
 
-/// DataFusion takes a grouping set's columns to be as sorted, equal and constant as its input's,
-/// though each set fills some with NULL. The final aggregate would then emit a group twice.
-pub(crate) fn fence_grouping_sets(plan: Plan) -> Result<Plan> {
-    let fenced = plan.transform_up(|node| {
-        let aggregate = node.downcast_ref::<AggregateExec>();
-        Ok(if aggregate.is_some_and(|aggregate| aggregate.group_expr().has_grouping_set()) {
-            Transformed::yes(FenceExec::hiding_order(node))
-        } else {
-            Transformed::no(node)
-        })
-    })?;
-    Ok(fenced.data)
+/// Names that two columns share, in the output of any node of `plan`.
+pub(crate) fn repeated_names(plan: &Plan) -> impl Iterator<Item = String> {
+    nodes(plan).flat_map(|node| {
+        node.schema().fields().iter().map(|field| field.name()).duplicates().cloned().collect_vec()
+    })
 }
 
 #[derive(Debug)]
@@ -58,7 +46,7 @@ impl FenceExec {
         Arc::new(Self { input, unordered: None })
     }
 
-    fn hiding_order(input: Plan) -> Plan {
+    pub fn hiding_order(input: Plan) -> Plan {
         let partitions = input.properties().partitioning.partition_count();
         let unordered = PlanProperties::clone(input.properties())
             .with_eq_properties(EquivalenceProperties::new(input.schema()))

@@ -5,6 +5,7 @@ pub(crate) mod estimate;
 pub(crate) mod expr;
 pub(crate) mod fan_in;
 pub(crate) mod fence;
+pub(crate) mod guard;
 pub(crate) mod join;
 pub(crate) mod source;
 
