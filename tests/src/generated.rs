@@ -35,6 +35,14 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn cases_that_reach_a_fault_in_datafusions_rules_give_the_right_answers() {
+    // A stale bound, -0.0, sorted grouping sets, an interleaved union, and two repeated names.
+    for seed in [979, 2587, 3298, 12980, 17860, 23028] {
+        assert_eq!(run_cases(seed..seed + 1, Place::InProcess).await.failed_seeds, [0u64; 0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_give_stocks_answers_on_a_cluster() {
     let coverage = run_cases(0..300, Place::MockCluster).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
