@@ -107,8 +107,13 @@ async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Op
     let mut ran = run_apart(ctx, sql).await;
     // Near the limit, whether a plan fits depends on how its tasks interleave, on either side.
     for _ in 0..5 {
-        // The last is how DataFusion's nested-loop join fails when it spills.
-        let signs = ["esources exhausted", "ran out of memory", "partition not used yet"];
+        // The last two are how DataFusion's nested-loop join fails when it spills.
+        let signs = [
+            "esources exhausted",
+            "ran out of memory",
+            "partition not used yet",
+            "no data to spill",
+        ];
         let is_exhausted = |error| signs.iter().any(|sign| format!("{error:#}").contains(sign));
         if !(is_limited && ran.as_ref().is_err_and(is_exhausted)) {
             break;
@@ -133,8 +138,8 @@ async fn compare(ctx: &SessionContext, sql: &str, is_limited: bool) -> Result<Op
 
 /// One partition, hash joins as written, and no filter moved by a physical rule.
 fn plainest(stock: &SessionContext) -> SessionContext {
-    let options =
-        "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false";
+    let options = "execution.target_partitions=1 execution.batch_size=8192 optimizer.join_reordering=false \
+        optimizer.prefer_hash_join=true";
     let state = variant(stock, options).state();
     let rules = state.physical_optimizers().iter().filter(|rule| {
         !["FilterPushdown", "ProjectionPushdown"].iter().any(|name| rule.name().starts_with(name))

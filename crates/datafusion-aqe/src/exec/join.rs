@@ -80,7 +80,18 @@ impl Join<'_> {
         if self.spec.keys.is_empty() {
             // A nested-loop join may read its held side twice.
             let [held, streamed] = self.by_role([left, right]);
-            [left, right] = self.by_role([held.finish(self.query).await?, streamed]);
+            let held = held.finish(self.query).await?;
+            // Once it spills, each streamed partition judges alone which held rows have no partner.
+            let must_turn = !self.spec.can_cut(self.hashed.negate())
+                && self.spec.can_cut(self.hashed)
+                && matches!(self.room_for(&held).await?, Room::TooLittle);
+            let roles = if must_turn {
+                self.hashed = self.hashed.negate();
+                [streamed.finish(self.query).await?, held]
+            } else {
+                [held, streamed]
+            };
+            [left, right] = self.by_role(roles);
         }
         if let Some(plan) = self.without_empty_side(&left, &right)? {
             return Ok(plan);

@@ -155,9 +155,11 @@ impl JoinSpec {
     }
 
     /// A sort-merge join fails on keys that it cannot compare, and only once it meets a row.
+    /// It also takes -0.0 for 0.0 but sorts them apart, which puts any later key out of order.
     pub fn can_sort_merge(&self, left: &Schema) -> bool {
         let is_plain = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
-        self.keys.iter().all(|key| is_plain(left.field(key.left).data_type()))
+        let types = self.keys.iter().map(|key| left.field(key.left).data_type());
+        types.clone().all(is_plain) && !types.rev().skip(1).any(DataType::is_floating)
     }
 
     /// Such as `Inner join on a = b`.
