@@ -158,3 +158,15 @@ async fn a_window_that_would_fill_the_pool_is_sorted_a_few_partitions_at_a_time(
         ran.report
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_without_keys_that_does_not_fit_finds_the_rows_without_a_partner() {
+    let ctx = session_on(pool(300_000, false), "aqe.small_plan_rows=0 aqe.enable_fall_back=false");
+    set(&ctx, "execution.batch_size=4");
+    let rows = "SELECT value AS v, repeat('x', 3000) || value AS s FROM range(100)";
+    execute(&stock(&ctx), &format!("CREATE TABLE t AS {rows}")).await;
+    for kind in ["LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI"] {
+        let sql = format!("SELECT a.v FROM t a {kind} JOIN t b ON a.v > b.v + 90 AND a.s <> b.s");
+        checked(&ctx, &sql).await.fired(OutOfCore);
+    }
+}

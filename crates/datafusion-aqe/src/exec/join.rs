@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{JoinSide, Result};
+use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr::expressions::{is_not_null, is_null};
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -80,18 +80,7 @@ impl Join<'_> {
         if self.spec.keys.is_empty() {
             // A nested-loop join may read its held side twice.
             let [held, streamed] = self.by_role([left, right]);
-            let held = held.finish(self.query).await?;
-            // Once it spills, each streamed partition judges alone which held rows have no partner.
-            let must_turn = !self.spec.can_cut(self.hashed.negate())
-                && self.spec.can_cut(self.hashed)
-                && matches!(self.room_for(&held).await?, Room::TooLittle);
-            let roles = if must_turn {
-                self.hashed = self.hashed.negate();
-                [streamed.finish(self.query).await?, held]
-            } else {
-                [held, streamed]
-            };
-            [left, right] = self.by_role(roles);
+            [left, right] = self.by_role([held.finish(self.query).await?, streamed]);
         }
         if let Some(plan) = self.without_empty_side(&left, &right)? {
             return Ok(plan);
@@ -99,6 +88,13 @@ impl Join<'_> {
         let [held, streamed] = self.by_role([left, right]);
         let room = self.room_for(&held).await?;
         let method = match room {
+            Room::TooLittle
+                if self.spec.keys.is_empty()
+                    && self.spec.kind != JoinType::Inner
+                    && self.query.runner.store.can_spill() =>
+            {
+                return super::keyless_join::out_of_core(self, held, streamed).await;
+            }
             _ if self.spec.keys.is_empty() => JoinMethod::Broadcast,
             Room::Enough(_) if self.is_broadcast(&held, &streamed) => JoinMethod::Broadcast,
             Room::Enough(_)

@@ -9,6 +9,7 @@ mod glimpse;
 mod input;
 mod join;
 mod journal;
+mod keyless_join;
 mod query;
 mod recorded;
 mod region;

@@ -1,0 +1,43 @@
+//! A join without keys whose held side does not fit.
+//!
+//! DataFusion's nested-loop join spills, but then misjudges which rows have no partner. With one
+//! constant key it is a hash join, and a single large key is joined a piece at a time.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::projection::ProjectionExec;
+use itertools::Itertools;
+
+use super::input::Input;
+use super::join::Join;
+use super::shuffled_join;
+use crate::plan::expr::column;
+use crate::plan::join::JoinKey;
+use crate::plan::{Plan, select};
+use crate::rules::estimator::estimate;
+
+const KEY: &str = "#constant_key";
+
+pub(super) async fn out_of_core(mut join: Join<'_>, held: Input, streamed: Input) -> Result<Plan> {
+    let [left, right] = join.by_role([&held, &streamed]).map(|side| side.schema().fields().len());
+    join.spec.keys = vec![JoinKey { left, right }];
+    let (held, streamed) = (with_key(held)?, with_key(streamed)?);
+    // In the output, the left side's key comes before the right side's columns or the mark.
+    join.wanted.iter_mut().filter(|at| **at >= left).for_each(|at| *at += 1);
+    let at = left.min(join.output.columns.len());
+    join.output.columns.splice(at..at, held.estimate.columns.last().cloned());
+    let joined = shuffled_join::plan(join, held, streamed).await?;
+    let schema = joined.schema();
+    select(joined, &schema.fields().iter().positions(|field| field.name() != KEY).collect_vec())
+}
+
+fn with_key(input: Input) -> Result<Input> {
+    let schema = input.schema();
+    let fields = schema.fields().iter().enumerate();
+    let own = fields.map(|(index, field)| (column(&schema, index), field.name().clone()));
+    let columns = own.chain([(lit(0i32), KEY.to_owned())]);
+    let plan: Plan = Arc::new(ProjectionExec::try_new(columns, input.into_plan())?);
+    Ok(Input::planned(Arc::clone(&plan), estimate(&plan)))
+}
