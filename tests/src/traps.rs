@@ -6,6 +6,7 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{SessionContext, col};
 use datafusion_aqe::DecisionKind::{self, *};
 use datafusion_aqe_bench::harness::*;
+use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
 use itertools::iproduct;
 
 use crate::rewrites::skew_split::table;
@@ -245,10 +246,15 @@ async fn a_sorted_probe_side_does_not_make_grouping_sets_look_sorted() {
     let sql =
         format!("SELECT j, s, count(*) {from} GROUP BY GROUPING SETS ((j), (s), ()) ORDER BY j, s");
     for (mode, partitions) in iproduct!(MODES, [1, 2]) {
-        let options = format!("aqe.mode={mode} execution.target_partitions={partitions}");
-        let ran = run(&variant(&ctx, &options), &sql).await.unwrap();
-        ran.fired(Swap);
-        assert_eq!(ran.answer.rows, expected.answer.rows, "{options}");
+        let options = format!(
+            "aqe.mode={mode} execution.target_partitions={partitions} aqe.client_stage_rows=0"
+        );
+        let cluster = on_mock_cluster(variant(&ctx, &options), None).await.unwrap();
+        for ctx in [variant(&ctx, &options), cluster] {
+            let ran = run(&ctx, &sql).await.unwrap();
+            ran.fired(Swap);
+            assert_eq!(ran.answer.rows, expected.answer.rows, "{options}");
+        }
     }
 }
 

@@ -71,7 +71,7 @@ impl Finisher {
         context.config.execution.target_partitions = partitions;
         // Or DataFusion's estimates would swap our sides back.
         context.config.optimizer.join_reordering = false;
-        guard::limit_dynamic_filters(&raw, &mut context.config.optimizer);
+
         if self.config.extensions.get().is_some_and(AdaptiveOptions::is_on_cluster) {
             let optimizer = &mut context.config.optimizer;
             // A task runs one partition. These would wait for the others, or exchange with them.
@@ -81,7 +81,7 @@ impl Finisher {
             optimizer.enable_round_robin_repartition = false;
             optimizer.repartition_file_scans = false;
         }
-        let raw = guard::fenced(fresh(raw)?)?;
+        let raw = guard::guarded(&fresh(raw)?, &mut context.config.optimizer)?;
         Self::apply(&self.rules, Arc::clone(&raw), &context).or_else(|error| {
             if !nodes(&raw).any(|node| node.is::<UnionExec>()) {
                 return Err(error);

@@ -20,18 +20,16 @@ pub(crate) fn filter_in_place(input: Plan, predicate: Expr) -> Result<Plan> {
 
 /// Filters `input`, and lets DataFusion move the filter down only if no column name repeats.
 pub(crate) fn filter_by_position(input: Plan, predicate: Expr) -> Result<Plan> {
-    if repeated_names(&input).next().is_none() {
+    if nodes(&input).all(|node| repeated_names(node).is_empty()) {
         filter(input, predicate)
     } else {
         filter_in_place(input, predicate)
     }
 }
 
-/// Names that two columns share, in the output of any node of `plan`.
-pub(crate) fn repeated_names(plan: &Plan) -> impl Iterator<Item = String> {
-    nodes(plan).flat_map(|node| {
-        node.schema().fields().iter().map(|field| field.name()).duplicates().cloned().collect_vec()
-    })
+/// Names that two of `node`'s output columns share.
+pub(super) fn repeated_names(node: &Plan) -> Vec<String> {
+    node.schema().fields().iter().map(|field| field.name()).duplicates().cloned().collect()
 }
 
 #[derive(Debug)]

@@ -3,59 +3,71 @@
 //! Stock has them too, but in other plans than ours: a swapped join or an added filter can reach a
 //! fault that the query as written escapes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::OptimizerOptions;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use itertools::Itertools;
 
+use super::Plan;
 use super::fence::{FenceExec, repeated_names};
-use super::{Plan, nodes, with_child};
 
-/// `plan` with a fence wherever a rule would go wrong.
-pub(crate) fn fenced(plan: Plan) -> Result<Plan> {
-    let fenced = plan.transform_up(|node| {
-        // DataFusion takes these to be as sorted as their input, though each set fills some columns
-        // with NULL. The final aggregate would then emit a group twice.
-        if node.downcast_ref::<AggregateExec>().is_some_and(|a| a.group_expr().has_grouping_set()) {
-            return Ok(Transformed::yes(FenceExec::hiding_order(node)));
-        }
-        match node.downcast_ref::<FilterExec>().filter(|filter| reads_a_repeated_name(filter)) {
-            Some(filter) => {
-                with_child(&node, FenceExec::over(Arc::clone(filter.input()))).map(Transformed::yes)
-            }
-            None => Ok(Transformed::no(node)),
-        }
-    })?;
-    Ok(fenced.data)
+/// `plan` with a fence wherever a rule would go wrong. Each kind of dynamic filter that could remove
+/// the wrong rows is turned off in `options`.
+pub(crate) fn guarded(plan: &Plan, options: &mut OptimizerOptions) -> Result<Plan> {
+    Ok(guard(plan, options)?.plan)
 }
 
-/// Turns off each kind of dynamic filter that could remove the wrong rows in `plan`.
-pub(crate) fn limit_dynamic_filters(plan: &Plan, options: &mut OptimizerOptions) {
-    // A filter on its way down finds its columns by name.
-    let can_stray = |target: &Plan| repeated_names(target).next().is_some();
-    for node in nodes(plan) {
-        if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            options.enable_join_dynamic_filter_pushdown &=
-                !hashes_floats(join) && !can_stray(join.right());
-        } else if let Some(sort) = node.downcast_ref::<SortExec>() {
-            options.enable_topk_dynamic_filter_pushdown &= !can_stray(sort.input());
-        } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-            options.enable_aggregate_dynamic_filter_pushdown &= !can_stray(aggregate.input());
+struct Guarded {
+    plan: Plan,
+    /// In the output of any node of `plan`. A filter on its way down finds its columns by name.
+    repeated_names: HashSet<String>,
+}
+
+fn guard(node: &Plan, options: &mut OptimizerOptions) -> Result<Guarded> {
+    let mut inputs: Vec<_> =
+        node.children().into_iter().map(|input| guard(input, options)).try_collect()?;
+    // A join's filter goes down its last input, as does that of a node with only one.
+    if let Some(target) = inputs.last_mut() {
+        limit_dynamic_filter(node, target, options);
+        if node.downcast_ref::<FilterExec>().is_some_and(|filter| can_stray(filter, target)) {
+            target.plan = FenceExec::over(Arc::clone(&target.plan));
         }
+    }
+
+    let children = inputs.iter().map(|input| Arc::clone(&input.plan)).collect();
+    let mut plan = replace_children_if_necessary(Arc::clone(node), children)?;
+    // DataFusion takes these to be as sorted as their input, though each set fills some columns
+    // with NULL. The final aggregate would then emit a group twice.
+    if node.downcast_ref::<AggregateExec>().is_some_and(|a| a.group_expr().has_grouping_set()) {
+        plan = FenceExec::hiding_order(plan);
+    }
+    let below = inputs.into_iter().flat_map(|input| input.repeated_names);
+    Ok(Guarded { plan, repeated_names: below.chain(repeated_names(node)).collect() })
+}
+
+fn limit_dynamic_filter(node: &Plan, target: &Guarded, options: &mut OptimizerOptions) {
+    let has_unique_names = target.repeated_names.is_empty();
+    if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        options.enable_join_dynamic_filter_pushdown &= has_unique_names && !hashes_floats(join);
+    } else if node.is::<SortExec>() {
+        options.enable_topk_dynamic_filter_pushdown &= has_unique_names;
+    } else if node.is::<AggregateExec>() {
+        options.enable_aggregate_dynamic_filter_pushdown &= has_unique_names;
     }
 }
 
-fn reads_a_repeated_name(filter: &FilterExec) -> bool {
+fn can_stray(filter: &FilterExec, input: &Guarded) -> bool {
     let columns = collect_columns(filter.predicate());
-    !filter.input().is::<FenceExec>()
-        && repeated_names(filter.input()).any(|name| columns.iter().any(|c| c.name() == name))
+    !input.plan.is::<FenceExec>() && columns.iter().any(|c| input.repeated_names.contains(c.name()))
 }
 
 /// A join takes -0.0 for 0.0, but its dynamic filter does not. Which rows that loses depends on the
