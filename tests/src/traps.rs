@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::datasource::MemTable;
 use datafusion::prelude::{SessionContext, col};
 use datafusion_aqe::DecisionKind::{self, *};
+use datafusion_aqe_bench::answer::Answer;
 use datafusion_aqe_bench::harness::*;
 use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
 use itertools::iproduct;
@@ -227,11 +228,18 @@ async fn a_projection_does_not_shift_the_columns_of_a_sort_merge_joins_filter() 
 
 #[tokio::test]
 async fn a_sorted_probe_side_does_not_make_grouping_sets_look_sorted() {
+    for copies in [1, 2] {
+        grouping_sets_over_a_sorted_table_are_right(copies).await;
+    }
+}
+
+/// Each of its `copies` is a partition.
+async fn grouping_sets_over_a_sorted_table_are_right(copies: usize) {
     let ctx = session("aqe.small_plan_rows=0 execution.batch_size=16");
     let rows = ctx.sql("SELECT value / 4 AS j, value % 3 AS s FROM range(200)").await.unwrap();
     let schema = Arc::clone(rows.schema().inner());
     let batches = rows.sort_by(vec![col("j")]).unwrap().collect().await.unwrap();
-    let sorted = MemTable::try_new(schema, vec![batches.clone(), batches]).unwrap();
+    let sorted = MemTable::try_new(schema, vec![batches; copies]).unwrap();
     let sorted = sorted.with_sort_order(vec![vec![col("j").sort(true, false)]]);
     ctx.register_table("sorted", Arc::new(sorted)).unwrap();
     execute(&ctx, "CREATE TABLE keys AS SELECT * FROM range(40)").await;
@@ -240,11 +248,11 @@ async fn a_sorted_probe_side_does_not_make_grouping_sets_look_sorted() {
     let spelled_out = format!(
         "SELECT j, NULL AS s, count(*) {from} GROUP BY j \
         UNION ALL SELECT NULL, s, count(*) {from} GROUP BY s \
-        UNION ALL SELECT NULL, NULL, count(*) {from} ORDER BY j, s"
+        UNION ALL SELECT NULL, NULL, count(*) {from} ORDER BY j"
     );
     let expected = run(&stock(&ctx), &spelled_out).await.unwrap();
     let sql =
-        format!("SELECT j, s, count(*) {from} GROUP BY GROUPING SETS ((j), (s), ()) ORDER BY j, s");
+        format!("SELECT j, s, count(*) {from} GROUP BY GROUPING SETS ((j), (s), ()) ORDER BY j");
     for (mode, partitions) in iproduct!(MODES, [1, 2]) {
         let options = format!(
             "aqe.mode={mode} execution.target_partitions={partitions} aqe.client_stage_rows=0"
@@ -253,7 +261,10 @@ async fn a_sorted_probe_side_does_not_make_grouping_sets_look_sorted() {
         for ctx in [variant(&ctx, &options), cluster] {
             let ran = run(&ctx, &sql).await.unwrap();
             ran.fired(Swap);
-            assert_eq!(ran.answer.rows, expected.answer.rows, "{options}");
+            let rows = Answer { columns: expected.answer.columns.clone(), rows: ran.answer.rows };
+            rows.check(&expected.answer, async || Ok(stock(&ctx).sql(&spelled_out).await?))
+                .await
+                .expect(&options);
         }
     }
 }

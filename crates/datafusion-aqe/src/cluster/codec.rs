@@ -1,12 +1,12 @@
 //! Turns a finished plan into bytes and back. DataFusion encodes its own nodes, and the user's
-//! codec theirs. Of ours, only stage reads and runtime filters travel.
+//! codec theirs. Of ours, only stage reads, fences that hide an order, and runtime filters travel.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::execution::TaskContext;
 
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -28,6 +28,7 @@ use serde::{Deserialize, Serialize};
 use super::encodable;
 use super::wire::{EncodedShuffle, from_bytes, to_bytes};
 use crate::plan::expr::column;
+use crate::plan::fence::{FenceExec, hides_order};
 use crate::plan::{Expr, Plan, is_passthrough, map_children, only_child, project_as};
 use crate::rules::runtime_filter::{KeyFilterExpr, RuntimeFilter};
 use crate::stage::keys::KeySet;
@@ -38,10 +39,9 @@ const OURS: &[u8] = b"datafusion-aqe:";
 const REFUSAL: &str = "cannot be sent to the cluster";
 
 #[derive(Serialize, Deserialize)]
-struct EncodedRead {
-    number: usize,
-    partitions: usize,
-    schema: Vec<u8>,
+enum EncodedNode {
+    Read { number: usize, partitions: usize, schema: Vec<u8> },
+    OrderFence,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -160,19 +160,26 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         plan: &Plan,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
-        if !plan.is::<StageReadExec>() {
+        let ours = if plan.is::<StageReadExec>() {
+            EncodedNode::Read {
+                number: self.number_of(plan),
+                partitions: plan.output_partitioning().partition_count(),
+                schema: encode_schema(&plan.schema())?,
+            }
+        } else if hides_order(plan) {
+            EncodedNode::OrderFence
+        } else {
             let encode =
                 |node| PhysicalPlanNode::try_from_physical_plan_with_converter(node, codec, self);
             let encoded = encodable::node(plan).and_then(encode).and_then(encodable::mend_series);
             return encoded.map_err(|cause| refusal(plan.name(), cause));
-        }
-        let read = EncodedRead {
-            number: self.number_of(plan),
-            partitions: plan.output_partitioning().partition_count(),
-            schema: encode_schema(&plan.schema())?,
         };
-        let node =
-            PhysicalExtensionNode { node: [OURS, &to_bytes(&read)?].concat(), inputs: Vec::new() };
+        let inputs =
+            plan.children().into_iter().map(|input| self.execution_plan_to_proto(input, codec));
+        let node = PhysicalExtensionNode {
+            node: [OURS, &to_bytes(&ours)?].concat(),
+            inputs: inputs.try_collect()?,
+        };
         Ok(PhysicalPlanNode { physical_plan_type: Some(PhysicalPlanType::Extension(node)) })
     }
 
@@ -182,12 +189,21 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         ctx: &PhysicalPlanDecodeContext,
     ) -> Result<Plan> {
         if let Some(PhysicalPlanType::Extension(extension)) = &proto.physical_plan_type
-            && let (Some(read), Some(task)) = (extension.node.strip_prefix(OURS), &self.task)
+            && let (Some(ours), Some(task)) = (extension.node.strip_prefix(OURS), &self.task)
         {
-            let EncodedRead { number, partitions, schema } = from_bytes(read)?;
-            let unused = Manifest::default();
-            let manifest = task.manifests.get(&number).unwrap_or(&unused);
-            return Ok(manifest.read(decode_schema(&schema)?, partitions, task.store)?.into_plan());
+            return match (from_bytes(ours)?, &extension.inputs[..]) {
+                (EncodedNode::Read { number, partitions, schema }, _) => {
+                    let unused = Manifest::default();
+                    let manifest = task.manifests.get(&number).unwrap_or(&unused);
+                    Ok(manifest.read(decode_schema(&schema)?, partitions, task.store)?.into_plan())
+                }
+                (EncodedNode::OrderFence, [input]) => {
+                    self.proto_to_execution_plan(input, ctx).map(FenceExec::hiding_order)
+                }
+                (EncodedNode::OrderFence, _) => {
+                    exec_err!("a fence in a job's plan needs one input")
+                }
+            };
         }
         self.default_proto_to_execution_plan(proto, ctx)
     }
@@ -220,7 +236,8 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
     }
 }
 
-/// Seals and fences only hold DataFusion's rules off, and those have run.
+/// Seals and fences hold DataFusion's rules off, and those have run. But an order must stay hidden:
+/// a decoded sort or aggregate asks its input again, and does less if that claims to be sorted.
 fn without_our_operators(plan: &Plan) -> Result<Plan> {
     if let Some(sealed) = plan.downcast_ref::<SealedExec>() {
         let parts = sealed.parts.iter().map(|part| {
@@ -230,10 +247,12 @@ fn without_our_operators(plan: &Plan) -> Result<Plan> {
         });
         return UnionExec::try_new(parts.try_collect()?);
     }
+    if plan.is::<StageReadExec>() || hides_order(plan) {
+        // The inputs of a user's node are encoded without asking us, but theirs are not.
+        return Ok(Arc::new(CooperativeExec::new(map_children(plan, without_our_operators)?)));
+    }
     match only_child(plan).filter(|_| is_passthrough(plan)) {
         Some(input) => without_our_operators(input),
-        // The inputs of a user's node are encoded without asking us, but theirs are not.
-        None if plan.is::<StageReadExec>() => Ok(Arc::new(CooperativeExec::new(Arc::clone(plan)))),
         None => map_children(plan, without_our_operators),
     }
 }
