@@ -37,8 +37,8 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
 #[tokio::test(flavor = "multi_thread")]
 async fn cases_that_reach_a_fault_in_datafusions_rules_give_the_right_answers() {
     // A stale bound, -0.0, sorted grouping sets, an interleaved union, two repeated names, a
-    // nested-loop join that spills, and -0.0 in a sort-merge join.
-    for seed in [979, 2587, 3298, 12980, 17860, 23028, 33068, 39486] {
+    // nested-loop join too large to hold, -0.0 in a sort-merge join, and a small one refused memory.
+    for seed in [979, 2587, 3298, 12980, 17860, 23028, 33068, 39486, 72232] {
         assert_eq!(run_cases(seed..seed + 1, Place::InProcess).await.failed_seeds, [0u64; 0]);
     }
 }

@@ -4,6 +4,7 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::DecisionKind::{Broadcast, OutOfCore};
 use datafusion_aqe_bench::harness::*;
+use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
 use itertools::iproduct;
 
 use crate::rewrites::every_join;
@@ -168,5 +169,28 @@ async fn a_join_without_keys_that_does_not_fit_finds_the_rows_without_a_partner(
     for kind in ["LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI"] {
         let sql = format!("SELECT a.v FROM t a {kind} JOIN t b ON a.v > b.v + 90 AND a.s <> b.s");
         checked(&ctx, &sql).await.fired(OutOfCore);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_without_keys_that_fits_never_spills_however_datafusion_counts_its_rows() {
+    // Each column of a batch from disk is counted as large as the whole batch.
+    let options = "aqe.mode=staged aqe.stage_memory_limit=0 aqe.enable_fall_back=false \
+        aqe.min_partition_size=1 aqe.client_stage_rows=0 execution.batch_size=4";
+    let columns = (0..12).map(|n| format!("value + {n} AS c{n}")).collect::<Vec<_>>().join(", ");
+    let ctx = session_on(pool(300_000, false), options);
+    let free = session(options);
+    for (ctx, (name, rows)) in iproduct!([&ctx, &free], [("few", 15), ("many", 60)]) {
+        let rows = format!("SELECT {columns}, repeat('x', 3000) || value AS s FROM range({rows})");
+        execute(&stock(ctx), &format!("CREATE TABLE {name} AS {rows}")).await;
+    }
+    let cluster = on_mock_cluster(free, Some(300_000)).await.unwrap();
+    let kinds = ["LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI", "RIGHT SEMI", "RIGHT ANTI"];
+    for (ctx, kind) in iproduct!([&ctx, &cluster], kinds) {
+        let on = "a.c0 > b.c0 + 5 AND a.s <> b.s";
+        let sql = format!("SELECT * FROM few a {kind} JOIN many b ON {on}");
+        let ran = checked(ctx, &sql).await;
+        assert!(ran.text().contains("NestedLoopJoinExec"), "{}", ran.text());
+        assert_eq!(ran.metric("NestedLoopJoinExec", "spill_count"), 0, "{kind}");
     }
 }

@@ -32,7 +32,9 @@ use crate::plan::fence::{FenceExec, hides_order};
 use crate::plan::{Expr, Plan, is_passthrough, map_children, only_child, project_as};
 use crate::rules::runtime_filter::{KeyFilterExpr, RuntimeFilter};
 use crate::stage::keys::KeySet;
-use crate::stage::{Manifest, SealedExec, Shuffle, StageReadExec, StageStore};
+use crate::stage::{
+    Manifest, SealedExec, Shuffle, StageReadExec, StageStore, UnspilledExec, keep_joins_in_memory,
+};
 
 /// Starts our extension nodes, to tell them from the user's.
 const OURS: &[u8] = b"datafusion-aqe:";
@@ -85,7 +87,8 @@ impl<'a> Converter<'a> {
         ctx: &TaskContext,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<Plan> {
-        self.proto_to_execution_plan(&parse(plan)?, &PhysicalPlanDecodeContext::new(ctx, codec))
+        let decoding = PhysicalPlanDecodeContext::new(ctx, codec);
+        keep_joins_in_memory(self.proto_to_execution_plan(&parse(plan)?, &decoding)?)
     }
 
     pub fn encode_shuffle(
@@ -251,7 +254,7 @@ fn without_our_operators(plan: &Plan) -> Result<Plan> {
         // The inputs of a user's node are encoded without asking us, but theirs are not.
         return Ok(Arc::new(CooperativeExec::new(map_children(plan, without_our_operators)?)));
     }
-    match only_child(plan).filter(|_| is_passthrough(plan)) {
+    match only_child(plan).filter(|_| is_passthrough(plan) || plan.is::<UnspilledExec>()) {
         Some(input) => without_our_operators(input),
         None => map_children(plan, without_our_operators),
     }

@@ -16,6 +16,7 @@ use datafusion::physical_plan::union::UnionExec;
 
 use crate::AdaptiveOptions;
 use crate::plan::{Plan, guard, nodes};
+use crate::stage::keep_joins_in_memory;
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -82,14 +83,15 @@ impl Finisher {
             optimizer.repartition_file_scans = false;
         }
         let raw = guard::guarded(&fresh(raw)?, &mut context.config.optimizer)?;
-        Self::apply(&self.rules, Arc::clone(&raw), &context).or_else(|error| {
+        let finished = Self::apply(&self.rules, Arc::clone(&raw), &context).or_else(|error| {
             if !nodes(&raw).any(|node| node.is::<UnionExec>()) {
                 return Err(error);
             }
             // The rules may interleave a union, then repartition a branch and fail on their own work.
             context.config.optimizer.prefer_existing_union = true;
             Self::apply(&self.rules, raw, &context)
-        })
+        })?;
+        keep_joins_in_memory(finished)
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnv;
 
 pub(crate) fn copy_of(ctx: &TaskContext) -> TaskContext {
     TaskContext::new(
@@ -18,6 +19,11 @@ pub(crate) fn copy_of(ctx: &TaskContext) -> TaskContext {
         ctx.window_functions().clone(),
         ctx.runtime_env(),
     )
+}
+
+pub(super) fn with_pool(ctx: &TaskContext, memory_pool: Arc<dyn MemoryPool>) -> Arc<TaskContext> {
+    let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&ctx.runtime_env()) };
+    Arc::new(copy_of(ctx).with_runtime(Arc::new(runtime)))
 }
 
 /// `RepartitionExec` can hang when it spills: two of its inputs each open a file, and its reader

@@ -15,6 +15,7 @@ mod runner;
 mod sealed;
 mod spill;
 mod store;
+mod unspilled;
 mod writer;
 
 use std::ops::Range;
@@ -33,6 +34,7 @@ pub(crate) use read::{ReadSpec, StageReadExec};
 pub(crate) use runner::{StageOutcome, StageRunner};
 pub(crate) use sealed::SealedExec;
 pub(crate) use store::StageStore;
+pub(crate) use unspilled::keep_joins_in_memory;
 
 #[cfg(feature = "cluster")]
 pub(crate) use {
@@ -40,6 +42,7 @@ pub(crate) use {
     manifest::{JobObject, Manifest, Written},
     object::StageObject,
     runner::TaskOutcome,
+    unspilled::UnspilledExec,
     writer::{TaskOutput, TaskWriter},
 };
 

@@ -9,9 +9,8 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
-use datafusion::execution::runtime_env::RuntimeEnv;
 
-use super::context::copy_of;
+use super::context::with_pool;
 
 /// Someone else's operator may keep its reservation for as long as the plan lives.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -28,8 +27,7 @@ impl PoolWatch {
         }
         let memory_pool = Arc::new(RunHandle(Arc::clone(ctx.memory_pool())));
         self.0 = Arc::downgrade(&memory_pool);
-        let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&ctx.runtime_env()) };
-        Arc::new(copy_of(ctx).with_runtime(Arc::new(runtime)))
+        with_pool(ctx, memory_pool)
     }
 
     /// An aborted task keeps its memory until its thread is done with the current batch.

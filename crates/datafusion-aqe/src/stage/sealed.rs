@@ -12,7 +12,7 @@ use std::time::Instant;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::execution::runtime_env::RuntimeEnv;
+
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -23,7 +23,7 @@ use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::MemoryGrant;
-use super::context::copy_of;
+use super::context::with_pool;
 use crate::plan::estimate::Estimate;
 use crate::plan::{Plan, leaf_methods, leaf_properties, relabel};
 use crate::report::TaskReport;
@@ -77,11 +77,8 @@ impl SealedExec {
 
 impl Task {
     fn start(self, ctx: &Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let Some(memory_pool) = self.pool else {
-            return self.plan.execute(self.partition, Arc::clone(ctx));
-        };
-        let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&ctx.runtime_env()) };
-        self.plan.execute(self.partition, Arc::new(copy_of(ctx).with_runtime(Arc::new(runtime))))
+        let ctx = self.pool.map_or_else(|| Arc::clone(ctx), |pool| with_pool(ctx, pool));
+        self.plan.execute(self.partition, ctx)
     }
 }
 
