@@ -53,6 +53,7 @@ struct EncodedFilter {
     null_passes: bool,
     expected_share: f64,
     may_rest: bool,
+    rows_to_judge: usize,
 }
 
 /// What an encoded plan refers to by number.
@@ -131,6 +132,7 @@ impl<'a> Converter<'a> {
             null_passes: filter.null_passes,
             expected_share: filter.expected_share,
             may_rest: filter.may_rest,
+            rows_to_judge: filter.rows_to_judge,
         });
         let keys = expr.children().into_iter().map(|key| self.physical_expr_to_proto(key, codec));
         let node = PhysicalExtensionExprNode {
@@ -149,6 +151,7 @@ impl<'a> Converter<'a> {
                 null_passes: filter.null_passes,
                 expected_share: filter.expected_share,
                 may_rest: filter.may_rest,
+                rows_to_judge: filter.rows_to_judge,
             })
         });
         let filters = filters.collect::<Option<_>>();

@@ -1,5 +1,6 @@
 //! The `aqe.*` options.
 
+mod scale;
 mod size;
 mod value;
 
@@ -13,6 +14,7 @@ use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use url::Url;
 
+pub(crate) use scale::Scale;
 pub use size::ByteSize;
 use value::OptionValue;
 
@@ -61,6 +63,7 @@ macro_rules! options {
             $(#[doc = $doc] pub $name: $type,)*
             pinned: BTreeSet<String>,
             listener: Option<Arc<dyn QueryListener>>,
+            pub(crate) scale: Scale,
             #[cfg(feature = "cluster")]
             pub(crate) cluster: Option<Arc<crate::cluster::Cluster>>,
         }
@@ -71,6 +74,7 @@ macro_rules! options {
                     $($name: $default,)*
                     pinned: BTreeSet::new(),
                     listener: None,
+                    scale: Scale::FULL,
                     #[cfg(feature = "cluster")]
                     cluster: None,
                 }

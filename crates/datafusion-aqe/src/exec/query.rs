@@ -217,6 +217,7 @@ impl Query {
             let fragment = crate::rules::scan_split::split_scans(
                 fragment,
                 partitions.min(self.machine.cores),
+                self.options.scale,
             )?;
             return self.finisher.fragment(fragment, partitions);
         }

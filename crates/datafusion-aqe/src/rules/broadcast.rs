@@ -11,7 +11,7 @@ use crate::report::Objection;
 use crate::stage::Size;
 
 /// A table this small is built before a shuffle would be set up.
-const NEGLIGIBLE_ROWS: f64 = 131_072.0;
+const NEGLIGIBLE_ROWS: usize = 131_072;
 const POOL_SHARE: f64 = 0.2;
 
 /// Costs are in units of one probe of a small hash table.
@@ -44,7 +44,7 @@ pub(crate) fn check(
             "datafusion.runtime.memory_limit",
             "its table would take over a fifth of the pool",
         ))
-    } else if build.rows > NEGLIGIBLE_ROWS
+    } else if size.rows > options.scale.of(NEGLIGIBLE_ROWS)
         && idle_cost > cost_to_shuffle(build) + cost_to_shuffle(probe)
     {
         Err(Objection::by(

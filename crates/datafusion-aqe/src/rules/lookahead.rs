@@ -8,13 +8,14 @@ use itertools::Itertools;
 
 use super::Demand;
 use super::broadcast::cost_to_hash;
+use crate::config::Scale;
 use crate::plan::estimate::{Certainty, Estimate};
 
 /// So little work that running it at once, beside the others, beats waiting for a filter.
-const SMALL_WORK: f64 = 131_072.0;
+const SMALL_WORK: usize = 131_072;
 /// An input that keeps more of its rows than this has little to tell the others.
 const SHRUNK: f64 = 0.8;
-const MIN_BYTE_LIMIT: f64 = (4 << 20) as f64;
+const MIN_BYTE_LIMIT: usize = 4 << 20;
 
 pub(crate) struct Candidate {
     /// With the filters that it would get now.
@@ -35,7 +36,7 @@ pub(crate) enum Step {
     ChooseOrder,
 }
 
-pub(crate) fn next_step(inputs: &[Candidate], demand: Demand) -> Step {
+pub(crate) fn next_step(inputs: &[Candidate], demand: Demand, scale: Scale) -> Step {
     if inputs.len() < 2 {
         return Step::ChooseOrder;
     }
@@ -46,7 +47,7 @@ pub(crate) fn next_step(inputs: &[Candidate], demand: Demand) -> Step {
         Demand::FirstRows => cost_to_hash(estimate(input)) + estimate(input).work,
     };
     let streamed = all().max_by(|a, b| cost_to_hold(a).total_cmp(&cost_to_hold(b)));
-    let is_small = |input: &usize| estimate(input).work <= SMALL_WORK;
+    let is_small = |input: &usize| estimate(input).work <= scale.of(SMALL_WORK) as f64;
     let is_unknown = |input: &usize| estimate(input).certainty == Certainty::Unknown;
     // Such as an ungrouped aggregate: it costs nothing to hold, and nothing could shrink it.
     let is_independent =
@@ -83,9 +84,9 @@ pub(crate) fn next_step(inputs: &[Candidate], demand: Demand) -> Step {
 }
 
 /// Bytes after which an input has proved its estimate wrong, and the choice is made again.
-pub(crate) fn byte_limit(estimate: &Estimate) -> usize {
+pub(crate) fn byte_limit(estimate: &Estimate, scale: Scale) -> usize {
     let margin = if estimate.certainty == Certainty::Unknown { 2.0 } else { 4.0 };
-    (estimate.bytes() * margin).max(MIN_BYTE_LIMIT) as usize
+    ((estimate.bytes() * margin) as usize).max(scale.of(MIN_BYTE_LIMIT))
 }
 
 #[cfg(test)]
@@ -101,19 +102,19 @@ mod tests {
     #[test]
     fn small_inputs_run_side_by_side_and_the_large_one_waits() {
         let inputs = [input(1e3, 1.0, false), input(1e8, 1.0, false), input(5e4, 0.1, true)];
-        assert_eq!(next_step(&inputs, Demand::AllRows), Step::Run(vec![0, 2]));
+        assert_eq!(next_step(&inputs, Demand::AllRows, Scale::FULL), Step::Run(vec![0, 2]));
     }
 
     #[test]
     fn a_guess_between_two_large_inputs_is_checked_by_a_sample() {
         let inputs = [input(15e6, 1.0, false), input(6e7, 0.1, true)];
-        assert_eq!(next_step(&inputs, Demand::AllRows), Step::Sample(vec![1]));
+        assert_eq!(next_step(&inputs, Demand::AllRows, Scale::FULL), Step::Sample(vec![1]));
     }
 
     #[test]
     fn the_larger_table_runs_first_if_its_filter_leaves_less_unless_a_limit_would_stop_it_early() {
         let inputs = [input(1e7, 1.0, false), input(6e7, 0.005, false)];
-        assert_eq!(next_step(&inputs, Demand::AllRows), Step::Run(vec![1]));
-        assert_eq!(next_step(&inputs, Demand::FirstRows), Step::ChooseOrder);
+        assert_eq!(next_step(&inputs, Demand::AllRows, Scale::FULL), Step::Run(vec![1]));
+        assert_eq!(next_step(&inputs, Demand::FirstRows, Scale::FULL), Step::ChooseOrder);
     }
 }

@@ -17,6 +17,7 @@ use datafusion::datasource::physical_plan::{
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 
+use crate::config::Scale;
 use crate::plan::source::{as_file_scan, has_free_layout, is_remote_scan};
 use crate::plan::{Plan, may_stop_early};
 
@@ -26,7 +27,7 @@ const ROWS_PER_PARTITION: usize = 4 << 20;
 const LEAST_PIECE_ROWS: usize = 48 << 10;
 const PIECES_PER_PARTITION: usize = 2;
 
-pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
+pub(crate) fn split_scans(fragment: Plan, partitions: usize, scale: Scale) -> Result<Plan> {
     // A scan with a limit skips row groups by their whole row counts.
     if partitions < 2 || may_stop_early(&fragment) {
         return Ok(fragment);
@@ -34,7 +35,7 @@ pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
     let split = fragment.transform_up(|node| {
         // Each piece would be a request of its own.
         let local = as_file_scan(&node).filter(|_| !is_remote_scan(&node));
-        Ok(match local.and_then(|scan| split(scan, partitions)) {
+        Ok(match local.and_then(|scan| split(scan, partitions, scale)) {
             Some(scan) => Transformed::yes(DataSourceExec::from_data_source(scan) as Plan),
             None => Transformed::no(node),
         })
@@ -42,7 +43,7 @@ pub(crate) fn split_scans(fragment: Plan, partitions: usize) -> Result<Plan> {
     Ok(split.data)
 }
 
-fn split(scan: &FileScanConfig, partitions: usize) -> Option<FileScanConfig> {
+fn split(scan: &FileScanConfig, partitions: usize, scale: Scale) -> Option<FileScanConfig> {
     let files: Vec<_> = scan.file_groups.iter().flat_map(FileGroup::iter).collect();
     if !has_free_layout(scan)
         || !scan.file_source.is::<ParquetSource>()
@@ -52,10 +53,11 @@ fn split(scan: &FileScanConfig, partitions: usize) -> Option<FileScanConfig> {
     }
     let rows: Vec<_> = files.iter().map(|file| rows_of_whole(file)).collect::<Option<_>>()?;
     let total: usize = rows.iter().sum();
-    if !(2 * LEAST_PIECE_ROWS..partitions * ROWS_PER_PARTITION).contains(&total) {
+    let least_rows = scale.of(LEAST_PIECE_ROWS);
+    if !(2 * least_rows..partitions * ROWS_PER_PARTITION).contains(&total) {
         return None;
     }
-    let piece_rows = total.div_ceil(partitions * PIECES_PER_PARTITION).max(LEAST_PIECE_ROWS);
+    let piece_rows = total.div_ceil(partitions * PIECES_PER_PARTITION).max(least_rows);
     let pieces = files.into_iter().zip(rows).flat_map(|(file, rows)| {
         let count = ((rows + piece_rows / 2) / piece_rows).max(1);
         (0..count).map(move |piece| {

@@ -134,6 +134,7 @@ impl Region {
                 null_passes: set.has_null && links.iter().any(|link| link.null_matches),
                 expected_share,
                 may_rest: true,
+                rows_to_judge: self.query.options.scale.of(runtime_filter::ROWS_TO_JUDGE),
                 set,
             },
         }))

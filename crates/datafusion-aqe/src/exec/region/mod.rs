@@ -107,7 +107,7 @@ impl Region {
         let sets = |chosen: Vec<usize>| {
             chosen.into_iter().map(|at| self.pieces[pending[at]].set).collect_vec()
         };
-        match lookahead::next_step(&candidates, self.demand) {
+        match lookahead::next_step(&candidates, self.demand, self.query.options.scale) {
             Step::Run(chosen) => self.run_pieces(&sets(chosen)).await?,
             Step::Sample(chosen) => {
                 let chosen = sets(chosen);

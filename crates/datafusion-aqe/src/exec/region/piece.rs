@@ -153,7 +153,7 @@ impl Piece {
             _ => None,
         };
         let least = if restart.is_some() { REMOTE_BYTE_LIMIT } else { 0 };
-        let wanted = lookahead::byte_limit(&piece.input.estimate).max(least);
+        let wanted = lookahead::byte_limit(&piece.input.estimate, query.options.scale).max(least);
         piece.progress.claim = None;
         let claim = query.claim(wanted.min(share));
         let look = piece.input.look_ahead(&query, claim.bytes).await?;

@@ -42,8 +42,8 @@ impl Rest {
         self.batches_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
-    fn record(&self, tested: usize, passed: usize) {
-        let removed_little = tested >= 256 && passed * 10 > tested * 9;
+    fn record(&self, tested: usize, passed: usize, rows_to_judge: usize) {
+        let removed_little = tested >= rows_to_judge && passed * 10 > tested * 9;
         let length = if removed_little {
             (self.length.load(Relaxed) * 2).clamp(1, Self::LONGEST)
         } else {
@@ -117,7 +117,7 @@ impl PhysicalExpr for KeyFilterExpr {
             }
             passed = filter.test_among(batch, &passed, count)?;
             let tested = std::mem::replace(&mut count, passed.count_set_bits());
-            rest.record(tested, count);
+            rest.record(tested, count, filter.rows_to_judge);
         }
         Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(passed, None))))
     }
@@ -174,7 +174,7 @@ mod tests {
             (0..1000)
                 .filter(|_| {
                     !rest.is_resting() && {
-                        rest.record(1000, passed);
+                        rest.record(1000, passed, 256);
                         true
                     }
                 })

@@ -21,6 +21,8 @@ use crate::stage::keys::KeySet;
 pub(crate) const USEFUL_SHARE: f64 = 0.8;
 /// A source this many times smaller than its target costs too little to be worth doubting.
 const NEGLIGIBLE_RATIO: f64 = 50.0;
+/// With fewer rows than this, a filter may remove little by chance.
+pub(crate) const ROWS_TO_JUDGE: usize = 256;
 
 #[derive(Debug, Clone)]
 pub(crate) struct RuntimeFilter {
@@ -32,6 +34,8 @@ pub(crate) struct RuntimeFilter {
     pub expected_share: f64,
     /// Whether it may stop filtering when it removes little.
     pub may_rest: bool,
+    /// Rows of one batch that it must test before it rests.
+    pub rows_to_judge: usize,
 }
 
 impl RuntimeFilter {
