@@ -94,22 +94,22 @@ impl<'a> Converter<'a> {
 
     pub fn encode_shuffle(
         &self,
-        Shuffle { keys, partitions, seed, profile }: Shuffle,
+        Shuffle { keys, partitions, seed, profile, spreads_nulls }: Shuffle,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<EncodedShuffle> {
         let keys = keys.iter().map(|key| self.physical_expr_to_proto(key, codec));
         let keys = keys.map_ok(|key| key.encode_to_vec()).try_collect()?;
-        Ok(EncodedShuffle { keys, partitions, seed, profile })
+        Ok(EncodedShuffle { keys, partitions, seed, profile, spreads_nulls })
     }
 
     pub fn decode_shuffle(
         &self,
-        EncodedShuffle { keys, partitions, seed, profile }: EncodedShuffle,
+        EncodedShuffle { keys, partitions, seed, profile, spreads_nulls }: EncodedShuffle,
         schema: &Schema,
         ctx: &PhysicalPlanDecodeContext,
     ) -> Result<Shuffle> {
         let keys = keys.iter().map(|key| self.proto_to_physical_expr(&parse(key)?, schema, ctx));
-        Ok(Shuffle { keys: keys.try_collect()?, partitions, seed, profile })
+        Ok(Shuffle { keys: keys.try_collect()?, partitions, seed, profile, spreads_nulls })
     }
 
     pub fn number_of(&self, read: &Plan) -> usize {

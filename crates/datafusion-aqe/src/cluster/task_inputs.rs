@@ -15,9 +15,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use crate::plan::expr::has_volatile_expression;
 use crate::plan::join::JoinSpec;
 use crate::plan::{Plan, is_passthrough, nodes};
+use crate::rules::safety::has_movable_expressions;
 use crate::stage::{SealedExec, StageReadExec};
 
 fn partitions(plan: &Plan) -> usize {
@@ -42,7 +42,7 @@ pub(crate) fn needs_stage(node: &Plan, index: usize, input: &Plan) -> bool {
             || node.is::<CooperativeExec>()
             || is_passthrough(node);
         node.is::<StageReadExec>()
-            || is_by_row && node.fetch().is_none() && !has_volatile_expression(node)
+            || is_by_row && node.fetch().is_none() && has_movable_expressions(node)
     };
     reads_whole(node, index, input)
         && partitions(node).max(partitions(input)) > 1

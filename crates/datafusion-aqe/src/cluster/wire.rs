@@ -60,6 +60,7 @@ pub(super) struct EncodedShuffle {
     pub partitions: usize,
     pub seed: u64,
     pub profile: bool,
+    pub spreads_nulls: bool,
 }
 
 #[derive(Serialize, Deserialize)]

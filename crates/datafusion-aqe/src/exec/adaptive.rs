@@ -8,8 +8,6 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 
 use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType};
-use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
     displayable,
@@ -19,7 +17,8 @@ use parking_lot::Mutex;
 use super::journal::Journal;
 use super::{Finisher, run};
 use crate::QueryReport;
-use crate::plan::{Plan, no_expressions, nodes, only_child};
+use crate::plan::order::promised_order;
+use crate::plan::{Plan, no_expressions, nodes};
 
 /// Runs a query in stages, planning each from what the earlier ones measured.
 ///
@@ -37,9 +36,8 @@ pub struct AdaptiveExec {
 
 impl AdaptiveExec {
     pub(crate) fn new(raw: Plan, finisher: Finisher) -> Self {
-        let ordering = raw.output_ordering().filter(|_| ends_in_sort(&raw)).cloned();
         let properties = PlanProperties::new(
-            EquivalenceProperties::new_with_orderings(raw.schema(), ordering),
+            EquivalenceProperties::new_with_orderings(raw.schema(), promised_order(&raw)),
             Partitioning::UnknownPartitioning(1),
             raw.pipeline_behavior(),
             Boundedness::Bounded,
@@ -70,16 +68,6 @@ impl AdaptiveExec {
     pub fn report(&self) -> QueryReport {
         self.journal.report()
     }
-}
-
-/// A raw plan claims orders that its joins will not keep. Only an ORDER BY is a promise.
-fn ends_in_sort(plan: &Plan) -> bool {
-    let mut ordered_inputs = std::iter::successors(Some(plan), |node| {
-        let subquery_input = node.downcast_ref::<ScalarSubqueryExec>().map(|exec| exec.input());
-        subquery_input
-            .or_else(|| only_child(node).filter(|_| node.maintains_input_order() == [true]))
-    });
-    ordered_inputs.any(|node| node.is::<SortExec>())
 }
 
 impl ExecutionPlan for AdaptiveExec {

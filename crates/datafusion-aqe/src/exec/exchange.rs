@@ -46,7 +46,8 @@ pub(super) async fn resolve(query: &Query, plan: Plan, demand: Demand) -> Result
     let for_memory =
         if is_too_large { partitions_for(output.bytes() as usize, task_limit) } else { 1 };
     let partitions = query.stated_partitions().unwrap_or(1).max(for_memory);
-    let shuffle = Shuffle { keys: keys.clone(), partitions, seed: 0, profile: false };
+    let shuffle =
+        Shuffle { keys: keys.clone(), partitions, seed: 0, profile: false, spreads_nulls: false };
     let input = Input::planned(Arc::clone(child), estimate(child));
     // The operator is kept without its input, so that the input's stages are freed as they are read.
     let operator = with_child(&plan, empty::nothing(child.schema()))?;

@@ -9,13 +9,16 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::InvariantLevel;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::union::UnionExec;
 
+use super::contracts::{check_invariants, check_schema};
 use crate::AdaptiveOptions;
-use crate::plan::{Plan, guard, nodes};
+use crate::plan::{Plan, bare, nodes};
+use crate::rules::guard;
 use crate::stage::keep_joins_in_memory;
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -52,9 +55,23 @@ impl Finisher {
         plan: Plan,
         context: &dyn PhysicalOptimizerContext,
     ) -> Result<Plan> {
-        rules.iter().try_fold(plan, |plan, rule| {
-            rule.optimize_with_context(plan, context).map_err(|error| error.context(rule.name()))
-        })
+        let apply_one = |plan: Plan, rule: &Rule| -> Result<Plan> {
+            let schema = plan.schema();
+            let plan = rule.optimize_with_context(plan, context)?;
+            if rule.schema_check() {
+                check_schema(&schema, &plan.schema())?;
+            }
+            if cfg!(debug_assertions) {
+                check_invariants(&plan, InvariantLevel::Always)?;
+            }
+            Ok(plan)
+        };
+        check_invariants(&plan, InvariantLevel::Always)?;
+        let finished = rules.iter().try_fold(plan, |plan, rule| {
+            apply_one(plan, rule).map_err(|error| error.context(rule.name()))
+        })?;
+        check_invariants(&finished, InvariantLevel::Executable)?;
+        Ok(finished)
     }
 
     pub fn options(&self) -> AdaptiveOptions {
@@ -106,7 +123,7 @@ pub(super) fn fresh(plan: Plan) -> Result<Plan> {
         if is_other_leaf || node.is::<ScalarSubqueryExec>() {
             return Ok(Transformed::no(node));
         }
-        match node.downcast_ref::<AggregateExec>() {
+        match bare::<AggregateExec>(&node) {
             Some(aggregate) if !aggregate.dynamic_expressions_produced().is_empty() => {
                 without_bounds(aggregate).map(Transformed::yes)
             }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
+use datafusion::common::{JoinSide, Result};
 use itertools::Itertools;
 
 use super::input::{Input, Rows};
 use super::query::Query;
 use super::sample::{can_sample, sample};
 use crate::plan::estimate::Estimate;
+use crate::plan::join::JoinSpec;
 use crate::rules::skew_split::Shuffled;
 use crate::stage::Size;
-use crate::stage::keys::{KeyProfile, hash_keys, partition_of};
+use crate::stage::keys::{KeyProfile, hash_keys, partition_of, spread_nulls};
 
 /// What an input's shuffle would look like, judged by a few of its rows.
 pub(super) struct Glimpse {
@@ -21,7 +22,8 @@ pub(super) struct Glimpse {
 }
 
 impl Glimpse {
-    pub async fn of(query: &Query, input: &Input, keys: &[usize]) -> Result<Self> {
+    pub async fn of(query: &Query, input: &Input, spec: &JoinSpec, side: JoinSide) -> Result<Self> {
+        let keys = spec.key_columns(side);
         let places = match &input.rows {
             Rows::Stored(stage) => vec![stage.sample()],
             Rows::Planned(plan) if can_sample(plan) => {
@@ -29,8 +31,13 @@ impl Glimpse {
             }
             Rows::Planned(_) => Vec::new(),
         };
-        let hashes_of = |batch: &RecordBatch| {
-            hash_keys(&keys.iter().map(|&key| Arc::clone(batch.column(key))).collect_vec(), 0)
+        let hashes_of = |batch: &RecordBatch| -> Result<_> {
+            let keys = keys.iter().map(|&key| Arc::clone(batch.column(key))).collect_vec();
+            let mut hashes = hash_keys(&keys, 0)?;
+            if spec.ignores_nulls() {
+                spread_nulls(&keys, &mut hashes, 0);
+            }
+            Ok(hashes)
         };
         let places: Vec<Vec<u64>> = places
             .iter()

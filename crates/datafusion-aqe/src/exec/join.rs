@@ -335,8 +335,8 @@ impl Join<'_> {
             return Ok(false);
         }
         let [left, right] = self.by_role([held, streamed]);
-        let left = Glimpse::of(self.query, left, &self.spec.key_columns(JoinSide::Left)).await?;
-        let right = Glimpse::of(self.query, right, &self.spec.key_columns(JoinSide::Right)).await?;
+        let left = Glimpse::of(self.query, left, &self.spec, JoinSide::Left).await?;
+        let right = Glimpse::of(self.query, right, &self.spec, JoinSide::Right).await?;
         let loads = skew_split::loads(left.shuffled(), right.shuffled());
         let target = options.advisory_partition_size.bytes().max(1);
         let verdict = skew_split::check(&self.spec, &loads, target, options);

@@ -1,6 +1,7 @@
 //! `AdaptiveExec` and its loop: choose what to learn, run it as a stage, and plan the rest.
 
 mod adaptive;
+mod contracts;
 #[cfg(feature = "cluster")]
 mod distribute;
 mod exchange;
@@ -16,6 +17,7 @@ mod region;
 mod resolve;
 mod run;
 mod sample;
+mod shared;
 mod shuffled_join;
 mod tasks;
 

@@ -194,10 +194,12 @@ impl Query {
             return super::distribute::finish(self, fragment).await;
         }
         let requested = self.config().execution.target_partitions;
+        let may_divide_scans =
+            self.options.enable_scan_split && self.config().optimizer.repartition_file_scans;
         // More partitions than cores keep more requests in flight.
         if nodes(&fragment).any(is_remote_scan) {
             let plan = self.finisher.fragment(fragment, requested)?;
-            return if self.options.enable_scan_split { overlap_scans(plan) } else { Ok(plan) };
+            return if may_divide_scans { overlap_scans(plan) } else { Ok(plan) };
         }
         let size = estimate(&fragment);
         let partitions =
@@ -213,13 +215,13 @@ impl Query {
             );
         }
         #[cfg(feature = "parquet")]
-        if self.options.enable_scan_split {
-            let fragment = crate::rules::scan_split::split_scans(
-                fragment,
-                partitions.min(self.machine.cores),
-                self.options.scale,
-            )?;
-            return self.finisher.fragment(fragment, partitions);
+        if may_divide_scans {
+            let split = crate::rules::scan_split::ScanSplit {
+                partitions: partitions.min(self.machine.cores),
+                scale: self.options.scale,
+                footers: &*self.context.runtime_env().cache_manager.get_file_metadata_cache(),
+            };
+            return self.finisher.fragment(split.apply(fragment)?, partitions);
         }
         self.finisher.fragment(fragment, partitions)
     }

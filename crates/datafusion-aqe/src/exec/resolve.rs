@@ -18,15 +18,14 @@ use itertools::Itertools;
 
 use super::input::Input;
 use super::query::Query;
+use super::shared::resolve_copy;
 use super::{exchange, region};
-use crate::plan::source::label;
 use crate::plan::{Plan, window_exprs};
-use crate::report::{Decision, DecisionKind};
 use crate::rules::estimator::estimate;
 use crate::rules::reorder::flatten;
 use crate::rules::reuse::ReuseExec;
 use crate::rules::{Demand, empty};
-use crate::stage::{Stage, StageRunner};
+use crate::stage::StageRunner;
 
 /// A raw plan with the same output, whose joins are all decided. It can be run once.
 pub(super) fn resolve(
@@ -119,38 +118,4 @@ async fn run_subqueries(query: &Arc<Query>, exec: &ScalarSubqueryExec) -> Result
     );
     collect(Arc::new(filler), Arc::clone(&query.context)).await?;
     Ok(())
-}
-
-async fn resolve_copy(query: &Arc<Query>, copy: &ReuseExec, demand: Demand) -> Result<Plan> {
-    let shared = &copy.shared;
-    if demand == Demand::FirstRows && shared.try_withdraw() {
-        return resolve(query, Arc::clone(&copy.own), demand).await;
-    }
-    match shared.result.get_or_try_init(|| run_shared(query, copy)).await? {
-        Some(stage) => {
-            let size = stage.size();
-            copy.read(stage, estimate(&shared.plan).measured(size.rows, size.bytes))
-        }
-        None => resolve(query, Arc::clone(&copy.own), demand).await,
-    }
-}
-
-/// `None` if sharing turns out not to pay.
-async fn run_shared(query: &Arc<Query>, copy: &ReuseExec) -> Result<Option<Arc<Stage>>> {
-    let Some(readers) = copy.shared.try_start() else { return Ok(None) };
-    let expected = estimate(&copy.shared.plan);
-    let plan = resolve(query, Arc::clone(&copy.shared.plan), Demand::AllRows).await?;
-    // An aggregate or window has done its work by its first row. A join may be exploding.
-    let is_join = flatten(&copy.shared.plan)?.is_some();
-    let limit =
-        if is_join && !query.options.is_staged() { query.lookahead_budget / 4 } else { usize::MAX };
-    let look = Input::planned(plan, expected).look_ahead(query, limit).await?;
-    let Some(stage) = look.input.stage() else { return Ok(None) };
-    query.decide(
-        Decision::new(DecisionKind::Reuse, format!("stage {} over {}", stage.id, label(&copy.own)))
-            .count("readers", readers)
-            .count("rows", look.seen.rows)
-            .bytes("size", look.seen.bytes),
-    );
-    Ok(Some(Arc::clone(stage)))
 }

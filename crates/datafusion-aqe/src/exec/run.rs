@@ -15,9 +15,9 @@ use tracing::Instrument;
 use super::journal::Journal;
 use super::query::Query;
 use super::resolve::resolve;
-use crate::plan::source::is_repeatable;
 use crate::plan::{Plan, nodes, relabel};
 use crate::report::QueryStatus;
+use crate::rules::safety::is_repeatable;
 use crate::rules::{Demand, reuse};
 use crate::stage::{PoolWatch, StageRunner, is_stage_store_error, safe_to_spill_in};
 

@@ -16,9 +16,12 @@ use futures::future::try_join_all;
 
 use super::finisher::fresh;
 use super::query::Query;
-use crate::plan::source::{is_repeatable, is_scan};
-use crate::plan::{Plan, as_plain_filter, is_passthrough, nodes, only_child, with_child};
+use crate::plan::source::{is_scan, reading_only_its_fields};
+use crate::plan::{
+    Plan, as_plain_filter, is_passthrough, map_children, nodes, only_child, with_child,
+};
 use crate::rules::estimator::estimate;
+use crate::rules::safety::is_repeatable;
 use crate::stage::StageRunner;
 
 /// Data is often sorted, so one place in it says little.
@@ -28,7 +31,15 @@ pub(super) struct Sample {
     /// The plan's output for one batch from each place.
     pub outputs: Vec<Vec<RecordBatch>>,
     /// Rows of the scan for each row that was read.
-    pub scale: f64,
+    scale: f64,
+}
+
+impl Sample {
+    /// The rows that the plan would give from all of its scan. Never none.
+    pub fn rows_of_whole(&self) -> f64 {
+        let rows: usize = self.outputs.iter().flatten().map(RecordBatch::num_rows).sum();
+        (rows as f64).max(0.5) * self.scale
+    }
 }
 
 /// Whether `plan` is one scan under operators that can run on a part of it, without the rules.
@@ -49,10 +60,14 @@ pub(super) async fn sample(query: &Query, plan: &Plan) -> Option<Sample> {
 }
 
 async fn try_sample(query: &Query, plan: &Plan) -> Result<Option<Sample>> {
+    let plan = &with_fields_in_scan(plan)?;
     let Some(scan) = nodes(plan).last() else { return Ok(None) };
     let total_rows = estimate(scan).rows;
-    let scan =
-        fresh(scan.repartitioned(PLACES, query.config())?.unwrap_or_else(|| Arc::clone(scan)))?;
+    let divided = match query.config().optimizer.repartition_file_scans {
+        true => scan.repartitioned(PLACES, query.config())?,
+        false => None,
+    };
+    let scan = fresh(divided.unwrap_or_else(|| Arc::clone(scan)))?;
     let places = (0..scan.output_partitioning().partition_count().min(PLACES)).map(|place| {
         let (plan, scan, context) =
             (Arc::clone(plan), Arc::clone(&scan), Arc::clone(&query.context));
@@ -69,6 +84,10 @@ async fn try_sample(query: &Query, plan: &Plan) -> Result<Option<Sample>> {
         try_join_all(places).await?.into_iter().flatten().unzip();
     let rows: usize = rows.into_iter().sum();
     Ok((rows > 0).then(|| Sample { outputs, scale: (total_rows / rows as f64).max(1.0) }))
+}
+
+fn with_fields_in_scan(plan: &Plan) -> Result<Plan> {
+    reading_only_its_fields(plan).map_or_else(|| map_children(plan, with_fields_in_scan), Ok)
 }
 
 fn over(plan: &Plan, source: Plan) -> Result<Plan> {

@@ -46,7 +46,9 @@ pub(super) async fn plan(mut join: Join<'_>, held: Input, streamed: Input) -> Re
     for is_last_chance in [false, true] {
         if is_last_chance {
             streamed = shuffle(&join, streamed, join.hashed.negate(), partitions, 0).await?;
-            if cost_to_hash(&streamed.estimate) < cost_to_hash(&held.estimate) {
+            if query.config().optimizer.join_reordering
+                && cost_to_hash(&streamed.estimate) < cost_to_hash(&held.estimate)
+            {
                 std::mem::swap(&mut held, &mut streamed);
                 join.hashed = join.hashed.negate();
             }
@@ -113,8 +115,9 @@ async fn shuffle(
 ) -> Result<Input> {
     let options = &join.query.options;
     let profile = options.enable_key_statistics;
-    let shuffle =
-        Shuffle { keys: keys(&join.spec, side, &input.schema()), partitions, seed, profile };
+    let (keys, spreads_nulls) =
+        (keys(&join.spec, side, &input.schema()), join.spec.ignores_nulls());
+    let shuffle = Shuffle { keys, partitions, seed, profile, spreads_nulls };
     input.run(join.query, Some(shuffle)).await
 }
 

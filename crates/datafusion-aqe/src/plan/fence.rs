@@ -1,8 +1,10 @@
-//! A node that filters and projections cannot be pushed through.
+//! A node that written filters and projections cannot be pushed through.
 
 use datafusion::common::{Result, internal_err};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
@@ -28,7 +30,7 @@ pub(crate) fn filter_by_position(input: Plan, predicate: Expr) -> Result<Plan> {
 }
 
 /// Names that two of `node`'s output columns share.
-pub(super) fn repeated_names(node: &Plan) -> Vec<String> {
+pub(crate) fn repeated_names(node: &Plan) -> Vec<String> {
     node.schema().fields().iter().map(|field| field.name()).duplicates().cloned().collect()
 }
 
@@ -98,6 +100,23 @@ impl ExecutionPlan for FenceExec {
         ctx: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         self.input.execute(partition, ctx)
+    }
+
+    /// Dynamic filters pass. Those that could go wrong are turned off instead.
+    fn gather_filters_for_pushdown(
+        &self,
+        phase: FilterPushdownPhase,
+        filters: Vec<Expr>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        match phase {
+            FilterPushdownPhase::Post => {
+                FilterDescription::from_children(filters, &self.children())
+            }
+            FilterPushdownPhase::Pre => {
+                Ok(FilterDescription::all_unsupported(&filters, &self.children()))
+            }
+        }
     }
 
     no_expressions!();

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::expr::as_column;
 use super::fence::FenceExec;
-use super::{Expr, Plan, select};
+use super::{Expr, Plan, is_wrapper, select};
 
 /// A pair of columns that a join compares, by position in each input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,9 +60,15 @@ impl<'a> JoinNode<'a> {
     /// `plan` as a join, if it is one that we can take apart and build again.
     pub fn of(plan: &'a Plan) -> Option<Self> {
         let [left, right] = plan.children()[..] else { return None };
+        if is_wrapper(plan) {
+            return None;
+        }
         let mut spec = JoinSpec::new(JoinType::Inner, Vec::new());
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-            if join.contains_projection() || join.fetch().is_some() {
+            // The rules know what a NULL means only for NOT IN.
+            let is_not_in = *join.join_type() == JoinType::LeftAnti && join.on().len() == 1;
+            if join.contains_projection() || join.fetch().is_some() || join.null_aware && !is_not_in
+            {
                 return None;
             }
             spec = JoinSpec::new(*join.join_type(), column_keys(join.on())?);
@@ -137,6 +143,11 @@ impl JoinSpec {
 
     pub fn key_columns(&self, side: JoinSide) -> Vec<usize> {
         self.keys.iter().map(|key| key.on(side)).collect()
+    }
+
+    /// Whether a row with a NULL key has no bearing on any other row.
+    pub fn ignores_nulls(&self) -> bool {
+        self.null_equality == NullEquality::NullEqualsNothing && !self.null_aware
     }
 
     pub fn emits_both_sides(&self) -> bool {

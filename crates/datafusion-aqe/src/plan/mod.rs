@@ -5,10 +5,12 @@ pub(crate) mod estimate;
 pub(crate) mod expr;
 pub(crate) mod fan_in;
 pub(crate) mod fence;
-pub(crate) mod guard;
 pub(crate) mod join;
+pub(crate) mod lambda;
+pub(crate) mod order;
 pub(crate) mod source;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
@@ -72,6 +74,17 @@ macro_rules! no_expressions {
 
 pub(crate) use {leaf_methods, no_expressions};
 
+/// `plan` as a `T` that may be taken apart and built again. A plain downcast also sees through a
+/// wrapper, which would then be lost.
+pub(crate) fn bare<T: ExecutionPlan>(plan: &Plan) -> Option<&T> {
+    (&**plan as &dyn Any).downcast_ref()
+}
+
+/// Whether it is a wrapper that passes for the node inside it.
+pub(crate) fn is_wrapper(plan: &Plan) -> bool {
+    plan.downcast_delegate().is_some()
+}
+
 /// Whether a limit may end `plan` before it has read all of its sources.
 pub(crate) fn may_stop_early(plan: &Plan) -> bool {
     let sorts = |node: &Plan| node.is::<SortExec>() || node.is::<SortPreservingMergeExec>();
@@ -132,7 +145,7 @@ pub(crate) fn is_passthrough(plan: &Plan) -> bool {
 
 /// A filter that does nothing else, as all do before DataFusion's rules have run.
 pub(crate) fn as_plain_filter(plan: &Plan) -> Option<&FilterExec> {
-    plan.downcast_ref::<FilterExec>()
+    bare::<FilterExec>(plan)
         .filter(|filter| filter.projection().is_none() && filter.fetch().is_none())
 }
 

@@ -1,14 +1,22 @@
 //! What can be known about a plan's leaves without reading them.
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::ExpressionPlacement;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
-use super::expr::{as_column, has_volatile_expression};
-use super::{Plan, nodes};
+use super::expr::as_column;
+use super::{Expr, Plan, bare, is_wrapper, nodes};
 
 pub(crate) fn as_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+/// A file scan that may be built again with other files or filters.
+pub(crate) fn as_bare_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
+    as_file_scan(plan).filter(|_| !is_wrapper(plan))
 }
 
 pub(crate) fn as_memory_scan(plan: &Plan) -> Option<&MemorySourceConfig> {
@@ -24,58 +32,37 @@ pub(crate) fn is_scan(plan: &Plan) -> bool {
     as_file_scan(plan).is_some_and(has_size) || as_memory_scan(plan).is_some()
 }
 
-/// Whether running `plan` a second time gives the same rows and has no other effect.
-pub(crate) fn is_repeatable(plan: &Plan) -> bool {
-    nodes(plan).all(|node| {
-        (is_scan(node) || WITHOUT_EFFECTS.contains(&node.name())) && !has_volatile_expression(node)
-    })
-}
-
-/// Any other operator may write something, or call something that does.
-const WITHOUT_EFFECTS: &[&str] = &[
-    "AggregateExec",
-    "BalanceExec",
-    "BoundedWindowAggExec",
-    "CoalescePartitionsExec",
-    "CrossJoinExec",
-    "EmptyExec",
-    "FenceExec",
-    "FilterExec",
-    "GlobalLimitExec",
-    "HashJoinExec",
-    "LazyMemoryExec",
-    "LocalLimitExec",
-    "NestedLoopJoinExec",
-    "PlaceholderRowExec",
-    "ProjectionExec",
-    "RepartitionExec",
-    "ReuseExec",
-    "ScalarSubqueryExec",
-    "SortExec",
-    "SortExec(TopK)",
-    "SortMergeJoinExec",
-    "UnionExec",
-    "UnnestExec",
-    "WindowAggExec",
-];
-
-/// Whether nothing depends on which partition reads which of its files, or in what order.
-pub(crate) fn has_free_layout(scan: &FileScanConfig) -> bool {
-    scan.output_ordering.is_empty() && scan.output_partitioning.is_none() && !scan.preserve_order
+pub(crate) fn is_remote(scan: &FileScanConfig) -> bool {
+    !scan.object_store_url.as_str().starts_with("file:")
 }
 
 pub(crate) fn is_remote_scan(plan: &Plan) -> bool {
-    as_file_scan(plan).is_some_and(|scan| !scan.object_store_url.as_str().starts_with("file:"))
+    as_file_scan(plan).is_some_and(is_remote)
 }
 
-/// The table's columns that a scan emits, unless it computes something from them.
-pub(crate) fn table_columns(scan: &Plan) -> Option<Vec<usize>> {
-    let all = || Some((0..scan.schema().fields().len()).collect());
-    match as_file_scan(scan) {
-        Some(files) => files.file_source.projection().map_or_else(all, |projection| {
-            projection.iter().map(|column| as_column(&column.expr)).collect()
-        }),
-        None => as_memory_scan(scan)?.projection().clone().or_else(all),
+/// The scan that `plan` becomes, if it picks fields out of a scan's structs. With any node between
+/// the two, the structs would be read whole.
+pub(crate) fn reading_only_its_fields(plan: &Plan) -> Option<Plan> {
+    let projection = bare::<ProjectionExec>(plan).filter(|p| as_file_scan(p.input()).is_some())?;
+    let is_field = |p: &ProjectionExpr| {
+        let is_access = |e: &Expr| Ok(e.placement() == ExpressionPlacement::MoveTowardsLeafNodes);
+        p.expr.exists(is_access).unwrap_or(false)
+    };
+    if !projection.expr().iter().any(is_field) {
+        return None;
+    }
+    let scan = projection.input().try_swapping_with_projection(projection).ok()??;
+    (scan.schema() == plan.schema()).then_some(scan)
+}
+
+/// For each column of a scan, its place in the table, unless the scan computes it.
+pub(crate) fn table_columns(scan: &Plan) -> Vec<Option<usize>> {
+    let of_files = as_file_scan(scan).and_then(|files| files.file_source.projection());
+    let of_memory = as_memory_scan(scan).and_then(|memory| memory.projection().as_ref());
+    match (of_files, of_memory) {
+        (Some(projection), _) => projection.iter().map(|column| as_column(&column.expr)).collect(),
+        (_, Some(columns)) => columns.iter().copied().map(Some).collect(),
+        _ => (0..scan.schema().fields().len()).map(Some).collect(),
     }
 }
 

@@ -159,6 +159,8 @@ pub enum StaticReason {
     Recursive,
     /// It keeps a repartition that the user asked for.
     UserRepartition,
+    /// It carries a run-end, union or small-keyed dictionary column, on which Arrow fails in some plans.
+    FragileType,
 }
 
 impl QueryReport {

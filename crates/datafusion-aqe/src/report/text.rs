@@ -66,6 +66,9 @@ impl fmt::Display for StaticReason {
             Self::Unbounded => "it reads an unbounded source",
             Self::Recursive => "it has a recursive term",
             Self::UserRepartition => "it keeps a repartition that was asked for",
+            Self::FragileType => {
+                "it carries a run-end, union or small-keyed dictionary column, which another plan could corrupt or fail on"
+            }
         })
     }
 }

@@ -6,11 +6,12 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
 use super::estimator::estimate;
-use super::{Machine, reuse};
+use super::{Machine, fragile_types, reuse};
 use crate::plan::estimate::Certainty;
 use crate::plan::join::{JoinNode, is_join};
-use crate::plan::source::as_file_scan;
+use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::{Expr, Plan, as_final_aggregate, nodes, window_exprs};
+use crate::stage::data_size;
 use crate::{AdaptiveOptions, StaticReason};
 
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
@@ -36,14 +37,20 @@ pub(crate) fn check(
     if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
         return Err(StaticReason::NothingToGain);
     }
-    if is_known_small(raw, options) { Err(StaticReason::Small) } else { Ok(()) }
+    if is_known_small(raw, options) {
+        return Err(StaticReason::Small);
+    }
+    if fragile_types::are_carried_by(raw) { Err(StaticReason::FragileType) } else { Ok(()) }
 }
 
 /// The reason for a plan that DataFusion's rules have finished.
 pub(crate) fn why_static(stock: &Plan, options: &AdaptiveOptions) -> StaticReason {
     let is_small = nodes(stock).any(is_join) && is_known_small(stock, options);
+    let may_gain = |node: &Plan| is_join(node) || exchange_keys(node).is_some();
     check_reach(stock, options).err().unwrap_or(if is_small {
         StaticReason::Small
+    } else if nodes(stock).any(may_gain) && fragile_types::are_carried_by(stock) {
+        StaticReason::FragileType
     } else {
         StaticReason::NothingToGain
     })
@@ -90,17 +97,41 @@ fn is_too_large(plan: &Plan) -> bool {
 fn is_known_small(plan: &Plan, options: &AdaptiveOptions) -> bool {
     let mut rows = 0.0;
     let is_small_so_far = |leaf: &Plan| {
-        let (source, statistics) = (
-            estimate(leaf),
-            StatisticsContext::new().compute(leaf.as_ref(), &StatisticsArgs::new()),
-        );
-        let bytes = statistics
-            .ok()
-            .and_then(|known| known.total_byte_size.get_value().copied())
-            .unwrap_or(0);
+        let source = estimate(leaf);
+        let limit = options.small_plan_rows as f64;
+        if source.certainty == Certainty::Unknown || rows + source.rows > limit {
+            return false;
+        }
+        let bytes = bytes_of(leaf).unwrap_or(usize::MAX);
         rows += source.rows.max((bytes / WIDEST_SMALL_ROW) as f64);
-        source.certainty != Certainty::Unknown && rows <= options.small_plan_rows as f64
+        rows <= limit
     };
     !options.is_staged()
         && nodes(plan).filter(|node| node.children().is_empty()).all(is_small_so_far)
+}
+
+/// What a source's rows take in memory, if that is known.
+fn bytes_of(leaf: &Plan) -> Option<usize> {
+    // Its statistics count every buffer whole, which for one row is mostly spare room.
+    if let Some(memory) = as_memory_scan(leaf) {
+        let batches = memory.partitions().iter().flatten();
+        return batches
+            .map(|batch| match memory.projection() {
+                Some(columns) => batch.project(columns).ok().map(|read| data_size(&read)),
+                None => Some(data_size(batch)),
+            })
+            .sum();
+    }
+    let known = StatisticsContext::new().compute(leaf.as_ref(), &StatisticsArgs::new()).ok()?;
+    let Some(scan) = as_file_scan(leaf) else {
+        return Some(known.total_byte_size.get_value().copied().unwrap_or(0));
+    };
+    let of_columns: Option<usize> =
+        known.column_statistics.iter().map(|column| column.byte_size.get_value()).sum();
+    // A compressed file's size says nothing of what it holds.
+    let is_plain_text = matches!(scan.file_source.file_type(), "csv" | "json")
+        && !scan.file_compression_type.is_compressed();
+    let files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let stored: u64 = files.map(|file| file.effective_size()).sum();
+    of_columns.or((is_plain_text || stored == 0).then_some(stored as usize))
 }

@@ -69,6 +69,10 @@ fn of_leaf(plan: &Plan) -> Estimate {
             column.domain = column.domain.min(distinct.max(1) as f64);
         }
         column.distinct = column.domain;
+        // The size is of encoded values, so it only tells when they are longer than was guessed.
+        if let Some((&bytes, rows @ 1..)) = known.byte_size.get_value().zip(counted) {
+            column.width = column.width.max(bytes as f64 / rows as f64);
+        }
     }
     output
 }

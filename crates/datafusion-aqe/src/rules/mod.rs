@@ -6,12 +6,16 @@ pub(crate) mod coalesce;
 pub(crate) mod eligibility;
 pub(crate) mod empty;
 pub(crate) mod estimator;
+mod fragile_types;
+pub(crate) mod guard;
 pub(crate) mod join_layout;
 pub(crate) mod lookahead;
 pub(crate) mod out_of_core;
 pub(crate) mod reorder;
 pub(crate) mod reuse;
 pub(crate) mod runtime_filter;
+pub(crate) mod safety;
+mod scan_layout;
 pub(crate) mod scan_overlap;
 #[cfg(feature = "parquet")]
 pub(crate) mod scan_split;

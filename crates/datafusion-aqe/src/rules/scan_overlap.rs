@@ -3,15 +3,13 @@
 //! Such a scan mostly waits for its store. DataFusion's own plans overlap the waits of several
 //! scans. Stages run in turn, so each scan has to keep as many requests in flight by itself.
 
-use std::any::Any;
-
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 
+use super::scan_layout::rearrange_scans;
 use crate::plan::fan_in::FanInExec;
-use crate::plan::source::{as_file_scan, has_free_layout, is_remote_scan};
+use crate::plan::source::is_remote;
 use crate::plan::{Plan, may_stop_early};
 
 const READERS_PER_PARTITION: usize = 3;
@@ -24,13 +22,7 @@ pub(crate) fn overlap_scans(finished: Plan) -> Result<Plan> {
     if may_stop_early(&finished) {
         return Ok(finished);
     }
-    let overlapped = finished.transform_up(|node| {
-        // Another rule's wrapper passes for the scan, and would be lost.
-        let is_bare = (&*node as &dyn Any).is::<DataSourceExec>();
-        let scan = as_file_scan(&node).filter(|_| is_bare && is_remote_scan(&node));
-        Ok(scan.and_then(overlap).map_or_else(|| Transformed::no(node), Transformed::yes))
-    })?;
-    Ok(overlapped.data)
+    rearrange_scans(&finished, &|scan, _| is_remote(scan).then(|| overlap(scan))?)
 }
 
 fn overlap(scan: &FileScanConfig) -> Option<Plan> {
@@ -41,7 +33,7 @@ fn overlap(scan: &FileScanConfig) -> Option<Plan> {
     let pays = scan.file_source.file_type() == "parquet"
         && (2..readers).contains(&partitions)
         && files.iter().all(|file| file.effective_size() <= LARGEST_FILE);
-    (pays && has_free_layout(scan)).then(|| {
+    pays.then(|| {
         let groups = files.split_files(readers);
         let scan = FileScanConfigBuilder::from(scan.clone()).with_file_groups(groups).build();
         FanInExec::over(DataSourceExec::from_data_source(scan), partitions)

@@ -4,6 +4,7 @@ mod explain;
 mod functions;
 mod planner;
 mod rule;
+mod sink;
 
 use std::any::Any;
 use std::sync::Arc;

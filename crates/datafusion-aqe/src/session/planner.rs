@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProviderList, Session};
+use datafusion::common::display::{PlanType, StringifiedPlan};
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::TableOptions;
 use datafusion::execution::TaskContext;
@@ -14,6 +15,8 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::explain::ExplainExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
@@ -57,11 +60,26 @@ impl QueryPlanner for AdaptivePlanner {
         if is_installed || !options.enabled && options.listener().is_none() {
             return self.plan(plan, session).await;
         }
-        let rule =
-            AdaptiveRule::new(rules.to_vec()).explaining(matches!(plan, LogicalPlan::Explain(_)));
-        let session = WithOurRule { inner: session, rules: [Arc::new(rule)], table_options: None };
-        self.plan(plan, &session).await
+        let rule = AdaptiveRule::new(rules.to_vec()).for_statement(plan);
+        let ours = WithOurRule { inner: session, rules: [Arc::new(rule)], table_options: None };
+        let adapted = self.plan(plan, &ours).await?;
+        match adapted.downcast_ref::<ExplainExec>().filter(|explain| explain.verbose()) {
+            Some(explain) => Ok(with_each_rule(explain, &self.plan(plan, session).await?)),
+            None => Ok(adapted),
+        }
     }
+}
+
+/// `EXPLAIN VERBOSE` shows the plan after each rule, and ours stands for all of `stock`'s.
+fn with_each_rule(ours: &ExplainExec, stock: &Plan) -> Plan {
+    let is_after_rule =
+        |step: &StringifiedPlan| matches!(step.plan_type, PlanType::OptimizedPhysicalPlan { .. });
+    let of_stock = stock.downcast_ref().map_or(&[][..], ExplainExec::stringified_plans);
+    let mut steps = ours.stringified_plans().to_vec();
+    if let Some(at) = steps.iter().position(is_after_rule) {
+        steps.splice(at..at, of_stock.iter().filter(|step| is_after_rule(step)).cloned());
+    }
+    Arc::new(ExplainExec::new(ours.schema(), steps, true))
 }
 
 /// The session in all but its physical rules.

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::sink::DataSinkExec;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::repartition::RepartitionExec;
 
 use super::explain::static_report;
+use super::sink::Write;
 use crate::exec::{Finisher, Rule};
-use crate::plan::{Plan, nodes, only_child, with_child};
+use crate::plan::{Plan, nodes, with_child};
 use crate::rules::eligibility;
 use crate::{AdaptiveExec, AdaptiveOptions, QueryEvent, StaticReason};
 
@@ -19,7 +20,7 @@ use crate::{AdaptiveExec, AdaptiveOptions, QueryEvent, StaticReason};
 /// [`AdaptiveExt`](crate::AdaptiveExt) is the usual way.
 ///
 /// It takes the place of the whole list, which it applies to each part of a plan just before that
-/// part runs.
+/// part runs. Each rule then sees that part as a whole plan.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -36,18 +37,29 @@ use crate::{AdaptiveExec, AdaptiveOptions, QueryEvent, StaticReason};
 #[derive(Debug)]
 pub struct AdaptiveRule {
     rules: Arc<[Rule]>,
+    /// The plan will be printed and never run.
     is_explaining: bool,
+    is_copy: bool,
 }
 
 impl AdaptiveRule {
     /// Stands for `rules`, in their order.
     pub fn new(rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) -> Self {
-        Self { rules: rules.into(), is_explaining: false }
+        Self { rules: rules.into(), is_explaining: false, is_copy: false }
     }
 
-    /// Marks the plan as one that will be printed and never run.
-    pub(super) fn explaining(self, is_explaining: bool) -> Self {
-        Self { is_explaining, ..self }
+    /// Tells it what the physical plan does not show.
+    pub(super) fn for_statement(self, statement: &LogicalPlan) -> Self {
+        let explained = match statement {
+            LogicalPlan::Explain(explain) => &explain.plan,
+            LogicalPlan::Analyze(analyze) => &analyze.input,
+            other => other,
+        };
+        Self {
+            is_explaining: matches!(statement, LogicalPlan::Explain(_)),
+            is_copy: matches!(explained, LogicalPlan::Copy(_)),
+            ..self
+        }
     }
 
     fn adapt(&self, raw: Plan, finisher: Finisher) -> Result<Plan> {
@@ -85,11 +97,12 @@ impl PhysicalOptimizerRule for AdaptiveRule {
         }
         let finisher = Finisher::new(Arc::clone(&self.rules), context);
         // A sink stays outside, so that it runs exactly once whatever happens beneath it.
-        match only_child(&raw).filter(|_| raw.is::<DataSinkExec>()) {
-            Some(query) => {
-                let adapted = with_child(&raw, self.adapt(Arc::clone(query), finisher)?)?;
-                Finisher::apply(&self.rules, adapted, context)
-            }
+        match Write::of(&raw, self.is_copy) {
+            Some(Write { sink, query }) => Finisher::apply(
+                &self.rules,
+                with_child(&sink, self.adapt(query, finisher)?)?,
+                context,
+            ),
             None => self.adapt(raw, finisher),
         }
     }

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::compact::data_size;
-use super::keys::{KeyProfiler, hash_keys, partition_of};
+use super::keys::{KeyProfiler, hash_keys, partition_of, spread_nulls};
 use crate::plan::Expr;
 
 /// How a stage's rows are divided.
@@ -18,6 +18,8 @@ pub(crate) struct Shuffle {
     pub seed: u64,
     /// Whether to find the heaviest keys and count the distinct ones.
     pub profile: bool,
+    /// Whether rows with a NULL key may go anywhere, since they match nothing.
+    pub spreads_nulls: bool,
 }
 
 /// Gathers many batches, so that each partition's share of them makes a batch of useful size.
@@ -27,6 +29,8 @@ pub(super) struct Partitioner {
     /// For each partition, its rows as `interleave` takes them: by batch, then by row.
     rows: Vec<Vec<(usize, usize)>>,
     buffered_bytes: usize,
+    /// Starts elsewhere for each seed, or a second division would repeat the first.
+    rows_seen: u64,
     pub profiler: Option<KeyProfiler>,
 }
 
@@ -36,6 +40,7 @@ impl Partitioner {
             batches: Vec::new(),
             rows: vec![Vec::new(); shuffle.partitions],
             buffered_bytes: 0,
+            rows_seen: shuffle.seed << 48,
             profiler: shuffle.profile.then(KeyProfiler::default),
             shuffle,
         }
@@ -43,7 +48,11 @@ impl Partitioner {
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let keys = evaluate_expressions_to_arrays(&self.shuffle.keys, &batch)?;
-        let hashes = hash_keys(&keys, self.shuffle.seed)?;
+        let mut hashes = hash_keys(&keys, self.shuffle.seed)?;
+        if self.shuffle.spreads_nulls {
+            spread_nulls(&keys, &mut hashes, self.rows_seen);
+        }
+        self.rows_seen += hashes.len() as u64;
         if let Some(profiler) = &mut self.profiler {
             profiler.add(&hashes);
         }

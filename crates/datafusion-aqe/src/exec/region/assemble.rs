@@ -14,11 +14,12 @@ use super::{Piece, Region};
 use crate::exec::input::Input;
 use crate::exec::join::Join;
 use crate::plan::estimate::{Certainty, ColumnEstimate, Estimate};
-use crate::plan::expr::{can_fail, column, columns_of, substitute};
+use crate::plan::expr::{column, columns_of, substitute};
 use crate::plan::fence::filter_in_place;
 use crate::plan::join::{JoinKey, JoinSpec};
 use crate::plan::{Expr, Plan, filter, project_as};
 use crate::rules::reorder::{ColumnId, JoinStep, Tree, TreeJoin};
+use crate::rules::safety::can_fail;
 use crate::rules::{Demand, empty};
 
 impl Region {

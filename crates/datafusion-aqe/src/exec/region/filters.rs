@@ -133,7 +133,8 @@ impl Region {
                 keys: positions.iter().map(|[_, t]| column(&to_schema, *t)).collect(),
                 null_passes: set.has_null && links.iter().any(|link| link.null_matches),
                 expected_share,
-                may_rest: true,
+                // It would let parts of groups through, which the query as written never has.
+                may_rest: !self.graph.can_fail(),
                 rows_to_judge: self.query.options.scale.of(runtime_filter::ROWS_TO_JUDGE),
                 set,
             },

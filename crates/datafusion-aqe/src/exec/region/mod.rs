@@ -173,7 +173,7 @@ impl Region {
     /// again, it is abandoned, and the order is chosen anew in the light of that.
     async fn run_subtree(&mut self, tree: &Tree) -> Result<()> {
         let inside = |piece: &&Piece| tree.set.contains(piece.set);
-        let may_abandon = self.query.options.enable_join_reordering
+        let may_abandon = self.query.objection_to_reordering().is_none()
             && self.query.join_memory.is_none()
             && !self.observed.contains_key(&tree.set)
             && self.pieces.iter().filter(inside).all(Piece::is_finished)

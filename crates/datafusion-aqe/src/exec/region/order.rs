@@ -12,6 +12,16 @@ use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::Demand;
 use crate::rules::reorder::{ColumnId, JoinGraph, Operand, RelationSet, Search, Tree};
 
+impl Query {
+    pub(super) fn objection_to_reordering(&self) -> Option<Objection> {
+        if !self.config().optimizer.join_reordering {
+            return Some(Objection::turned_off("datafusion.optimizer.join_reordering"));
+        }
+        (!self.options.enable_join_reordering)
+            .then_some(Objection::turned_off("aqe.enable_join_reordering"))
+    }
+}
+
 impl Region {
     pub(super) async fn best_tree(&mut self) -> Result<Option<Arc<Tree>>> {
         let mut operands = Vec::new();
@@ -44,12 +54,12 @@ impl Region {
                 distinct,
             });
         }
-        let may_reorder = self.query.options.enable_join_reordering;
         Ok(Search {
             graph: &self.graph,
             operands: &operands,
             observed: &self.observed,
-            may_reorder,
+            may_reorder: self.query.objection_to_reordering().is_none(),
+            may_swap: self.query.config().optimizer.join_reordering,
         }
         .best_tree())
     }
@@ -121,10 +131,9 @@ impl WrittenOrder {
             .fold(Decision::new(DecisionKind::Reorder, order), with_rows);
         if self.run.iter().any(|set| !graph.written.contains(set)) {
             query.decide(rewrite);
-        } else if self.run.len() > 1 && query.options.enable_join_reordering {
-            query.decline(rewrite, Objection::new("the written order is the cheapest found"));
         } else if self.run.len() > 1 {
-            query.decline(rewrite, Objection::turned_off("aqe.enable_join_reordering"));
+            let cheapest = Objection::new("the written order is the cheapest found");
+            query.decline(rewrite, query.objection_to_reordering().unwrap_or(cheapest));
         }
     }
 }

@@ -11,10 +11,11 @@ use crate::exec::query::{Claim, Query};
 use crate::exec::resolve::resolve;
 use crate::exec::sample::{can_sample, sample};
 use crate::plan::estimate::{Certainty, Estimate};
-use crate::plan::source::{is_remote_scan, is_repeatable, label};
+use crate::plan::source::{is_remote_scan, label};
 use crate::plan::{Plan, as_final_aggregate, nodes};
 use crate::rules::estimator::estimate;
 use crate::rules::reorder::{ColumnId, RelationSet};
+use crate::rules::safety::is_repeatable;
 use crate::rules::{Demand, empty, lookahead};
 use crate::stage::data_size;
 use crate::stage::keys::KeySet;
@@ -114,7 +115,7 @@ impl Piece {
         let rows: usize = batches().map(RecordBatch::num_rows).sum();
         let estimate = &mut self.input.estimate;
         estimate.calibrate_width(rows, batches().map(data_size).sum());
-        let scaled = (rows as f64).max(0.5) * sample.scale;
+        let scaled = sample.rows_of_whole();
         // Groups recur, so for an aggregate that is only an upper bound.
         let aggregates = nodes(plan).any(|node| as_final_aggregate(node).is_some());
         estimate.rows =

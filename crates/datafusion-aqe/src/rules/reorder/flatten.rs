@@ -7,14 +7,14 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{conjunction, split_conjunction};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
 use super::graph::{Attachment, Class, ColumnId, JoinGraph, KeyPair, Predicate, RelationSet};
-use crate::plan::expr::{as_column, can_fail, column, columns_of, substitute};
+use crate::plan::expr::{as_column, column, columns_of, substitute};
 use crate::plan::join::{JoinNode, JoinSpec};
-use crate::plan::{Expr, Plan, as_plain_filter, only_child, project_as};
+use crate::plan::{Expr, Plan, as_plain_filter, bare, only_child, project_as};
+use crate::rules::safety::{can_fail, is_movable};
 use crate::rules::selectivity::kept_share;
 
 pub(crate) struct Flattened {
@@ -42,13 +42,11 @@ pub(crate) fn flatten(plan: &Plan) -> Result<Option<Flattened>> {
 }
 
 fn plain_columns(plan: &Plan) -> Option<Vec<usize>> {
-    plan.downcast_ref::<ProjectionExec>()?.expr().iter().map(|p| as_column(&p.expr)).collect()
+    bare::<ProjectionExec>(plan)?.expr().iter().map(|p| as_column(&p.expr)).collect()
 }
 
 fn movable_predicate(plan: &Plan) -> Option<&Expr> {
-    as_plain_filter(plan)
-        .map(|filter| filter.predicate())
-        .filter(|predicate| !is_volatile(predicate))
+    as_plain_filter(plan).map(|filter| filter.predicate()).filter(|predicate| is_movable(predicate))
 }
 
 fn join_beneath(mut plan: &Plan) -> Option<JoinNode<'_>> {
@@ -63,7 +61,7 @@ fn can_move(spec: &JoinSpec) -> bool {
     let matches_nulls = spec.null_equality == NullEquality::NullEqualsNull && !spec.keys.is_empty();
     spec.kind != JoinType::Full
         && !(spec.kind == JoinType::Inner && matches_nulls)
-        && !spec.filter.as_ref().is_some_and(|filter| is_volatile(filter.expression()))
+        && spec.filter.as_ref().is_none_or(|filter| is_movable(filter.expression()))
 }
 
 #[derive(Default)]

@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use crate::plan::Expr;
 use crate::plan::expr::{binary, column, columns_of};
+use crate::rules::safety::can_fail;
 
 /// A column of one of the relations. Expressions in the graph use it as their column index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -132,6 +133,12 @@ impl JoinGraph {
 
     pub fn column(&self, id: ColumnId) -> Expr {
         column(&self.columns, id.0)
+    }
+
+    /// Whether some row could make a predicate or a join's filter raise an error.
+    pub fn can_fail(&self) -> bool {
+        let mut filters = self.attachments.iter().flatten().filter_map(|a| a.filter.as_ref());
+        self.predicates.iter().any(|p| p.can_fail) || filters.any(|f| can_fail(f, &self.columns))
     }
 
     fn has_full_join(&self) -> bool {

@@ -62,6 +62,8 @@ pub(crate) struct Search<'a> {
     pub observed: &'a HashMap<RelationSet, f64>,
     /// If not, only the sides to hash are chosen.
     pub may_reorder: bool,
+    /// If not, each join hashes the side that is written first.
+    pub may_swap: bool,
 }
 
 /// A join that has been costed but not built.
@@ -209,8 +211,8 @@ impl Search<'_> {
         let must_hash_left = attachment.is_some_and(|a| a.null_aware) && !right.is_finished;
         let written_first =
             attachment.map_or(right.set.first() < left.set.first(), |a| a.written_first);
-        let hashes_right =
-            hashing_right < hashing_left || hashing_right == hashing_left && written_first;
+        let is_as_written = !self.may_swap || hashing_right == hashing_left;
+        let hashes_right = if is_as_written { written_first } else { hashing_right < hashing_left };
         let (hashed, hashing) = match hashes_right && !must_hash_left {
             true => (JoinSide::Right, hashing_right),
             false => (JoinSide::Left, hashing_left),

@@ -9,7 +9,8 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::fuse::View;
+use super::cost::SharingCost;
+use super::view::View;
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
 use crate::plan::{Plan, filter, no_expressions, project_as};
@@ -18,6 +19,7 @@ use crate::stage::{Stage, StageReadExec};
 #[derive(Debug)]
 pub(crate) struct SharedPlan {
     pub plan: Plan,
+    pub cost: SharingCost,
     /// `None` inside if the copies run apart after all.
     pub result: OnceCell<Option<Arc<Stage>>>,
     readers: Mutex<Readers>,
@@ -30,11 +32,12 @@ struct Readers {
 }
 
 impl SharedPlan {
-    pub(super) fn new(plan: Plan, count: usize) -> Self {
+    pub(super) fn new(plan: Plan, cost: SharingCost) -> Self {
         Self {
             plan,
+            cost,
             result: OnceCell::new(),
-            readers: Mutex::new(Readers { count, has_started: false }),
+            readers: Mutex::new(Readers { count: cost.copies, has_started: false }),
         }
     }
 

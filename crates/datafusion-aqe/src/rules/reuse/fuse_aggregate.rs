@@ -1,4 +1,4 @@
-//! Fuses two aggregates with the same groups. Their inputs may differ only by conditions on the
+//! Fuses aggregates with the same groups. Their inputs may differ only by conditions on the
 //! group keys, which keep or drop whole groups.
 
 use std::sync::Arc;
@@ -6,11 +6,13 @@ use std::sync::Arc;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
-use super::fuse::{Fused, View, fuse, position_or_push};
-use crate::plan::expr::{as_column, can_fail};
+use super::fuse::fuse;
+use super::view::{Fused, View, position_or_push};
+use crate::plan::expr::as_column;
 use crate::plan::{Expr, Plan};
+use crate::rules::safety::{aggregate_can_fail, can_fail};
 
 /// An aggregate function of a copy, over the fused input.
 struct Call<'a> {
@@ -36,34 +38,42 @@ fn first_half(aggregate: &AggregateExec) -> Option<&AggregateExec> {
     aggregate.input().downcast_ref::<AggregateExec>().filter(is_plain)
 }
 
-pub(super) fn fuse_aggregates(final_a: &AggregateExec, final_b: &AggregateExec) -> Option<Fused> {
-    let (a, b) = (first_half(final_a)?, first_half(final_b)?);
-    let Fused { plan: input, first, second } = fuse(a.input(), b.input())?;
+pub(super) fn fuse_aggregates(finals: &[&AggregateExec]) -> Option<Fused> {
+    let copies: Vec<_> = finals.iter().copied().map(first_half).collect::<Option<_>>()?;
+    let first = *copies.first()?;
+    let below = fuse(&copies.iter().map(|copy| copy.input()).collect_vec())?;
+    let (input, each) = (&below.plan, || copies.iter().copied().zip(&below.views));
     let schema = input.schema();
-    let keys_of = |copy: &AggregateExec, view: &View| -> Option<Vec<Expr>> {
-        copy.group_expr().expr().iter().map(|(key, _)| view.rewrite(key, &input)).collect()
+    let keys_of = |(copy, view): (&AggregateExec, &View)| -> Option<Vec<Expr>> {
+        copy.group_expr().expr().iter().map(|(key, _)| view.rewrite(key, input)).collect()
     };
-    let keys = keys_of(a, &first)?;
-    if keys != keys_of(b, &second)? {
-        return None;
-    }
+    let keys = each().map(keys_of).all_equal_value().ok()??;
 
     let mut calls = Vec::new();
-    let of_a = place_calls(a, &first, &input, &mut calls)?;
-    let of_b = place_calls(b, &second, &input, &mut calls)?;
-    let meets_new_rows = |view: &View, own: &[usize], other: &[usize]| {
-        let is_risky =
-            |call: &Call| call.args.iter().chain(&call.filter).any(|e| can_fail(e, &schema));
-        view.rows.is_some() && own.iter().any(|at| !other.contains(at) && is_risky(&calls[*at]))
+    let places = each().map(|(copy, view)| place_calls(copy, view, input, &mut calls));
+    let places: Vec<_> = places.collect::<Option<_>>()?;
+    // Without keys it gives a row even from no input, and no condition may drop that row. And a
+    // `min` or `max` skips most of a scan, but not beside other functions.
+    let loses_skipping = |(copy, own): (&&AggregateExec, &Vec<usize>)| {
+        !copy.dynamic_expressions_produced().is_empty() && own.len() < calls.len()
     };
-    if meets_new_rows(&first, &of_a, &of_b) || meets_new_rows(&second, &of_b, &of_a) {
+    if keys.is_empty()
+        && (below.differs_in_rows() || copies.iter().zip(&places).any(loses_skipping))
+    {
+        return None;
+    }
+    let is_risky = |call: &Call| {
+        aggregate_can_fail(call.written)
+            || call.args.iter().chain(&call.filter).any(|expr| can_fail(expr, &schema))
+    };
+    if calls.iter().positions(is_risky).any(|at| below.meets_new_rows(at, &places)) {
         return None;
     }
 
     let functions = calls.iter().enumerate().map(|(at, Call { written, args, .. })| {
         AggregateExprBuilder::new(Arc::new(written.fun().clone()), args.clone())
             .schema(Arc::clone(&schema))
-            .alias(if of_a.contains(&at) {
+            .alias(if places[0].contains(&at) {
                 written.name().to_owned()
             } else {
                 format!("{}#{at}", written.name())
@@ -75,9 +85,9 @@ pub(super) fn fuse_aggregates(final_a: &AggregateExec, final_b: &AggregateExec) 
     });
     let functions: Vec<_> = functions.try_collect().ok()?;
     let filters = calls.iter().map(|call| call.filter.clone()).collect_vec();
-    let names = a.group_expr().expr().iter().map(|(_, name)| name.clone());
+    let names = first.group_expr().expr().iter().map(|(_, name)| name.clone());
     let groups = match keys.is_empty() {
-        true => a.group_expr().clone(),
+        true => first.group_expr().clone(),
         false => PhysicalGroupBy::new_single(keys.iter().cloned().zip(names).collect()),
     };
     let half = |mode, groups: PhysicalGroupBy, input: Plan| -> Option<Plan> {
@@ -91,11 +101,11 @@ pub(super) fn fuse_aggregates(final_a: &AggregateExec, final_b: &AggregateExec) 
         );
         Some(Arc::new(half.ok()?))
     };
-    let plan =
-        half(*final_a.mode(), groups.as_final(), half(AggregateMode::Partial, groups, input)?)?;
+    let partial = half(AggregateMode::Partial, groups.clone(), Arc::clone(input))?;
+    let plan = half(*finals.first()?.mode(), groups.as_final(), partial)?;
 
     let key_position = |index| keys.iter().position(|key| as_column(key) == Some(index));
-    let view = |view: &View, own: Vec<usize>, copy: &AggregateExec| {
+    let view = |(view, own, copy): (&View, Vec<usize>, &&AggregateExec)| {
         let columns =
             (0..keys.len()).chain(own.into_iter().map(|at| keys.len() + at)).collect_vec();
         let (fused, written) = (plan.schema(), copy.schema());
@@ -105,7 +115,10 @@ pub(super) fn fuse_aggregates(final_a: &AggregateExec, final_b: &AggregateExec) 
             .all(|(&at, f)| fused.field(at).data_type() == f.data_type());
         view.carried(&plan, columns, key_position).filter(|_| types_agree)
     };
-    Some(Fused { first: view(&first, of_a, final_a)?, second: view(&second, of_b, final_b)?, plan })
+    Some(Fused {
+        views: izip!(&below.views, places, finals).map(view).collect::<Option<_>>()?,
+        plan,
+    })
 }
 
 /// Adds a copy's functions to `calls`, and says where each is.

@@ -1,4 +1,4 @@
-//! Fuses two scans of one table. Scans that print alike may read different things, so sameness is
+//! Fuses scans of one table. Scans that print alike may read different things, so sameness is
 //! judged by the table's own schema object, and by its files or buffers.
 
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig};
 use itertools::Itertools;
 
-use super::fuse::{Fused, View};
+use super::view::{Fused, View};
 use crate::plan::Plan;
 use crate::plan::source::{as_file_scan, as_memory_scan, table_columns};
 
@@ -21,30 +21,32 @@ pub(super) fn table_hash(plan: &Plan) -> Option<usize> {
     Some(Arc::as_ptr(&schema) as usize)
 }
 
-pub(super) fn fuse_scans(a: &Plan, b: &Plan) -> Option<Fused> {
-    let same_data = match (as_file_scan(a), as_file_scan(b)) {
-        (Some(a), Some(b)) => are_same_files(a, b),
-        _ => are_same_batches(as_memory_scan(a)?, as_memory_scan(b)?),
-    };
-    if !same_data || table_hash(a) != table_hash(b) || a.fetch().or(b.fetch()).is_some() {
+pub(super) fn fuse_scans(copies: &[&Plan]) -> Option<Fused> {
+    let first = *copies.first()?;
+    if !copies.iter().all(|copy| is_same_table(first, copy) && copy.fetch().is_none()) {
         return None;
     }
-    let (of_a, of_b) = (table_columns(a)?, table_columns(b)?);
-    let covers =
-        |wide: &[usize], narrow: &[usize]| narrow.iter().all(|column| wide.contains(column));
-    let (plan, read) = if covers(&of_a, &of_b) {
-        (Arc::clone(a), of_a.clone())
-    } else if covers(&of_b, &of_a) {
-        (Arc::clone(b), of_b.clone())
-    } else {
-        let both = of_a.iter().chain(&of_b).copied().sorted().dedup().collect_vec();
-        (widen(a, &both)?, both)
+    let of_each = copies.iter().map(|copy| table_columns(copy).into_iter().collect());
+    let of_each: Vec<Vec<usize>> = of_each.collect::<Option<_>>()?;
+    let all = of_each.iter().flatten().copied().sorted().dedup().collect_vec();
+    let covers_all = |own: &Vec<usize>| all.iter().all(|column| own.contains(column));
+    let (plan, read) = match of_each.iter().position(covers_all) {
+        Some(widest) => (Arc::clone(copies[widest]), &of_each[widest]),
+        None => (widen(first, &all)?, &all),
     };
-    let view = |own: &[usize]| {
+    let view = |own: &Vec<usize>| {
         let columns = own.iter().map(|column| read.iter().position(|c| c == column));
         Some(View { columns: columns.collect::<Option<_>>()?, rows: None })
     };
-    Some(Fused { first: view(&of_a)?, second: view(&of_b)?, plan })
+    Some(Fused { views: of_each.iter().map(view).collect::<Option<_>>()?, plan })
+}
+
+fn is_same_table(a: &Plan, b: &Plan) -> bool {
+    let files = as_file_scan(a).zip(as_file_scan(b));
+    let batches = as_memory_scan(a).zip(as_memory_scan(b));
+    table_hash(a) == table_hash(b)
+        && (files.is_some_and(|(a, b)| are_same_files(a, b))
+            || batches.is_some_and(|(a, b)| are_same_batches(a, b)))
 }
 
 fn are_same_batches(a: &MemorySourceConfig, b: &MemorySourceConfig) -> bool {

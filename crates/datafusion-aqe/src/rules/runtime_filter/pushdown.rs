@@ -12,17 +12,16 @@ use itertools::{Either, Itertools};
 
 use super::scan::skip_by_keys;
 use super::{KeyFilterExpr, RuntimeFilter};
-use crate::plan::expr::{
-    any_expression, as_column, binary, can_fail, column, columns_of, has_volatile_expression,
-    substitute,
-};
+use crate::plan::expr::{as_column, binary, column, columns_of, substitute};
 use crate::plan::fence::{filter_by_position, filter_in_place};
 use crate::plan::join::JoinNode;
+use crate::plan::source::reading_only_its_fields;
 use crate::plan::{
     Expr, Plan, as_plain_filter, filter, is_passthrough, map_children, only_child, window_exprs,
     with_child,
 };
 use crate::rules::reuse::ReuseExec;
+use crate::rules::safety::{can_fail, has_movable_expressions, operator_can_fail};
 
 /// DataFusion tests the rest of a conjunction only on the survivors, if these are fewer than this.
 const SHORT_CIRCUIT_SHARE: f64 = 0.2;
@@ -33,17 +32,18 @@ pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<
     if filters.is_empty() {
         return Ok(Arc::clone(plan));
     }
-    let children = plan.children();
-    if children.is_empty() {
+    if plan.children().is_empty() {
         return filter_by_position(skip_by_keys(plan, &filters)?, expression(filters));
     }
-    if plan.fetch().is_some() || has_volatile_expression(plan) {
+    if plan.fetch().is_some() || !has_movable_expressions(plan) {
         return filter_in_place(Arc::clone(plan), expression(filters));
+    }
+    if let Some(scan) = reading_only_its_fields(plan) {
+        return push_down(&scan, filters);
     }
     // A filter that rests lets through a part of a key's rows, and so makes groups and unmatched
     // rows that the query as written never has. The join drops them, but they could fail here.
-    if window_exprs(plan).is_some() || any_expression(plan, |e| can_fail(e, &children[0].schema()))
-    {
+    if window_exprs(plan).is_some() || operator_can_fail(plan) {
         filters.iter_mut().for_each(|filter| filter.may_rest = false);
     }
     if let Some(reuse) = plan.downcast_ref::<ReuseExec>() {
@@ -88,6 +88,7 @@ fn expression(filters: Vec<RuntimeFilter>) -> Expr {
     Arc::new(KeyFilterExpr::new(filters))
 }
 
+/// DataFusion would take the filters further. The guard keeps it from computing their keys there.
 fn stop_at(plan: Plan, filters: Vec<RuntimeFilter>) -> Result<Plan> {
     if filters.is_empty() { Ok(plan) } else { filter_by_position(plan, expression(filters)) }
 }

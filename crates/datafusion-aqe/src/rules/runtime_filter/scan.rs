@@ -17,7 +17,7 @@ use itertools::Itertools;
 use super::RuntimeFilter;
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::{as_column, binary, columns_of};
-use crate::plan::source::{as_file_scan, table_columns};
+use crate::plan::source::{as_bare_file_scan, table_columns};
 use crate::plan::{Expr, Plan};
 use crate::rules::estimator::estimate;
 use crate::stage::keys::KeyValues;
@@ -25,7 +25,7 @@ use crate::stage::keys::KeyValues;
 /// `leaf` without the Hive partitions that hold no key, and with a predicate by which it can skip
 /// row groups and pages. The filters must still be applied to what it reads.
 pub(super) fn skip_by_keys(leaf: &Plan, filters: &[RuntimeFilter]) -> Result<Plan> {
-    let Some(scan) = as_file_scan(leaf).filter(|scan| scan.limit.is_none()) else {
+    let Some(scan) = as_bare_file_scan(leaf).filter(|scan| scan.limit.is_none()) else {
         return Ok(Arc::clone(leaf));
     };
     let mut source: Arc<dyn DataSource> = Arc::new(keep_partitions(leaf, scan, filters)?);
@@ -83,9 +83,9 @@ fn keep_partitions(
     scan: &FileScanConfig,
     filters: &[RuntimeFilter],
 ) -> Result<FileScanConfig> {
-    let read = table_columns(leaf).unwrap_or_default();
+    let read = table_columns(leaf);
     let partition_column = |index: usize| {
-        let position = read.get(index)?.checked_sub(scan.file_schema().fields().len())?;
+        let position = (*read.get(index)?)?.checked_sub(scan.file_schema().fields().len())?;
         Some((position, scan.table_partition_cols().get(position)?.data_type()))
     };
     let is_on_partitions = |filter: &&RuntimeFilter| {

@@ -26,6 +26,14 @@ pub(crate) fn hash_keys(keys: &[ArrayRef], seed: u64) -> Result<Vec<u64>> {
     Ok(hashes)
 }
 
+/// Gives each row with a NULL key a hash of its own, from its number after `first_row`.
+pub(crate) fn spread_nulls(keys: &[ArrayRef], hashes: &mut [u64], first_row: u64) {
+    let Some(nulls) = set::nulls_of(keys) else { return };
+    for row in (!nulls.inner()).set_indices() {
+        hashes[row] = mix(first_row + row as u64);
+    }
+}
+
 pub(crate) fn partition_of(hash: u64, partitions: usize) -> usize {
     (((hash >> 32) * partitions as u64) >> 32) as usize
 }

@@ -185,7 +185,7 @@ fn each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
     BooleanBuffer::new(words.into(), 0, values.len())
 }
 
-fn nulls_of(keys: &[ArrayRef]) -> Option<NullBuffer> {
+pub(super) fn nulls_of(keys: &[ArrayRef]) -> Option<NullBuffer> {
     let union = |all: Option<NullBuffer>, key: &ArrayRef| {
         NullBuffer::union(all.as_ref(), key.logical_nulls().as_ref())
     };

@@ -1,0 +1,167 @@
+//! Keeps a fragment clear of the faults in DataFusion's rules.
+//!
+//! Stock has them too, but in other plans than ours: a swapped join or an added filter can reach a
+//! fault that the query as written escapes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::Result;
+use datafusion::config::OptimizerOptions;
+use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use itertools::Itertools;
+
+use super::runtime_filter::KeyFilterExpr;
+use super::safety::{can_fail, operator_can_fail};
+use crate::plan::expr::{any_expression, as_column, columns_of};
+use crate::plan::fence::{FenceExec, repeated_names};
+use crate::plan::lambda::with_portable_lambdas;
+use crate::plan::{Expr, Plan, is_passthrough, only_child, with_child};
+
+/// `plan` with a fence wherever a rule would go wrong. Each kind of dynamic filter that could remove
+/// the wrong rows, or fail, is turned off in `options`.
+pub(crate) fn guarded(plan: &Plan, options: &mut OptimizerOptions) -> Result<Plan> {
+    Ok(guard(plan, options)?.plan)
+}
+
+/// A filter on its way down finds its columns by name, and takes on the expressions behind them.
+struct Guarded {
+    plan: Plan,
+    /// In the output of any node of `plan`.
+    repeated_names: HashSet<String>,
+    /// Of columns whose computation could fail on rows that are removed beneath it.
+    fallible_names: HashSet<String>,
+    removes_rows: bool,
+}
+
+fn guard(node: &Plan, options: &mut OptimizerOptions) -> Result<Guarded> {
+    let mut inputs: Vec<_> =
+        node.children().into_iter().map(|input| guard(input, options)).try_collect()?;
+    // A join's filter goes down its last input, as does that of a node with only one.
+    if let Some(target) = inputs.last_mut() {
+        limit_dynamic_filter(node, target, options);
+        if node.downcast_ref::<FilterExec>().is_some_and(|filter| can_stray(filter, target)) {
+            target.plan = FenceExec::over(Arc::clone(&target.plan));
+        } else if let Some(projection) = node.downcast_ref::<ProjectionExec>()
+            && operator_can_fail(node)
+        {
+            let kept = projection.expr().iter().filter_map(|p| as_column(&p.expr)).collect_vec();
+            target.plan = above_its_filter(&target.plan, &kept)?;
+        }
+    }
+
+    let children = inputs.iter().map(|input| Arc::clone(&input.plan)).collect();
+    let mut plan =
+        with_portable_lambdas(replace_children_if_necessary(Arc::clone(node), children)?)?;
+    // DataFusion takes these to be as sorted as their input, though each set fills some columns
+    // with NULL. The final aggregate would then emit a group twice.
+    if node.downcast_ref::<AggregateExec>().is_some_and(|a| a.group_expr().has_grouping_set()) {
+        plan = FenceExec::hiding_order(plan);
+    }
+    let mut output = Guarded {
+        plan,
+        repeated_names: repeated_names(node).into_iter().collect(),
+        fallible_names: inputs.first().map(|input| fallible_names(node, input)).unwrap_or_default(),
+        removes_rows: !inputs.is_empty() && !node.is::<ProjectionExec>() && !is_passthrough(node),
+    };
+    for input in inputs {
+        output.repeated_names.extend(input.repeated_names);
+        output.fallible_names.extend(input.fallible_names);
+        output.removes_rows |= input.removes_rows;
+    }
+    Ok(output)
+}
+
+/// The columns that `node` computes, and that a filter must not compute further down.
+fn fallible_names(node: &Plan, input: &Guarded) -> HashSet<String> {
+    let computed = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        projection.expr().iter().map(|p| (&p.expr, &p.alias)).collect_vec()
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        aggregate.group_expr().expr().iter().map(|(key, name)| (key, name)).collect_vec()
+    } else {
+        Vec::new()
+    };
+    let fallible = computed.into_iter().filter(|(expr, _)| input.could_fail_below(expr));
+    fallible.map(|(_, name)| name.clone()).collect()
+}
+
+impl Guarded {
+    fn could_fail_below(&self, expr: &Expr) -> bool {
+        self.removes_rows
+            && (reads_any(expr, &self.fallible_names) || can_fail(expr, &self.plan.schema()))
+    }
+}
+
+fn reads_any(expr: &Expr, names: &HashSet<String>) -> bool {
+    !names.is_empty() && collect_columns(expr).iter().any(|column| names.contains(column.name()))
+}
+
+fn limit_dynamic_filter(node: &Plan, target: &Guarded, options: &mut OptimizerOptions) {
+    let has_unique_names = target.repeated_names.is_empty();
+    let is_safe = || has_unique_names && !any_expression(node, |e| target.could_fail_below(e));
+    if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        let has_fallible_key = join.on().iter().any(|(_, key)| target.could_fail_below(key));
+        options.enable_join_dynamic_filter_pushdown &=
+            has_unique_names && !has_fallible_key && !hashes_floats(join);
+    } else if node.is::<SortExec>() && node.fetch().is_some() {
+        options.enable_topk_dynamic_filter_pushdown &= is_safe();
+    } else if node.is::<SortExec>() {
+        // A limit may yet be pushed into it.
+        options.enable_topk_dynamic_filter_pushdown &= has_unique_names;
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>()
+        && *aggregate.mode() == AggregateMode::Partial
+        && aggregate.group_expr().is_empty()
+    {
+        options.enable_aggregate_dynamic_filter_pushdown &=
+            is_safe() && bounds_one_column(aggregate);
+    }
+}
+
+/// The filter of a `min` or `max` leaves out the calls that have no bound, because their argument
+/// is computed or has been NULL so far. It then skips rows that those need.
+fn bounds_one_column(aggregate: &AggregateExec) -> bool {
+    let arguments = aggregate.aggr_expr().iter().map(|call| call.expressions());
+    arguments.zip(aggregate.filter_expr()).all_equal()
+}
+
+fn can_stray(filter: &FilterExec, input: &Guarded) -> bool {
+    let hazards = [&input.repeated_names, &input.fallible_names];
+    !input.plan.is::<FenceExec>()
+        && hazards.iter().any(|names| reads_any(filter.predicate(), names))
+}
+
+/// `input`, fenced where a projection that keeps its columns `kept` would sink beneath a filter.
+/// It does so if it keeps all that the filter reads.
+fn above_its_filter(input: &Plan, kept: &[usize]) -> Result<Plan> {
+    if let Some((projection, child)) = input.downcast_ref::<ProjectionExec>().zip(only_child(input))
+    {
+        let sources = kept.iter().filter_map(|&at| as_column(&projection.expr().get(at)?.expr));
+        return with_child(input, above_its_filter(child, &sources.collect_vec())?);
+    }
+    let would_sink = input.downcast_ref::<FilterExec>().is_some_and(|filter| {
+        // A runtime filter guards nothing: the query as written has none.
+        let mut guards = split_conjunction(filter.predicate());
+        guards.retain(|conjunct| !conjunct.is::<KeyFilterExpr>());
+        !guards.is_empty() && guards.into_iter().flat_map(columns_of).all(|at| kept.contains(&at))
+    });
+    Ok(if would_sink { FenceExec::over(Arc::clone(input)) } else { Arc::clone(input) })
+}
+
+/// A join takes -0.0 for 0.0, but its dynamic filter does not. Which rows that loses depends on the
+/// side that is hashed.
+fn hashes_floats(join: &HashJoinExec) -> bool {
+    let is_float = |field: &&Field| match field.data_type() {
+        DataType::Dictionary(_, values) => values.is_floating(),
+        other => other.is_floating(),
+    };
+    let keys = join.on().iter().filter_map(|(key, _)| key.return_field(&join.left().schema()).ok());
+    Schema::new(keys.collect::<Vec<_>>()).flattened_fields().iter().any(is_float)
+}
