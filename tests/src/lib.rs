@@ -7,6 +7,7 @@ mod faults;
 mod generated;
 mod memory;
 mod other_code;
+mod promises;
 mod report;
 mod rewrites;
 mod session;

@@ -171,11 +171,16 @@ fn of_join(join: &JoinNode, left: &Estimate, right: &Estimate) -> Estimate {
     let spec = &join.spec;
     let distinct = spec.keys.iter().filter_map(|key| {
         let (of_left, of_right) = (left.columns.get(key.left)?, right.columns.get(key.right)?);
-        // A side that a runtime filter has narrowed has lost the rows without a partner already.
-        let values = |own: &ColumnEstimate, rows: f64, other: &ColumnEstimate| {
-            if other.distinct < other.domain { own.distinct.min(rows) } else { own.distinct }
-        };
-        Some(values(of_left, left.rows, of_right).max(values(of_right, right.rows, of_left)))
+        let values =
+            |own: &ColumnEstimate, of: &Estimate, other: &ColumnEstimate, to: &Estimate| {
+                // A side that a runtime filter has narrowed has lost the rows without a partner already.
+                let narrowed = if other.distinct < other.domain { of.rows } else { f64::MAX };
+                // A column that is joined with a smaller table's most likely takes no more values.
+                let referred =
+                    if to.unfiltered_rows < of.unfiltered_rows { other.domain } else { f64::MAX };
+                own.distinct.min(narrowed).min(referred)
+            };
+        Some(values(of_left, left, of_right, right).max(values(of_right, right, of_left, left)))
     });
     let distinct = distinct.fold(1.0, f64::max);
     let passing = spec.filter.as_ref().map_or(1.0, |f| kept_share(f.expression(), &[]));

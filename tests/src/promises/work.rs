@@ -1,0 +1,51 @@
+//! Work that stock avoids, counted rather than timed.
+
+use datafusion_aqe::DecisionKind::{OutOfCore, RuntimeFilter, SkewSplit};
+
+use super::*;
+
+const DIM: &str = "CREATE TABLE dim AS SELECT value AS k, value % 10 AS kind FROM range(1000)";
+
+#[tokio::test]
+async fn a_runtime_filter_does_not_make_a_scan_read_a_whole_struct() {
+    let scene = Scene::new("", DIM).await;
+    let rows = "SELECT value % 1000 AS k, named_struct('n', 1, 'a', md5(CAST(value AS VARCHAR))) AS s FROM range(40000)";
+    scene.parquet("events", rows, 50_000).await;
+    let sql = "SELECT sum(e.s['n']) FROM events e JOIN dim USING (k) WHERE kind = 3";
+    let ran = scene.gives(sql, "4000").await;
+    ran.fired(RuntimeFilter);
+    let bytes = ran.metric("DataSourceExec", "bytes_scanned");
+    assert!((1..100_000).contains(&bytes), "{bytes} bytes in\n{}", ran.text());
+}
+
+#[tokio::test]
+async fn a_file_is_divided_by_rows_only_if_its_row_groups_are_few_and_no_top_k_skips_them() {
+    let scene = Scene::new("", DIM).await;
+    // In time order, but not declared to be.
+    let rows = "SELECT value % 300000 AS ts, value % 1000 AS k FROM range(300000)";
+    scene.parquet("coarse", rows, 150_000).await;
+    scene.parquet("fine", rows, 20_000).await;
+    let is_divided = async |options, table, end| {
+        let sql = format!("SELECT ts FROM {table} JOIN dim USING (k) {end}");
+        let text = checked(&variant(&scene.ctx, options), &sql).await.text();
+        // DataFusion's own pieces show their range of bytes.
+        text.matches(".parquet]").count() + text.matches(".parquet,").count() > 1
+    };
+    let (all, top) = ("WHERE ts % 999 = 0", "ORDER BY ts LIMIT 2");
+    assert!(is_divided("", "coarse", all).await);
+    assert!(!is_divided("", "fine", all).await);
+    assert!(!is_divided("", "coarse", top).await);
+    assert!(!is_divided("optimizer.repartition_file_scans=false", "coarse", all).await);
+}
+
+#[tokio::test]
+async fn null_keys_that_match_nothing_are_not_one_hot_key() {
+    let setup = "CREATE TABLE items AS SELECT CASE WHEN value % 2 = 1 THEN value END AS k, value AS w FROM range(200000); \
+        SET datafusion.runtime.memory_limit = '4M'";
+    let scene = Scene::new("aqe.skew_threshold=1", setup).await;
+    let sql = "SELECT count(*), sum(x.w + y.w) FROM items x FULL JOIN items y ON x.k = y.k";
+    let ran = scene.gives(sql, "300000,20000000000").await;
+    ran.fired(OutOfCore);
+    ran.did_not_fire(SkewSplit);
+    assert!(!ran.text().contains("indivisible"), "{}", ran.text());
+}
