@@ -17,6 +17,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 use url::Url;
 
 use crate::slow_store::SlowStore;
@@ -144,6 +145,8 @@ pub struct Session {
     pub ctx: SessionContext,
     pub store: Option<Arc<SlowStore>>,
     query: Statement,
+    /// Where a measured `COPY` writes, so that clearing it removes nothing of the user's.
+    output: Option<TempDir>,
 }
 
 struct Script {
@@ -163,16 +166,17 @@ impl Case {
         Self { name, sql: sql.to_owned(), folder, has_tables: false, published_answer: None }
     }
 
-    /// The query is the last statement that is one.
+    /// The query is a `COPY` at the very end, or else the last statement that is one.
     fn script(&self) -> Result<Script> {
         let mut setup = Vec::from(
             DFParser::parse_sql(&self.sql)
                 .with_context(|| format!("cannot parse {}", self.name))?,
         );
         let is_query = |s: &Statement| matches!(s, Statement::Statement(s) if matches!(**s, ast::Statement::Query(_)));
+        let ends_in_copy = matches!(setup.last(), Some(Statement::CopyTo(_)));
         let position = setup
             .iter()
-            .rposition(is_query)
+            .rposition(|statement| ends_in_copy || is_query(statement))
             .ok_or_else(|| anyhow!("{} has no query", self.name))?;
         let query = setup.swap_remove(position);
         setup.truncate(position);
@@ -228,7 +232,15 @@ impl Case {
         if let (Some(seed), Statement::Statement(query)) = (settings.from_list_seed, &mut query) {
             let _ = query.visit(&mut FromListShuffler(StdRng::seed_from_u64(seed)));
         }
-        Ok(Session { ctx, store, query })
+        let mut output = None;
+        if let Statement::CopyTo(copy) = &mut query {
+            let folder = output.insert(tempfile::tempdir_in(&self.folder)?);
+            // The name's extension gives the format, and a last slash asks for a folder.
+            let name = Path::new(&copy.target).file_name().unwrap_or_default().to_string_lossy();
+            let slash = if copy.target.ends_with('/') { "/" } else { "" };
+            copy.target = format!("{}/{name}{slash}", folder.path().display());
+        }
+        Ok(Session { ctx, store, query, output })
     }
 }
 
@@ -239,7 +251,16 @@ impl Session {
         for statement in setup {
             run(&self.ctx, statement).await?;
         }
-        Ok(Self { ctx: self.ctx.clone(), store: self.store.clone(), query })
+        Ok(Self { ctx: self.ctx.clone(), store: self.store.clone(), query, output: None })
+    }
+
+    /// Removes what earlier runs of the query wrote.
+    pub fn clear_output(&self) -> Result<()> {
+        if let Some(output) = &self.output {
+            fs::remove_dir_all(output)?;
+            fs::create_dir(output)?;
+        }
+        Ok(())
     }
 
     pub async fn query(&self) -> Result<DataFrame> {

@@ -111,6 +111,7 @@ pub async fn serve() -> Result<()> {
 }
 
 async fn measure(session: &Session, request: Request) -> Result<Run> {
+    session.clear_output()?;
     session.store.as_ref().map(|store| store.take_requests());
     let (start, cpu_start) = (Instant::now(), cpu_seconds()?);
     let plan = session.query().await?.create_physical_plan().await?;
