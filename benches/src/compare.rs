@@ -11,6 +11,7 @@ use crate::case::{Case, Setting, Settings};
 use crate::tpch;
 use crate::worker::{Request, Run, Worker};
 
+#[derive(Clone)]
 pub struct Comparison {
     pub off: Settings,
     pub on: Settings,

@@ -1,4 +1,4 @@
-//! Generates TPC-H and TPC-DS as Parquet, once.
+//! Writes tables as Parquet, once: TPC-H, TPC-DS and those of other suites.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -8,16 +8,17 @@ use anyhow::{Context, Result, anyhow};
 use datafusion::arrow::array::RecordBatchReader;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::properties::{DEFAULT_MAX_ROW_GROUP_ROW_COUNT, WriterProperties};
 use indicatif::{ProgressBar, ProgressStyle};
 
 type Rows = Box<dyn RecordBatchReader>;
 
 /// One file to write.
-struct TableFile {
-    table: &'static str,
-    number: i32,
-    rows: Box<dyn FnOnce() -> Rows + Send>,
+pub(crate) struct TableFile {
+    pub table: &'static str,
+    pub number: i32,
+    pub row_group_rows: usize,
+    pub rows: Box<dyn FnOnce() -> Rows + Send>,
 }
 
 /// A folder with a folder of Parquet files for each TPC-H table. With `files`, the tables are cut
@@ -37,6 +38,7 @@ pub fn tpch(root: &Path, scale: f64, files: Option<u32>) -> Result<PathBuf> {
             parts.extend((1..=count).map(|number| TableFile {
                 table: $name,
                 number,
+                row_group_rows: DEFAULT_MAX_ROW_GROUP_ROW_COUNT,
                 rows: Box::new(move || {
                     Box::new($reader::new($generator::new(scale, number, count)))
                 }),
@@ -64,7 +66,7 @@ pub fn tpcds(root: &Path, scale: f64) -> Result<PathBuf> {
         ($($name:ident: $reader:ident),*) => {
             vec![$({
                 let session = session.clone();
-                TableFile { table: stringify!($name), number: 1, rows: Box::new(move || Box::new($reader::new(session))) }
+                TableFile { table: stringify!($name), number: 1, row_group_rows: DEFAULT_MAX_ROW_GROUP_ROW_COUNT, rows: Box::new(move || Box::new($reader::new(session))) }
             }),*]
         };
     }
@@ -90,7 +92,7 @@ pub fn progress_bar(steps: usize, what: &Path) -> Result<ProgressBar> {
     Ok(bar)
 }
 
-fn write_once(folder: &Path, parts: Vec<TableFile>) -> Result<PathBuf> {
+pub(crate) fn write_once(folder: &Path, parts: Vec<TableFile>) -> Result<PathBuf> {
     if !folder.exists() {
         let root = folder.parent().context("the data folder has no parent")?;
         fs::create_dir_all(root).with_context(|| format!("cannot create {}", root.display()))?;
@@ -121,7 +123,10 @@ fn write(folder: &Path, part: TableFile) -> Result<()> {
     fs::create_dir_all(&folder)?;
     let rows = (part.rows)();
     let file = File::create(folder.join(format!("part-{:04}.parquet", part.number)))?;
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_row_count(Some(part.row_group_rows))
+        .build();
     let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(properties))?;
     for batch in rows {
         writer.write(&batch?)?;

@@ -1,6 +1,7 @@
 //! The benchmark's command line.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use datafusion_aqe_bench::cluster::servers;
 use datafusion_aqe_bench::compare::Comparison;
 use datafusion_aqe_bench::generated::Place;
 use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
-use datafusion_aqe_bench::{data, generated, load, matrix, tpch, worker};
+use datafusion_aqe_bench::{data, generated, load, matrix, search, tpch, worker};
 use itertools::Itertools;
 use tracing_subscriber::EnvFilter;
 
@@ -65,7 +66,18 @@ enum Suite {
         #[arg(long)]
         mock_cluster: bool,
     },
-    /// Your own files. The last query of each is measured; the statements before it set it up.
+    /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
+    /// slows down. Each runs three times, and again for --iterations if it seems slower.
+    Search {
+        #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
+        cases: u32,
+        #[arg(long, default_value_t = 0)]
+        first_seed: u32,
+        /// Measure only this case, and print its SQL.
+        #[arg(long, conflicts_with_all = ["cases", "first_seed"])]
+        seed: Option<u32>,
+    },
+    /// Your own files. The last query or COPY of each is measured; the statements before it set it up.
     Sql {
         #[arg(required = true)]
         files: Vec<PathBuf>,
@@ -88,7 +100,7 @@ enum Pool {
 
 #[derive(Args)]
 struct Options {
-    /// Scale factor of TPC-H or TPC-DS.
+    /// Scale factor of TPC-H, TPC-DS or the search's tables.
     #[arg(long, global = true, default_value_t = 1.0)]
     scale: f64,
     /// Only these, such as 3,q17 or hot-key.
@@ -194,6 +206,10 @@ fn cases_in(folder: &Path) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
+fn seeds(first: u32, count: u32) -> Range<u64> {
+    first.into()..u64::from(first) + u64::from(count)
+}
+
 /// The chosen cases, with their data in place.
 async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
     let (root, scale) = (std::path::absolute(&options.data)?, options.scale);
@@ -228,12 +244,20 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
                 case.folder = root.join(suite).join(&case.name);
                 let written_for = case.folder.join("written-for.sql");
                 if fs::read_to_string(&written_for).ok().as_ref() != Some(&case.sql) {
+                    // A COPY into a folder adds to the files that are there.
+                    if case.folder.exists() {
+                        fs::remove_dir_all(&case.folder)?;
+                    }
                     fs::create_dir_all(&case.folder)?;
                     case.write_files().await?;
                     fs::write(written_for, &case.sql)?;
                 }
             }
             Ok(cases)
+        }
+        Suite::Search { cases, first_seed, seed } => {
+            let seeds = seed.map_or(seeds(*first_seed, *cases), |seed| seeds(seed, 1));
+            Ok(over_tables(seeds.map(search::case).collect(), search::write_tables(&root, scale)?))
         }
         Suite::Sql { files } => {
             let here = std::env::current_dir()?;
@@ -313,7 +337,16 @@ async fn run(
             failed.extend(matrix::check(case, &comparison.on).await?);
         }
         Ok(serde_json::json!({ "failed": failed }))
+    } else if let Suite::Search { seed: None, .. } = suite {
+        let outcomes =
+            run_each(cases, failed, async |case| search::measure(comparison, case).await).await;
+        let summary = Summary::new(outcomes);
+        search::print_worst(&summary);
+        Ok(serde_json::to_value(summary)?)
     } else {
+        if matches!(suite, Suite::Search { .. }) {
+            cases.iter().for_each(|case| println!("{}\n", case.sql));
+        }
         let summary =
             Summary::new(run_each(cases, failed, async |case| comparison.run(case).await).await);
         if !summary.queries.is_empty() {
@@ -337,9 +370,8 @@ async fn main() -> Result<()> {
         #[cfg(feature = "cluster")]
         Suite::Executor { flags } => return servers::executor(flags).await,
         Suite::Generated { cases, first_seed, mock_cluster } => {
-            let seeds = first_seed.into()..u64::from(first_seed) + u64::from(cases);
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
-            let coverage = generated::run_cases(seeds, place).await;
+            let coverage = generated::run_cases(seeds(first_seed, cases), place).await;
             println!("{coverage:?}");
             ensure!(coverage.failed_seeds.is_empty(), "some cases failed");
             return Ok(());

@@ -81,7 +81,7 @@ pub fn milliseconds(seconds: f64) -> String {
     format!("{:.*}", if seconds < 0.01 { 2 } else { 1 }, seconds * 1000.0)
 }
 
-fn remarks(query: &Outcome) -> String {
+pub(crate) fn remarks(query: &Outcome) -> String {
     let Outcome { off, on, .. } = query;
     let decisions = on.decisions.iter().map(|(name, count)| format!("{name}:{count}"));
     let requests = off

@@ -1,0 +1,102 @@
+//! A timed search for queries that adaptation slows down.
+
+mod joins;
+mod shapes;
+mod tables;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use itertools::Itertools;
+use rand::prelude::*;
+
+use crate::case::Case;
+use crate::compare::{Comparison, Outcome};
+use crate::summary::{Summary, milliseconds, plain_table, remarks};
+pub use tables::write_tables;
+
+/// Enough for a median that leaves out the cold run.
+const FIRST_RUNS: usize = 3;
+const WORST_SHOWN: usize = 15;
+
+/// Its name is the seed and the shape.
+pub fn case(seed: u64) -> Case {
+    let rng = &mut StdRng::seed_from_u64(seed);
+    let shape = shapes::SHAPES.choose_weighted(rng, |shape| shape.weight).unwrap();
+    Case::new(format!("{seed} {}", shape.name), &(shape.query)(rng), PathBuf::new())
+}
+
+/// The promise is to take at most 10% + 10 ms longer than stock.
+fn is_over_bound(outcome: &Outcome) -> bool {
+    outcome.on.median_seconds > outcome.off.median_seconds * 1.1 + 0.010
+}
+
+/// A few runs are noisy, so a case that seems slow is measured afresh, with all of the iterations.
+pub async fn measure(comparison: &Comparison, case: &Case) -> Result<Outcome> {
+    let iterations = comparison.iterations.min(FIRST_RUNS);
+    let first = Comparison { iterations, ..comparison.clone() }.run(case).await?;
+    if is_over_bound(&first) { comparison.run(case).await } else { Ok(first) }
+}
+
+/// Every case over the bound, and then the worst ratios of the rest.
+pub fn print_worst(summary: &Summary) {
+    let over = summary.queries.iter().filter(|outcome| is_over_bound(outcome)).count();
+    let worst_first = summary.queries.iter().sorted_by(|a, b| {
+        is_over_bound(b).cmp(&is_over_bound(a)).then(a.speed_up().total_cmp(&b.speed_up()))
+    });
+    let mut table =
+        plain_table(&["seed", "off ms", "on ms", "on / off", "runs", "bound", "decisions"]);
+    for outcome in worst_first.take(over.max(WORST_SHOWN)) {
+        table.add_row([
+            outcome.case.name.clone(),
+            milliseconds(outcome.off.median_seconds),
+            milliseconds(outcome.on.median_seconds),
+            format!("{:.2}x", outcome.speed_up().recip()),
+            outcome.on.seconds.len().to_string(),
+            if is_over_bound(outcome) { "over" } else { "" }.to_owned(),
+            remarks(outcome),
+        ]);
+    }
+    println!("{}", table.trim_fmt());
+    println!(
+        "{over} of {} cases are over 10% + 10 ms. In all: {:.1} s off and {:.1} s on, with a geometric mean speed-up of {:.2}x.",
+        summary.queries.len(),
+        summary.total_off_seconds,
+        summary.total_on_seconds,
+        summary.geometric_mean_speed_up
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::case::{Setting, Settings};
+    use crate::harness::run;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn every_shape_gives_a_small_answer_that_is_stocks_row_for_row() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let folder = write_tables(root.path(), 0.001)?;
+        let mut shapes = BTreeSet::new();
+        for seed in 0..60 {
+            let case = Case { folder: folder.clone(), has_tables: true, ..case(seed) };
+            let answer = async |setting| -> Result<_> {
+                let session = case.open(&Settings::default().with([setting])).await?;
+                Ok(run(&session.ctx, &case.sql).await?.answer)
+            };
+            let stock = answer(Setting::new("aqe.enabled", false)).await?;
+            assert_eq!(
+                answer(Setting::new("aqe.small_plan_rows", 0)).await?,
+                stock,
+                "{}",
+                case.sql
+            );
+            assert!(stock.rows.len() <= 100, "{}", case.sql);
+            shapes.extend(case.name.split(' ').nth(1).map(str::to_owned));
+        }
+        assert_eq!(shapes.len(), shapes::SHAPES.len());
+        Ok(())
+    }
+}
