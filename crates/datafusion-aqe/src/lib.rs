@@ -36,7 +36,7 @@ mod stage;
 pub use config::{AdaptiveMode, AdaptiveOptions, ByteSize};
 pub use exec::AdaptiveExec;
 pub use report::{
-    Decision, DecisionKind, Declined, Figure, PlanNode, Quantity, QueryEvent, QueryListener,
-    QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup, TaskReport,
+    Decision, DecisionKind, Declined, FallBackCause, Figure, PlanNode, Quantity, QueryEvent,
+    QueryListener, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup, TaskReport,
 };
 pub use session::{AdaptiveExt, AdaptiveReports, AdaptiveRule, strip_explain_adaptive};

@@ -145,8 +145,8 @@ impl DisplayAs for AdaptiveExec {
         if *self.has_started.lock() {
             let report = self.journal.brief_report();
             write!(f, ", stages={}", report.stages.len())?;
-            if report.fell_back {
-                write!(f, ", fell back to DataFusion's own plan")?;
+            if let Some(cause) = report.fall_back_cause {
+                write!(f, ", fell back to DataFusion's own plan ({cause})")?;
             }
             report.decisions.iter().try_for_each(|decision| write!(f, "\n  * {decision}"))?;
             // DataFusion puts a node's metrics at the end of its last line.

@@ -14,7 +14,7 @@ use super::tasks::task_groups;
 use crate::AdaptiveOptions;
 use crate::plan::Plan;
 use crate::report::{
-    Decision, Declined, PlanNode, QueryEvent, QueryReport, QueryStatus, StageReport,
+    Decision, Declined, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus, StageReport,
 };
 
 pub(super) struct Journal {
@@ -119,8 +119,13 @@ impl Journal {
         }
     }
 
-    pub fn record_fall_back(&self) {
-        self.state.lock().report.fell_back = true;
+    pub fn record_fall_back(&self, cause: FallBackCause) {
+        tracing::warn!(
+            ?cause,
+            "the adaptive plan failed before its first row; running DataFusion's own"
+        );
+        let report = &mut self.state.lock().report;
+        (report.fell_back, report.fall_back_cause) = (true, Some(cause));
     }
 
     pub fn record_stage(&self, stage: StageReport, plan: &Plan) {

@@ -4,6 +4,7 @@ mod adaptive;
 #[cfg(feature = "cluster")]
 mod distribute;
 mod exchange;
+mod failure;
 mod finisher;
 mod glimpse;
 mod input;

@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
+use super::failure::{class_of, is_store_error};
 use super::journal::Journal;
 use super::query::Query;
 use super::resolve::resolve;
@@ -105,20 +106,17 @@ impl Run {
     /// Running ahead can fail where DataFusion's plan would not: on a row that its LIMIT or an
     /// empty join never reads, or for want of memory or disk. A broken source would fail it too.
     fn can_fall_back(&self, cause: &DataFusionError) -> bool {
-        let is_source_error = matches!(cause.find_root(), DataFusionError::ObjectStore(_));
         self.journal.options.enable_fall_back
             && !self.journal.options.is_on_cluster()
             && !self.has_emitted
-            && !is_source_error
+            && !is_store_error(cause)
             && !is_stage_store_error(cause)
             && is_repeatable(&self.journal.raw)
     }
 
     async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
-        // The error's text may quote a row, so it is not logged.
-        tracing::warn!("the adaptive plan failed before its first row; running DataFusion's own");
         self.current = None;
-        self.journal.record_fall_back();
+        self.journal.record_fall_back(class_of(&cause));
         self.journal.all_stopped().await;
         self.pool_watch.all_returned().await;
         let subqueries =

@@ -50,6 +50,8 @@ data! {
         pub task_groups: Vec<TaskGroup>,
         /// Whether the adaptive run failed before its first row, so that DataFusion's own plan ran.
         pub fell_back: bool,
+        /// What kind of failure that was. `None` if it did not fall back.
+        pub fall_back_cause: Option<FallBackCause>,
     }
 
     /// An operator of a plan.
@@ -159,6 +161,29 @@ pub enum StaticReason {
     Recursive,
     /// It keeps a repartition that the user asked for.
     UserRepartition,
+}
+
+/// The class of the error that made a query fall back. Its text is left out, since it may quote a
+/// row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "json",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum FallBackCause {
+    /// Memory, disk space or a limit on spilling ran out.
+    OutOfResources,
+    /// An expression or an operator failed on a row.
+    Evaluation,
+    /// A file could not be read or written.
+    Io,
+    /// An internal error, an invalid plan or a panic.
+    Internal,
+    /// None of the others.
+    #[cfg_attr(feature = "json", serde(other))]
+    Other,
 }
 
 impl QueryReport {

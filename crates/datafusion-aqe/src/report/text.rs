@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup};
+use super::{FallBackCause, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup};
 use crate::ByteSize;
 
 pub(super) fn size(bytes: u64) -> String {
@@ -70,6 +70,18 @@ impl fmt::Display for StaticReason {
     }
 }
 
+impl fmt::Display for FallBackCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OutOfResources => "out of memory or disk",
+            Self::Evaluation => "an expression failed",
+            Self::Io => "an I/O error",
+            Self::Internal => "an internal error",
+            Self::Other => "an unclassified error",
+        })
+    }
+}
+
 impl QueryReport {
     pub(super) fn outcome(&self) -> String {
         let elapsed = time(self.elapsed);
@@ -81,7 +93,11 @@ impl QueryReport {
             QueryStatus::Cancelled => format!("was cancelled after {elapsed}"),
             QueryStatus::Static(reason) => format!("was left static: {reason}"),
         };
-        outcome + if self.fell_back { ", having fallen back to DataFusion's own plan" } else { "" }
+        if !self.fell_back {
+            return outcome;
+        }
+        let cause = self.fall_back_cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        format!("{outcome}, having fallen back to DataFusion's own plan{cause}")
     }
 }
 
