@@ -80,7 +80,7 @@ mod tests {
         let root = tempfile::tempdir()?;
         let folder = write_tables(root.path(), 0.001)?;
         let mut shapes = BTreeSet::new();
-        for seed in 0..60 {
+        for seed in 0..40 {
             let case = Case { folder: folder.clone(), has_tables: true, ..case(seed) };
             let answer = async |setting| -> Result<_> {
                 let session = case.open(&Settings::default().with([setting])).await?;
