@@ -18,7 +18,7 @@ use datafusion_sqllogictest::{
 };
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use sqllogictest::{Record, Runner};
+use sqllogictest::{Record, Runner, TestErrorKind};
 
 use datafusion_aqe_bench::harness::{LOW_THRESHOLDS, run, run_plan, set, variant};
 use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
@@ -186,14 +186,20 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
     let logical = ctx.state().create_logical_plan(sql).await;
     if matches!(logical, Ok(Copy(_) | Ddl(_) | Dml(_) | Statement(_))) {
         set(ctx, "aqe.enabled=true aqe.mode=staged");
-        if runner.run_async(record.clone()).await.is_ok() {
+        let Err(failure) = runner.run_async(record.clone()).await else {
             return Ok(&[Count::Passed]);
-        }
+        };
+        // A statement that raised an error has added no rows, so stock can try it on the same tables.
+        // One that ran to its end would write twice, so it is never put down to stock.
+        let has_raised = matches!(
+            failure.kind(),
+            TestErrorKind::Fail { .. } | TestErrorKind::ErrorMismatch { .. }
+        );
+        ensure!(has_raised, "{failure}");
         set(ctx, "aqe.enabled=false");
-        let can_retry = matches!(logical, Ok(Ddl(_) | Copy(_)));
         ensure!(
-            !can_retry || runner.run_async(record).await.is_err(),
-            "the statement passes only on stock"
+            runner.run_async(record).await.is_err(),
+            "the statement passes only on stock: {failure}"
         );
         return Ok(&[Count::SkippedAsStockFails]);
     }
