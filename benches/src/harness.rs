@@ -9,14 +9,20 @@ use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, Unboun
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_aqe::{AdaptiveExec, AdaptiveExt, Decision, DecisionKind, Quantity, QueryReport};
+use datafusion_aqe::{
+    AdaptiveExec, AdaptiveExt, AdaptiveOptions, Decision, DecisionKind, Quantity, QueryReport,
+};
 
 use crate::answer::Answer;
+use crate::order_check::with_adaptive_order_checked;
 
 /// A query that takes longer than this has hung.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const MODES: [&str; 2] = ["auto", "staged"];
+
+/// An option that only [`set`] knows. It divides the library's built-in size thresholds.
+pub const THRESHOLD_DIVISOR: &str = "test.threshold_divisor";
 
 /// Thresholds under which every rewrite fires on a few rows.
 pub const LOW_THRESHOLDS: &str = "aqe.small_plan_rows=0 aqe.broadcast_threshold=200 aqe.skew_threshold=1 \
@@ -47,10 +53,22 @@ pub fn pool(bytes: usize, is_fair: bool) -> RuntimeEnvBuilder {
 pub fn set(ctx: &SessionContext, options: &str) {
     for option in options.split_whitespace() {
         let (name, value) = option.split_once('=').unwrap();
+        if name == THRESHOLD_DIVISOR {
+            divide_thresholds(ctx, value.parse().unwrap());
+            continue;
+        }
         let name =
             if name.starts_with("aqe.") { name.to_owned() } else { format!("datafusion.{name}") };
         ctx.state_ref().write().config_mut().options_mut().set(&name, value).unwrap();
     }
+}
+
+fn divide_thresholds(ctx: &SessionContext, divisor: u32) {
+    let state = ctx.state_ref();
+    let mut state = state.write();
+    let options: &mut AdaptiveOptions =
+        state.config_mut().options_mut().extensions.get_mut().unwrap();
+    *options = options.clone().with_thresholds_divided_by(divisor);
 }
 
 /// A session with the same tables and settings, and then `options`.
@@ -87,8 +105,10 @@ pub async fn run(ctx: &SessionContext, sql: &str) -> Result<Ran> {
     run_plan(ctx, ctx.sql(sql).await?.create_physical_plan().await?).await
 }
 
+/// Fails, too, if an adapted plan gives its rows in another order than it declares.
 pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Result<Ran> {
-    let batches = tokio::time::timeout(PATIENCE, collect(Arc::clone(&plan), ctx.task_ctx())).await;
+    let checked = with_adaptive_order_checked(Arc::clone(&plan))?;
+    let batches = tokio::time::timeout(PATIENCE, collect(checked, ctx.task_ctx())).await;
     let report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
     let batches = batches.with_context(|| {
         format!("it hung\n{report}\n{}", displayable(plan.as_ref()).indent(false))

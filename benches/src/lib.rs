@@ -12,6 +12,7 @@ pub mod harness;
 pub mod load;
 pub mod matrix;
 pub mod mock_cluster;
+pub mod order_check;
 pub mod search;
 pub mod slow_store;
 pub mod summary;

@@ -12,7 +12,7 @@ use datafusion_aqe_bench::case::{Case, Setting, Settings};
 #[cfg(feature = "cluster")]
 use datafusion_aqe_bench::cluster::servers;
 use datafusion_aqe_bench::compare::Comparison;
-use datafusion_aqe_bench::generated::Place;
+use datafusion_aqe_bench::generated::{Place, Repertoire};
 use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
 use datafusion_aqe_bench::{data, generated, load, matrix, search, tpch, worker};
 use itertools::Itertools;
@@ -65,6 +65,9 @@ enum Suite {
         /// Run each stage as tasks that share no memory, as a cluster does.
         #[arg(long)]
         mock_cluster: bool,
+        /// Draw only joins of plain columns, whose seeds the tests pin.
+        #[arg(long)]
+        plain_joins: bool,
     },
     /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
     /// slows down. Each runs three times, and again for --iterations if it seems slower.
@@ -369,10 +372,11 @@ async fn main() -> Result<()> {
         Suite::Scheduler { flags } => return servers::scheduler(flags).await,
         #[cfg(feature = "cluster")]
         Suite::Executor { flags } => return servers::executor(flags).await,
-        Suite::Generated { cases, first_seed, mock_cluster } => {
+        Suite::Generated { cases, first_seed, mock_cluster, plain_joins } => {
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
-            let coverage = generated::run_cases(seeds(first_seed, cases), place).await;
-            println!("{coverage:?}");
+            let repertoire = if plain_joins { Repertoire::PlainJoins } else { Repertoire::All };
+            let coverage = generated::run_cases(seeds(first_seed, cases), place, repertoire).await;
+            println!("{coverage}");
             ensure!(coverage.failed_seeds.is_empty(), "some cases failed");
             return Ok(());
         }

@@ -1,15 +1,26 @@
 //! A few hundred of the benchmark's generated cases.
 
 use datafusion_aqe::DecisionKind::*;
-use datafusion_aqe_bench::generated::{Place, run_cases};
+use datafusion_aqe_bench::generated::{Kind, Place, Repertoire, run_cases};
 use itertools::Itertools;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
-    let coverage = run_cases(0..800, Place::InProcess).await;
-    println!("{coverage:?}");
+    let coverage = run_cases(0..800, Place::InProcess, Repertoire::All).await;
+    println!("{coverage}");
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
-    assert!(coverage.compared >= 600, "too few cases ran");
+    assert!(coverage.compared >= 700, "too few cases ran");
+    for kind in Kind::ALL {
+        let tally = coverage.kinds.get(kind).copied().unwrap_or_default();
+        assert!(tally.compared >= 5 && tally.compared * 2 > tally.generated, "{kind:?}: {tally:?}");
+    }
+    // Near the limit, whether a plan fits depends on how its tasks interleave, so these vary a little.
+    assert!(
+        coverage.fell_back.len() + coverage.too_large.len() <= 40,
+        "too many ran out of memory"
+    );
+    assert!(coverage.only_stock_fitted.len() <= 2, "too many fitted only on stock");
+    assert!(coverage.stock_was_wrong.len() <= 8, "the referees overruled stock too often");
     for kind in
         [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
     {
@@ -39,13 +50,14 @@ async fn cases_that_reach_a_fault_in_datafusions_rules_give_the_right_answers() 
     // A stale bound, -0.0, sorted grouping sets, an interleaved union, two repeated names, a
     // nested-loop join too large to hold, -0.0 in a sort-merge join, and a small one refused memory.
     for seed in [979, 2587, 3298, 12980, 17860, 23028, 33068, 39486, 72232] {
-        assert_eq!(run_cases(seed..seed + 1, Place::InProcess).await.failed_seeds, [0u64; 0]);
+        let coverage = run_cases(seed..seed + 1, Place::InProcess, Repertoire::PlainJoins).await;
+        assert_eq!(coverage.failed_seeds, [0u64; 0]);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_give_stocks_answers_on_a_cluster() {
-    let coverage = run_cases(0..300, Place::MockCluster).await;
+    let coverage = run_cases(0..300, Place::MockCluster, Repertoire::All).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
-    assert!(coverage.compared >= 200 && coverage.cases_with.len() == 9, "{coverage:?}");
+    assert!(coverage.compared >= 200 && coverage.cases_with.len() == 9, "{coverage}");
 }

@@ -1,6 +1,6 @@
 //! Random tables. All have the columns `k` (of an awkward type), `j`, `v` and `s`.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
@@ -12,6 +12,8 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col};
 use itertools::Itertools;
 use rand::prelude::*;
+
+use super::columns::ExtraColumns;
 
 /// Upper bounds, by which the generator keeps joins from exploding.
 #[derive(Clone, Copy)]
@@ -64,17 +66,19 @@ fn typed(keys: &[Option<i64>], data_type: &DataType) -> ArrayRef {
     cast(&plain, data_type).unwrap()
 }
 
-pub struct TableShape<'a> {
-    pub key_types: &'a [DataType],
+#[derive(Debug)]
+pub struct TableShape {
+    pub key_types: Vec<DataType>,
     pub text_width: usize,
+    pub extra_columns: Option<ExtraColumns>,
     /// Where to write it as Parquet. Without one it is kept in memory.
-    pub folder: Option<&'a Path>,
+    pub folder: Option<PathBuf>,
 }
 
 pub async fn register(
     ctx: &SessionContext,
     name: &str,
-    shape: &TableShape<'_>,
+    shape: &TableShape,
     rng: &mut StdRng,
 ) -> Bound {
     let rows = *[
@@ -100,12 +104,19 @@ pub async fn register(
         batch = take_record_batch(&batch, &sort_to_indices(batch.column(1), None, None).unwrap())
             .unwrap();
     }
+    if let Some(extra) = &shape.extra_columns {
+        let own = ["k", "j", "v", "s"].into_iter().zip(batch.columns().to_vec());
+        // Every table has the same schema, whether or not its rows happen to hold a NULL.
+        let all = own.chain(extra.arrays(rows, rng)).map(|(name, array)| (name, array, true));
+        batch = RecordBatch::try_from_iter_with_nullable(all).unwrap();
+    }
+    let extra_order = shape.extra_columns.and_then(|extra| extra.declared_order());
     let parts = rng.random_range(1..4);
     let parts = (0..parts).map(|part| {
         batch.slice(rows * part / parts, rows * (part + 1) / parts - rows * part / parts)
     });
 
-    if let Some(folder) = shape.folder.map(|folder| folder.join(name)) {
+    if let Some(folder) = shape.folder.as_ref().map(|folder| folder.join(name)) {
         std::fs::create_dir(&folder).unwrap();
         for (number, part) in parts.enumerate() {
             let file = std::fs::File::create(folder.join(format!("{number}.parquet"))).unwrap();
@@ -115,15 +126,17 @@ pub async fn register(
             writer.write(&part).unwrap();
             writer.close().unwrap();
         }
-        ctx.register_parquet(name, folder.to_str().unwrap(), ParquetReadOptions::default())
-            .await
-            .unwrap();
+        let options = ParquetReadOptions::default().file_sort_order(Vec::from_iter(extra_order));
+        ctx.register_parquet(name, folder.to_str().unwrap(), options).await.unwrap();
     } else {
         let order = is_sorted.then(|| vec![col("j").sort(true, true)]);
         let table =
             MemTable::try_new(batch.schema(), parts.map(|part| vec![part]).collect()).unwrap();
-        ctx.register_table(name, Arc::new(table.with_sort_order(order.into_iter().collect())))
-            .unwrap();
+        ctx.register_table(
+            name,
+            Arc::new(table.with_sort_order(order.into_iter().chain(extra_order).collect())),
+        )
+        .unwrap();
     }
     Bound { rows, rows_per_key }
 }

@@ -1,30 +1,16 @@
-//! Random queries with one right answer. Every relation has the columns `k`, `j`, `v` and `s`.
+//! Joins of joins, aggregates, windows and set operations, with subqueries in their conditions.
 
 use rand::prelude::*;
 
-use super::tables::Bound;
+use super::{Generator, Relation};
+use crate::generated::Kind;
+use crate::generated::tables::Bound;
 
 const MAX_ROWS: usize = 30_000;
 
-#[derive(Clone)]
-pub struct Relation {
-    /// A name, or a query in brackets.
-    pub sql: String,
-    pub bound: Bound,
-}
-
-pub struct Generator<'a> {
-    pub rng: &'a mut StdRng,
-    pub tables: Vec<Relation>,
-    /// How many more times a table may be read.
-    pub scans_left: usize,
-    pub aliases: usize,
-    /// Whether every join carries the long text of both sides, to fill a small pool.
-    pub is_wide: bool,
-}
-
 impl Generator<'_> {
-    pub fn query(&mut self) -> String {
+    pub(super) fn nested_joins(&mut self) -> String {
+        self.kinds.insert(Kind::NestedJoins);
         let mut with = String::new();
         if self.rng.random_bool(0.3) {
             let input = self.relation(1);
@@ -50,28 +36,11 @@ impl Generator<'_> {
         }
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices.choose(self.rng).unwrap().clone()
-    }
-
-    fn alias(&mut self) -> String {
-        self.aliases += 1;
-        format!("r{}", self.aliases)
-    }
-
-    fn predicate(&mut self, alias: &str) -> String {
-        let number = self.rng.random_range(0..20);
-        self.pick(&[
-            format!("{alias}.v < {number}"),
-            format!("{alias}.j >= {number}"),
-            format!("{alias}.j < {number}"),
-            format!("{alias}.v % 3 = 1"),
-            format!("({alias}.j IS NULL OR {alias}.v > {number})"),
-            format!("{alias}.v + 1 > {}", number * 2),
-        ])
-    }
-
     fn relation(&mut self, depth: usize) -> Relation {
+        if self.wants_expression(0.1) {
+            let input = self.relation(depth);
+            return self.unusual_projection(input);
+        }
         if depth == 0 || self.scans_left <= 1 || self.rng.random_bool(0.5) {
             self.scans_left = self.scans_left.saturating_sub(1);
             let table = self.tables.choose(self.rng).unwrap().clone();
@@ -174,31 +143,35 @@ impl Generator<'_> {
             let left = self.pick(&visible);
             let has_keys = bound.rows * right.bound.rows > 3000 || self.rng.random_bool(0.9);
             let matches = if has_keys { right.bound.rows_per_key } else { right.bound.rows }.max(1);
-            let kind =
-                match bound.rows * matches > if self.is_wide { MAX_ROWS / 5 } else { MAX_ROWS } {
-                    true => self.pick(&["LEFT SEMI", "LEFT ANTI"]),
-                    false => self.pick(&[
-                        "INNER",
-                        "INNER",
-                        "INNER",
-                        "INNER",
-                        "INNER",
-                        "INNER",
-                        "LEFT",
-                        "LEFT",
-                        "RIGHT",
-                        "FULL",
-                        "LEFT SEMI",
-                        "LEFT ANTI",
-                        "RIGHT SEMI",
-                        "RIGHT ANTI",
-                    ]),
-                };
-            let on = if has_keys {
+            let kind = match bound.rows * matches
+                > if self.setting.is_wide { MAX_ROWS / 5 } else { MAX_ROWS }
+            {
+                true => self.pick(&["LEFT SEMI", "LEFT ANTI"]),
+                false => self.pick(&[
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "INNER",
+                    "LEFT",
+                    "LEFT",
+                    "RIGHT",
+                    "FULL",
+                    "LEFT SEMI",
+                    "LEFT ANTI",
+                    "RIGHT SEMI",
+                    "RIGHT ANTI",
+                ]),
+            };
+            let mut on = if has_keys {
                 self.keys(&left, &alias)
             } else {
                 self.pick(&[format!("{left}.v < {alias}.v"), "true".into()])
             };
+            if self.wants_expression(0.1) {
+                on += &format!(" AND {}", self.unusual_condition(&left, &alias));
+            }
             from += &format!(" {kind} JOIN {} {alias} ON {on}", right.sql);
             if kind.starts_with("RIGHT ") {
                 (visible, bound) = (vec![alias], right.bound);
@@ -217,7 +190,7 @@ impl Generator<'_> {
         };
         let [k, j, v, s] = [(); 4].map(|()| self.pick(&visible));
         let texts: Vec<_> = visible.iter().map(|alias| format!("{alias}.s")).collect();
-        let s = if self.is_wide {
+        let s = if self.setting.is_wide {
             format!("greatest({}) AS s", texts.join(", "))
         } else {
             format!("{s}.s")
@@ -227,6 +200,10 @@ impl Generator<'_> {
 
     fn condition(&mut self, visible: &[String]) -> String {
         let outer = self.pick(visible);
+        if self.wants_expression(0.6) {
+            let other = self.pick(visible);
+            return self.unusual_condition(&outer, &other);
+        }
         if self.rng.random_bool(0.3) {
             let other = self.pick(visible);
             return format!("({} OR {})", self.predicate(&outer), self.predicate(&other));

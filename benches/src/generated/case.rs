@@ -1,0 +1,167 @@
+//! Draws a case from its seed: a session with random settings, its tables and a statement.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::SessionContext;
+use itertools::Itertools;
+use rand::prelude::*;
+use tempfile::TempDir;
+
+use super::columns::{ExtraColumns, Payload};
+use super::queries::{Family, Generator, Relation, Setting, volatile_aggregate};
+use super::statement::Statement;
+use super::tables::{self, TableShape};
+use super::{Kind, Place, Repertoire};
+use crate::harness::{MODES, THRESHOLD_DIVISOR, pool, session_on, set};
+use crate::mock_cluster::on_mock_cluster;
+use crate::order_check::CheckEveryOrder;
+
+pub struct Case {
+    pub ctx: SessionContext,
+    pub place: Place,
+    pub memory_limit: Option<usize>,
+    pub statement: Statement,
+    pub kinds: BTreeSet<Kind>,
+    options: String,
+    shape: TableShape,
+    _folder: Option<TempDir>,
+}
+
+fn random_options(rng: &mut StdRng) -> String {
+    let choices: &[(&str, &[&str])] = &[
+        ("aqe.mode", &MODES),
+        ("aqe.small_plan_rows", &["0"]),
+        ("aqe.parallelism", &["1", "2", "4", "64"]),
+        ("aqe.broadcast_threshold", &["0", "0", "1000", "256MB"]),
+        ("aqe.lookahead_budget", &["0", "2000", "512MB", "512MB"]),
+        ("aqe.advisory_partition_size", &["500", "4000", "64MB"]),
+        ("aqe.min_partition_size", &["1", "1", "1MB"]),
+        ("aqe.skew_threshold", &["1"]),
+        ("aqe.skew_factor", &["1", "2"]),
+        ("aqe.initial_partitions", &["0", "0", "0", "1", "13"]),
+        ("aqe.stage_memory_limit", &["0", "3000", "2GB", "2GB", "2GB"]),
+        ("aqe.enable_key_statistics", &["true", "true", "true", "true", "false"]),
+        ("aqe.enable_join_reordering", &["true", "true", "true", "true", "false"]),
+        ("execution.target_partitions", &["1", "2", "3", "4", "7"]),
+        ("execution.batch_size", &["3", "16", "64", "8192"]),
+        ("execution.parquet.pushdown_filters", &["true", "false"]),
+        ("execution.sort_spill_reservation_bytes", &["10000"]),
+        ("optimizer.prefer_hash_join", &["true", "true", "true", "false"]),
+    ];
+    choices.iter().map(|(name, values)| format!("{name}={}", values.choose(rng).unwrap())).join(" ")
+}
+
+/// What a case has beyond plain joins. It is drawn from a stream of its own, so that adding to it
+/// leaves the cases of [`Repertoire::PlainJoins`] as they are.
+struct Variation {
+    family: Family,
+    extra_columns: Option<ExtraColumns>,
+    allows_memory_limit: bool,
+    wants_parquet: bool,
+    threshold_divisor: u32,
+    checks_inner_orders: bool,
+}
+
+impl Variation {
+    const NONE: Self = Self {
+        family: Family::PlainJoins,
+        extra_columns: None,
+        allows_memory_limit: true,
+        wants_parquet: false,
+        threshold_divisor: 1,
+        checks_inner_orders: false,
+    };
+
+    fn draw(seed: u64) -> Self {
+        let rng = &mut StdRng::seed_from_u64(!seed);
+        let family = Family::draw(rng);
+        let is_joins = matches!(family, Family::PlainJoins | Family::JoinsWithExpressions);
+        let extra_columns = ExtraColumns {
+            declares_order: family == Family::Ordered || rng.random_bool(0.2),
+            ids_descend: rng.random_bool(0.3),
+            payload: (family == Family::Payload).then(|| Payload::draw(rng)),
+        };
+        Self {
+            family,
+            extra_columns: (!is_joins).then_some(extra_columns),
+            allows_memory_limit: is_joins || rng.random_bool(0.3),
+            wants_parquet: !is_joins && rng.random_bool(0.3),
+            threshold_divisor: *[1, 1, 1_000, 10_000, 10_000].choose(rng).unwrap(),
+            checks_inner_orders: rng.random_bool(0.3),
+        }
+    }
+}
+
+impl Case {
+    pub async fn draw(seed: u64, place: Place, repertoire: Repertoire) -> Result<Self> {
+        let variation = match repertoire {
+            Repertoire::All => Variation::draw(seed),
+            Repertoire::PlainJoins => Variation::NONE,
+        };
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let memory_limit = rng.random_bool(0.35).then(|| rng.random_range(100_000..400_000));
+        let memory_limit = memory_limit.filter(|_| variation.allows_memory_limit);
+        // Stock's own plan hangs now and then if it spills into files of more than one batch.
+        let options = format!(
+            "{} aqe.enable_fall_back={} execution.max_spill_file_size_bytes=1 {THRESHOLD_DIVISOR}={}",
+            random_options(rng),
+            memory_limit.is_some(),
+            variation.threshold_divisor
+        );
+        let runtime = match memory_limit.filter(|_| place == Place::InProcess) {
+            Some(limit) => pool(limit, rng.random()),
+            None => RuntimeEnvBuilder::new(),
+        };
+        let mut ctx = session_on(runtime, &options);
+        ctx.register_udaf(volatile_aggregate());
+
+        let extra_columns = variation.extra_columns;
+        let payload = extra_columns.and_then(|columns| columns.payload);
+        let is_parquet = (rng.random_bool(0.25) || variation.wants_parquet)
+            && payload.is_none_or(Payload::fits_parquet);
+        let folder = is_parquet.then(tempfile::tempdir).transpose()?;
+        let shape = TableShape {
+            key_types: tables::key_types(rng),
+            text_width: if memory_limit.is_some() { 3000 } else { 10 },
+            extra_columns,
+            folder: folder.as_ref().map(|folder| folder.path().to_owned()),
+        };
+        let mut tables = Vec::new();
+        for number in 0..if extra_columns.is_some() { 3 } else { rng.random_range(2..=8) } {
+            let name = format!("t{number}");
+            let bound = tables::register(&ctx, &name, &shape, rng).await;
+            tables.push(Relation { bound, sql: name });
+        }
+        let setting = Setting { place, is_parquet, is_wide: memory_limit.is_some(), extra_columns };
+        let mut generator = Generator::new(rng, variation.family, setting, tables);
+        let statement = generator.statement();
+
+        let mut kinds = generator.kinds;
+        kinds.extend(memory_limit.map(|_| Kind::MemoryLimit));
+        kinds.extend((variation.threshold_divisor > 1).then_some(Kind::SmallThresholds));
+        if kinds.contains(&Kind::Lambda) {
+            set(&ctx, "sql_parser.dialect=duckdb");
+        }
+        if place == Place::MockCluster {
+            set(&ctx, &format!("aqe.client_stage_rows={}", [0, 0, 50][seed as usize % 3]));
+            ctx = on_mock_cluster(ctx, memory_limit).await?;
+        } else if variation.checks_inner_orders {
+            kinds.insert(Kind::InnerOrdersChecked);
+            let state = SessionStateBuilder::from(ctx.state());
+            ctx = state.with_physical_optimizer_rule(Arc::new(CheckEveryOrder)).build().into();
+        }
+        Ok(Self { ctx, place, memory_limit, statement, kinds, options, shape, _folder: folder })
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { kinds, memory_limit, shape, options, statement, .. } = self;
+        write!(f, "{kinds:?} pool={memory_limit:?} {shape:?} {options}\n{statement}\n")
+    }
+}

@@ -1,0 +1,91 @@
+//! Decides whether a case came out right. Nothing is run again in the hope of a better outcome.
+
+use std::fmt;
+
+use anyhow::{Context, Error, Result, ensure};
+use datafusion::common::DataFusionError;
+use datafusion_aqe::{FallBackCause, QueryReport};
+
+use super::Place;
+use super::case::Case;
+use super::referees::{referees, without_order_checks};
+use super::statement::Attempt;
+use crate::harness::{stock, variant};
+
+/// A filter may repeat each condition of the query a few times, but not once for each subset of them.
+const MAX_OPERATOR_TEXT_PER_SQL_BYTE: usize = 30;
+
+/// The outcomes that are not failures. [`Coverage`](super::Coverage) describes and counts them.
+pub enum Verdict {
+    Right { report: Box<QueryReport>, stock_was_wrong: bool },
+    StockFailed(Error),
+    TooLarge(Error),
+    OnlyStockFitted(Error),
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Right { report, .. } => write!(f, "{report}"),
+            Self::StockFailed(error) => write!(f, "stock failed: {error:#}"),
+            Self::TooLarge(error) | Self::OnlyStockFitted(error) => write!(f, "{error:#}"),
+        }
+    }
+}
+
+pub async fn judge(case: &Case) -> Result<Verdict> {
+    let (statement, unchecked) = (&case.statement, without_order_checks(&case.ctx));
+    let stock = stock(&unchecked);
+    let expected = match statement.attempt(&stock).await.outcome {
+        Ok(expected) => expected,
+        Err(error) => return Ok(Verdict::StockFailed(error)),
+    };
+    let Attempt { outcome, report } = statement.attempt(&case.ctx).await;
+    if let Some(cause) = report.fall_back_cause {
+        ensure!(cause == FallBackCause::OutOfResources, "it fell back: {cause}");
+    }
+    let ran = match outcome {
+        Ok(ran) => ran,
+        // What failed last was DataFusion's own plan, which has several ways to fail in a small pool.
+        Err(error) if report.fell_back => return Ok(Verdict::TooLarge(error)),
+        Err(error) if case.memory_limit.is_some() && is_out_of_memory(&error) => {
+            let in_same_pool = variant(&unchecked, "aqe.enabled=false");
+            let stock_fits = case.place == Place::InProcess
+                && statement.attempt(&in_same_pool).await.outcome.is_ok();
+            return Ok(if stock_fits {
+                Verdict::OnlyStockFitted(error)
+            } else {
+                Verdict::TooLarge(error)
+            });
+        }
+        Err(error) => return Err(error.context("stock succeeds")),
+    };
+    let filters = report.final_plan.iter().filter(|node| node.operator == "FilterExec");
+    let longest = filters.map(|node| node.text.len()).max().unwrap_or(0);
+    ensure!(
+        longest <= MAX_OPERATOR_TEXT_PER_SQL_BYTE * statement.query.len(),
+        "a filter has grown to {longest} bytes of text"
+    );
+
+    let difference = statement.check(&ran, &expected, &stock).await.err();
+    if let Some(difference) = &difference {
+        // DataFusion has faults of its own, which docs/guarantees.md lists. One referee could share
+        // a fault with us, so it takes all of them to overrule stock.
+        for referee in referees(&stock) {
+            let agreed = async {
+                let ruling = statement.attempt(&referee.ctx).await.outcome?;
+                statement.check(&ran, &ruling, &referee.ctx).await
+            };
+            agreed.await.with_context(|| {
+                let (ours, stocks) = (ran.text(), expected.text());
+                format!("{difference:#}\n{ours}\nstock:\n{stocks}\nby {}", referee.name)
+            })?;
+        }
+    }
+    Ok(Verdict::Right { report: Box::new(report), stock_was_wrong: difference.is_some() })
+}
+
+fn is_out_of_memory(error: &Error) -> bool {
+    let root = error.downcast_ref::<DataFusionError>().map(DataFusionError::find_root);
+    matches!(root, Some(DataFusionError::ResourcesExhausted(_)))
+}
