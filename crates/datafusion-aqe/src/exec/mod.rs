@@ -5,6 +5,7 @@ mod contracts;
 #[cfg(feature = "cluster")]
 mod distribute;
 mod exchange;
+mod failure;
 mod finisher;
 mod glimpse;
 mod input;
