@@ -70,4 +70,14 @@ impl Args {
     pub fn is_interactive(&self) -> bool {
         self.command.is_empty() && self.file.is_empty()
     }
+
+    /// The files to run before any command.
+    pub fn scripts(&self) -> Vec<PathBuf> {
+        if !self.is_interactive() {
+            return self.file.clone();
+        }
+        let home_rc =
+            std::env::home_dir().map(|home| home.join(".datafusionrc")).filter(|rc| rc.exists());
+        self.rc.clone().unwrap_or_else(|| home_rc.into_iter().collect())
+    }
 }

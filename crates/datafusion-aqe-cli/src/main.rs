@@ -1,8 +1,10 @@
 //! DataFusion's SQL shell, with adaptive execution on.
 
 mod args;
+mod interrupt;
 mod observer;
 mod repl;
+mod script;
 mod session;
 mod shell;
 
@@ -20,36 +22,52 @@ use tracing_subscriber::EnvFilter;
 
 use args::Args;
 use observer::Observer;
+use script::Script;
 use shell::Shell;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() -> ExitCode {
+enum Ending {
+    Done,
+    Interrupted,
+}
+
+fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::from_default_env())
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .init();
-    match run(Args::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            // On standard output, as `datafusion-cli` has it.
-            println!("Error: {error}");
-            ExitCode::FAILURE
+    run_to_end(Args::parse()).unwrap_or_else(|error| {
+        // On standard output, as `datafusion-cli` has it.
+        println!("Error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run_to_end(args: Args) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    Ok(match runtime.block_on(run(args))? {
+        Ending::Done => ExitCode::SUCCESS,
+        Ending::Interrupted => {
+            interrupt::wind_down(runtime);
+            interrupt::EXIT_STATUS.into()
         }
-    }
+    })
 }
 
 fn cannot(what: &str, path: &std::path::Path) -> impl FnOnce(std::io::Error) -> DataFusionError {
     move |error| DataFusionError::from(error).context(format!("cannot {what} {}", path.display()))
 }
 
-async fn run(args: Args) -> Result<()> {
+async fn run(args: Args) -> Result<Ending> {
     if !args.quiet {
         println!("DataFusion CLI v{DATAFUSION_CLI_VERSION}");
     }
+    // All are read first, so that none runs if one cannot.
+    let scripts =
+        args.scripts().iter().map(|path| Script::read(path)).collect::<Result<Vec<_>>>()?;
     if let Some(folder) = &args.data_path {
         std::env::set_current_dir(folder).map_err(cannot("enter", folder))?;
     }
@@ -71,21 +89,20 @@ async fn run(args: Args) -> Result<()> {
         },
     };
 
-    if args.is_interactive() {
-        let home_rc =
-            std::env::home_dir().map(|home| home.join(".datafusionrc")).filter(|rc| rc.exists());
-        for file in args.rc.unwrap_or_else(|| home_rc.into_iter().collect()) {
-            shell.run_file(&file).await?;
+    let given = async {
+        for script in &scripts {
+            shell.run_script(script).await?;
         }
-        return repl::run(&mut shell)
-            .await
-            .map_err(|error| DataFusionError::External(Box::new(error)));
+        for command in &args.command {
+            shell.run(command).await?;
+        }
+        Result::<()>::Ok(())
+    };
+    if interrupt::unless_interrupted(given).await.transpose()?.is_none() {
+        return Ok(Ending::Interrupted);
     }
-    for file in &args.file {
-        shell.run_file(file).await?;
+    if args.is_interactive() {
+        repl::run(&mut shell).await.map_err(|error| DataFusionError::External(Box::new(error)))?;
     }
-    for command in &args.command {
-        shell.run(command).await?;
-    }
-    Ok(())
+    Ok(Ending::Done)
 }

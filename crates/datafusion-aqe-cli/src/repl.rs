@@ -12,6 +12,7 @@ use rustyline::hint::Hinter;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Editor, Helper};
 
+use crate::script::Script;
 use crate::shell::Shell;
 
 const HISTORY: &str = ".history";
@@ -60,7 +61,7 @@ async fn run_command(shell: &mut Shell, text: &str) -> std::ops::ControlFlow<()>
     };
     let result = match text.split_whitespace().collect::<Vec<_>>().join(" ").parse() {
         Ok(Command::Quit) => return std::ops::ControlFlow::Break(()),
-        Ok(Command::Include(Some(file))) => shell.run_file(Path::new(&file)).await,
+        Ok(Command::Include(Some(file))) => include(shell, Path::new(&file)).await,
         Ok(Command::OutputFormat(Some(format))) => format
             .parse::<OutputFormat>()
             .map_or_else(|()| invalid(), |format| format.execute(&mut shell.print)),
@@ -73,6 +74,15 @@ async fn run_command(shell: &mut Shell, text: &str) -> std::ops::ControlFlow<()>
     };
     result.unwrap_or_else(|error| eprintln!("{error}"));
     std::ops::ControlFlow::Continue(())
+}
+
+async fn include(shell: &Shell, path: &Path) -> datafusion::common::Result<()> {
+    let script = Script::read(path)?;
+    tokio::select! {
+        result = shell.run_script(&script) => result?,
+        _ = tokio::signal::ctrl_c() => println!("^C"),
+    }
+    Ok(())
 }
 
 struct AdaptiveHelper(CliHelper);

@@ -1,7 +1,6 @@
 //! Runs statements. `datafusion-cli` parses a statement before any hook sees it, so `EXPLAIN ADAPTIVE`
 //! is picked out here, and all else is handed on.
 
-use std::path::Path;
 use std::time::Instant;
 
 use datafusion::arrow::array::AsArray;
@@ -13,6 +12,8 @@ use datafusion_aqe::{AdaptiveReports, strip_explain_adaptive};
 use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
+
+use crate::script::Script;
 
 pub struct Shell {
     pub ctx: SessionContext,
@@ -37,21 +38,14 @@ impl Shell {
         Ok(())
     }
 
-    /// As in `datafusion-cli`, a line that ends in a semicolon ends a command, and a command that
-    /// fails does not stop the file.
-    pub async fn run_file(&self, path: &Path) -> Result<()> {
-        let text = std::fs::read_to_string(path).map_err(crate::cannot("read", path))?;
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        let mut command = String::new();
-        for line in lines.filter(|line| !line.starts_with("#!") && !line.starts_with("--")) {
-            command += line.trim_end();
-            if !command.ends_with(';') {
-                command.push('\n');
-            } else if let Err(error) = self.run(&std::mem::take(&mut command)).await {
-                eprintln!("{error}");
-            }
+    /// As in `datafusion-cli`, a command that fails does not stop the script.
+    pub async fn run_script(&self, script: &Script) -> Result<()> {
+        for command in &script.commands {
+            self.run(command).await.unwrap_or_else(|error| eprintln!("{error}"));
+            // A command may never wait, and Ctrl-C is seen only when one does.
+            tokio::task::yield_now().await;
         }
-        self.run(&command).await
+        self.run(&script.rest).await
     }
 
     async fn explain_adaptive(&self, statement: &str) -> Result<()> {

@@ -94,3 +94,50 @@ fn bad_input_fails_and_names_its_cause() {
         );
     }
 }
+
+#[test]
+fn no_file_runs_unless_all_can_be_read() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.sql"), "COPY (VALUES (1)) TO 'written.csv';").unwrap();
+    for (flag, unreadable) in [("-f", "absent.sql"), ("-f", "."), ("-r", "absent.sql")] {
+        let output = shell(folder.path(), &[flag, "a.sql", unreadable], "");
+        assert!(!output.status.success() && text(&output.stdout).contains("cannot read"));
+        assert!(!folder.path().join("written.csv").exists());
+    }
+}
+
+#[cfg(unix)]
+fn files_under(folder: &Path) -> usize {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| usize::from(entry.path().is_file()) + files_under(&entry.path())).sum()
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_leaves_no_spill_file_or_stage_object() {
+    let folder = tempfile::tempdir().unwrap();
+    let spills = folder.path().join("spills");
+    std::fs::create_dir(&spills).unwrap();
+    let endless =
+        "SELECT count(*) FROM range(9000000000) a JOIN range(9000000000) b USING (value);";
+    std::fs::write(folder.path().join("q.sql"), endless).unwrap();
+    let to_store = format!("SET aqe.stage_store = 'file://{}'", spills.display());
+    for arguments in [&["-f", "q.sql"][..], &["-r", "q.sql"], &["-c", &to_store, endless]] {
+        let mut child = Command::new(env!("CARGO_BIN_EXE_datafusion-aqe-cli"))
+            .args(["-q", "-m", "20m"])
+            .args(arguments)
+            .current_dir(&folder)
+            .env("TMPDIR", &spills)
+            .stdin(Stdio::null())
+            .spawn()
+            .unwrap();
+        while files_under(&spills) == 0 {
+            assert_eq!(child.try_wait().unwrap(), None, "it never spilled");
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        let interrupt = format!("kill -INT {}", child.id());
+        assert!(Command::new("sh").args(["-c", &interrupt]).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().code(), Some(130), "{arguments:?}");
+        assert_eq!(std::fs::read_dir(&spills).unwrap().count(), 0, "{arguments:?}");
+    }
+}
