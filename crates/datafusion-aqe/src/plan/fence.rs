@@ -32,6 +32,7 @@ pub(super) fn repeated_names(node: &Plan) -> Vec<String> {
     node.schema().fields().iter().map(|field| field.name()).duplicates().cloned().collect()
 }
 
+#[cfg(feature = "cluster")]
 pub(crate) fn hides_order(node: &Plan) -> bool {
     node.downcast_ref::<FenceExec>().is_some_and(|fence| fence.unordered.is_some())
 }
