@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use ballista_core::error::BallistaError;
 use ballista_scheduler::cluster::BallistaCluster;
-use ballista_scheduler::config::SchedulerConfig;
+use ballista_scheduler::config::{SchedulerConfig, WorkAvailableReason};
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::mpsc;
 
 use crate::codec::JobCodec;
 
@@ -38,7 +40,15 @@ impl Scheduler {
         let address = SocketAddr::new(self.bind_host, self.port);
         let listener = listen(address)
             .map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))?;
-        let config = SchedulerConfig {
+        let config = self.config();
+        let served = async {
+            serve(listener, BallistaCluster::new_from_config(&config).await?, config).await
+        };
+        served.await.map_err(BallistaError::into_datafusion)
+    }
+
+    fn config(self) -> SchedulerConfig {
+        SchedulerConfig {
             bind_host: self.bind_host.to_string(),
             bind_port: self.port,
             external_host: self.external_host.unwrap_or_else(|| self.bind_host.to_string()),
@@ -49,15 +59,33 @@ impl Scheduler {
             finished_job_state_clean_up_interval_seconds: 600,
             override_physical_codec: Some(Arc::new(JobCodec::new(None))),
             ..SchedulerConfig::default()
-        };
-        let serve = async {
-            let cluster = BallistaCluster::new_from_config(&config).await?;
-            let server =
-                create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config));
-            start_grpc_service_with_listener(listener, server.await?).await
-        };
-        serve.await.map_err(BallistaError::into_datafusion)
+        }
     }
+}
+
+/// A client can cancel a job only by its id, which comes with the job's first status. Ballista sends
+/// none before a stage has ended, and our jobs have one stage. So each is announced as it starts.
+async fn serve(
+    listener: TcpListener,
+    cluster: BallistaCluster,
+    config: SchedulerConfig,
+) -> Result<(), BallistaError> {
+    let (submitted, mut jobs) = mpsc::unbounded_channel();
+    let config = config.with_on_work_available(Arc::new(move |reason| {
+        if let WorkAvailableReason::JobSubmitted { job_id } = reason {
+            let _ = submitted.send(job_id);
+        }
+    }));
+    let server =
+        create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
+    let state = Arc::clone(&server.state);
+    let _announcer = SpawnedTask::spawn(async move {
+        while let Some(job) = jobs.recv().await {
+            // It fails only for a job that has ended, and its client has heard of that.
+            let _ = state.task_manager.update_job(&job).await;
+        }
+    });
+    start_grpc_service_with_listener(listener, server).await
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -67,4 +95,45 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_nodelay(true)?;
     socket.bind(address)?;
     socket.listen(1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use ballista_core::serde::protobuf::job_status::Status;
+    use clap::Parser;
+    use datafusion::prelude::SessionContext;
+    use tokio::time::{Duration, sleep, timeout};
+
+    use super::*;
+    use crate::Connection;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_job_that_its_client_gives_up_is_cancelled() {
+        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = listener.local_addr().unwrap();
+        let config = Scheduler::parse_from(["scheduler", "--executor-timeout=3600"]).config();
+        let cluster = BallistaCluster::new_from_config(&config).await.unwrap();
+        let jobs = cluster.job_state();
+        tokio::spawn(serve(listener, cluster, config));
+
+        // With no executor, its job waits.
+        let folder = tempfile::tempdir().unwrap();
+        let store = url::Url::from_directory_path(&folder).unwrap();
+        let client =
+            tokio::spawn(Connection::new(address.to_string(), store).open(SessionContext::new()));
+        let failure = async {
+            loop {
+                for job in jobs.get_all_jobs().await.unwrap() {
+                    client.abort();
+                    let status = jobs.get_job_status(&job).await.unwrap();
+                    if let Some(Status::Failed(failure)) = status.and_then(|job| job.status) {
+                        return failure.error;
+                    }
+                }
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let failure = timeout(Duration::from_secs(60), failure).await.expect("it still waits");
+        assert!(failure.contains("Cancelled"), "{failure}");
+    }
 }
