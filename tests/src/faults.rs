@@ -7,15 +7,18 @@ use std::task::Poll;
 
 use datafusion::common::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::DecisionKind::OutOfCore;
+use datafusion_aqe::{FallBackCause, QueryReport};
 use datafusion_aqe_bench::harness::*;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use itertools::iproduct;
 use rand::prelude::*;
 
+use crate::flaky_store::FlakyStore;
 use crate::memory::{OPTIONS, POOL, SPREAD_KEYS, tables};
 use crate::source::{Fault, Source};
 
@@ -112,7 +115,7 @@ async fn a_query_that_stock_can_run_without_a_disk_still_runs() {
     );
     tables(&ctx, SPREAD_KEYS).await;
     let ran = run(&ctx, JOIN).await.unwrap();
-    assert!(ran.report.fell_back);
+    assert_eq!(ran.report.fall_back_cause, Some(FallBackCause::OutOfResources));
     ran.check(&stock(&ctx), JOIN).await.unwrap();
 }
 
@@ -124,7 +127,40 @@ async fn a_row_that_stock_never_reads_cannot_fail_the_query() {
     let ctx = variant(&ctx, "optimizer.join_reordering=false execution.target_partitions=1");
     let ran = run(&ctx, sql).await.unwrap();
     assert!(ran.report.fell_back);
+    assert_eq!(ran.report.fall_back_cause, Some(FallBackCause::Evaluation));
     ran.check(&stock(&ctx), sql).await.unwrap();
+
+    let stored = QueryReport::from_json(&ran.report.to_json().unwrap()).unwrap();
+    for shown in [ran.text(), stored.to_string(), stored.to_html().unwrap()] {
+        assert!(shown.contains("own plan (an expression failed)"), "{shown}");
+        assert!(!shown.contains("Divide by zero"), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn a_store_error_in_a_parquet_footer_or_page_does_not_fall_back() {
+    let ctx =
+        session_on(RuntimeEnvBuilder::new().with_metadata_cache_limit(0), "aqe.small_plan_rows=0");
+    let store = FlakyStore::register(&ctx, "flaky://tables");
+    let tables = "COPY (SELECT value AS k, value AS v FROM range(1000)) TO 'flaky://tables/t.parquet'; \
+        CREATE EXTERNAL TABLE l STORED AS PARQUET LOCATION 'flaky://tables/t.parquet'; \
+        CREATE TABLE r AS SELECT * FROM l";
+    execute(&ctx, tables).await;
+    let mut errors = Vec::new();
+    for read in 1.. {
+        let plan = ctx.sql(JOIN).await.unwrap().create_physical_plan().await.unwrap();
+        store.reads_to_throttle.store(read, SeqCst);
+        match run_plan(&ctx, plan).await {
+            Ok(ran) => {
+                assert!(!ran.report.fell_back, "read {read}");
+                break;
+            }
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    assert!(errors.iter().all(|error| error.contains("slow down")), "{errors:?}");
+    let in_footer = errors.iter().filter(|error| error.contains("fetch metadata")).count();
+    assert!((1..errors.len()).contains(&in_footer), "{errors:?}");
 }
 
 /// A host's own kind of temporary file, on a disk with so much room.

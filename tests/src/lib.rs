@@ -4,6 +4,7 @@
 
 mod cluster;
 mod faults;
+mod flaky_store;
 mod generated;
 mod memory;
 mod other_code;

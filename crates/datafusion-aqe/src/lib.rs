@@ -27,6 +27,7 @@
 pub mod cluster;
 mod config;
 mod exec;
+mod failure;
 mod plan;
 mod report;
 mod rules;

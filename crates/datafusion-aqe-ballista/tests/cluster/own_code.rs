@@ -14,6 +14,7 @@ use datafusion::logical_expr::async_udf::{AsyncScalarUDF, AsyncScalarUDFImpl};
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf,
 };
+use datafusion::parquet::errors::ParquetError;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe_ballista::{Executor, serve};
@@ -66,6 +67,25 @@ impl AsyncScalarUDFImpl for Gate {
         }
         Ok(args.args.swap_remove(0))
     }
+}
+
+/// `throttled(x)` is `x`. It fails as a busy store does if it can remove the file `busy`.
+fn throttled() -> ScalarUDF {
+    let throttled = |args: &[ColumnarValue]| match std::fs::remove_file("busy") {
+        Ok(()) => {
+            let busy = object_store::Error::Generic { store: "S3", source: "slow down".into() };
+            Err(ParquetError::from(busy).into())
+        }
+        Err(_) => Ok(args[0].clone()),
+    };
+    let number = DataType::Int64;
+    create_udf(
+        "throttled",
+        vec![number.clone()],
+        number,
+        Volatility::Immutable,
+        Arc::new(throttled),
+    )
 }
 
 /// Knows a function that no executor has registered.
@@ -130,6 +150,7 @@ async fn as_executor() {
     let flags = format!("executor {}", std::env::var(FLAGS).unwrap());
     let ctx = SessionContext::new();
     ctx.register_udf(gate(Path::new(".")));
+    ctx.register_udf(throttled());
     serve(Executor::parse_from(flags.split(' ')).with_codec(Arc::new(SameCodec)).run(ctx)).await;
 }
 
@@ -146,4 +167,18 @@ async fn a_users_codec_reaches_the_executors_and_a_missing_function_is_named() {
     let plain = start(launcher(EXECUTOR), 1, &[]).await;
     let error = run(&connection(&plain).open(ctx).await.unwrap(), sql).await.err().unwrap();
     assert!(error.to_string().contains("function same"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_that_a_store_throttles_is_run_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let cluster = start(own_executor(folder.path()), 1, &[]).await;
+    let ctx = eager_session();
+    ctx.register_udf(throttled());
+    let ctx = connection(&cluster).open(ctx).await.unwrap();
+    let busy = folder.path().join("busy");
+    std::fs::write(&busy, "").unwrap();
+    let sql = "SELECT sum(throttled(a.value)) FROM range(1000) a JOIN range(10) b USING (value)";
+    checked(&ctx, sql).await;
+    assert!(!busy.exists());
 }

@@ -16,6 +16,7 @@ use url::Url;
 use super::codec::{Converter, TaskReads, decode_schema};
 use super::wire::{self, Job, Product, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
 use crate::ByteSize;
+use crate::failure::StoreFailure;
 use crate::plan::relabel;
 use crate::stage::keys::KeySet;
 use crate::stage::{Manifest, StageStore, TaskWriter, Written, copy_of, safe_to_spill_in};
@@ -27,7 +28,22 @@ const CANCELLED: &str = "the job was cancelled, or aqe.stage_store has lost it";
 /// Runs the task that `ticket` stands for, with the functions, stores and memory of `ctx`.
 ///
 /// Running a ticket again is harmless. An attempt that fails or is dropped deletes what it wrote.
+///
+/// A failure that another attempt may not meet, such as a throttled store, is a
+/// [`DataFusionError::IoError`]. That is the only kind that Ballista retries.
 pub async fn run_task(
+    ticket: &[u8],
+    ctx: &TaskContext,
+    codec: &dyn PhysicalExtensionCodec,
+) -> Result<()> {
+    attempt(ticket, ctx, codec).await.map_err(|error| match StoreFailure::of(&error) {
+        // As text, or `find_root` would look through it.
+        Some(StoreFailure::MayPass) => std::io::Error::other(error.to_string()).into(),
+        _ => error,
+    })
+}
+
+async fn attempt(
     ticket: &[u8],
     ctx: &TaskContext,
     codec: &dyn PhysicalExtensionCodec,

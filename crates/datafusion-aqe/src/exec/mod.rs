@@ -4,7 +4,6 @@ mod adaptive;
 #[cfg(feature = "cluster")]
 mod distribute;
 mod exchange;
-mod failure;
 mod finisher;
 mod glimpse;
 mod input;

@@ -12,10 +12,10 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
-use super::failure::{class_of, is_store_error};
 use super::journal::Journal;
 use super::query::Query;
 use super::resolve::resolve;
+use crate::failure::{StoreFailure, class_of};
 use crate::plan::source::is_repeatable;
 use crate::plan::{Plan, nodes, relabel};
 use crate::report::QueryStatus;
@@ -109,7 +109,7 @@ impl Run {
         self.journal.options.enable_fall_back
             && !self.journal.options.is_on_cluster()
             && !self.has_emitted
-            && !is_store_error(cause)
+            && StoreFailure::of(cause).is_none()
             && !is_stage_store_error(cause)
             && is_repeatable(&self.journal.raw)
     }
