@@ -8,6 +8,8 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
 
+use super::packed_files::packing;
+
 pub(crate) fn copy_of(ctx: &TaskContext) -> TaskContext {
     TaskContext::new(
         ctx.task_id(),
@@ -34,6 +36,11 @@ pub(crate) fn safe_to_spill_in(ctx: &Arc<TaskContext>) -> Result<Arc<TaskContext
         return Ok(Arc::clone(ctx));
     }
     let mut config = ctx.session_config().clone();
-    config.options_mut().execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1)?;
-    Ok(Arc::new(copy_of(ctx).with_session_config(config)))
+    let file_size = std::mem::replace(
+        &mut config.options_mut().execution.max_spill_file_size_bytes,
+        ConfigNonZeroUsize::try_new(1)?,
+    );
+    let mut runtime = RuntimeEnv::clone(&ctx.runtime_env());
+    runtime.disk_manager = packing(&runtime.disk_manager, file_size.get())?;
+    Ok(Arc::new(copy_of(ctx).with_session_config(config).with_runtime(Arc::new(runtime))))
 }

@@ -8,6 +8,7 @@ pub(crate) mod keys;
 #[cfg(feature = "cluster")]
 mod manifest;
 mod object;
+mod packed_files;
 mod partitioner;
 mod pool_watch;
 mod read;

@@ -200,7 +200,7 @@ impl Extent {
     }
 }
 
-async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+pub(super) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
     let mut parts = Vec::with_capacity(ranges.len());
     let Some(path) = file.path() else {
         // A host's own kind of spill file can only be read from its start.
