@@ -16,6 +16,7 @@ use object_store::path::Path;
 use object_store::*;
 
 use crate::faults::{JOIN, assert_nothing_remains, drop_after, failure};
+use crate::flaky_store::FlakyStore;
 use crate::memory::{OPTIONS, POOL, SPREAD_KEYS, tables};
 
 async fn session_storing_in(url: &str, store: Option<Arc<dyn ObjectStore>>) -> SessionContext {
@@ -196,4 +197,21 @@ async fn a_stream_that_is_dropped_at_any_point_leaves_no_object() {
         turns += 1 + turns / 8;
     }
     assert!(store.puts.load(SeqCst) > 12);
+}
+
+#[test]
+fn deletes_that_hang_do_not_hold_a_finished_query_even_without_a_timer() {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+        let ctx = session_storing_in("flaky://store/scratch", None).await;
+        let store = FlakyStore::register(&ctx, "flaky://store");
+        let held = store.deletes.write().await;
+        assert_eq!(ctx.sql(JOIN).await.unwrap().collect().await.unwrap()[0].num_rows(), 1);
+        assert_ne!(objects(&*store).await, []);
+
+        drop(held);
+        while tokio::runtime::Handle::current().metrics().num_alive_tasks() > 0 {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(objects(&*store).await, []);
+    });
 }

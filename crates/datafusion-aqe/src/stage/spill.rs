@@ -50,7 +50,7 @@ impl SpillTarget {
     }
 
     pub fn objects_deleted(&self) -> impl Future<Output = ()> + use<> {
-        let deleted = self.objects.as_ref().map(ObjectTarget::all_deleted);
+        let deleted = self.objects.as_ref().map(ObjectTarget::deleted_or_stalled);
         async move {
             if let Some(deleted) = deleted {
                 deleted.await;

@@ -1,5 +1,6 @@
 //! The objects that a query keeps in `aqe.stage_store`, and their removal.
 
+mod patience;
 #[cfg(feature = "cluster")]
 mod shared;
 
@@ -17,6 +18,8 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use url::Url;
 use uuid::Uuid;
+
+use patience::Deletions;
 
 const STORE_ERROR: &str = "aqe.stage_store";
 
@@ -44,6 +47,7 @@ pub(crate) struct ObjectTarget {
     next_number: AtomicUsize,
     /// Has a receiver for each object that is not deleted yet.
     live: watch::Sender<()>,
+    deletions: Deletions,
 }
 
 impl ObjectTarget {
@@ -54,6 +58,7 @@ impl ObjectTarget {
             writer: Uuid::new_v4(),
             next_number: AtomicUsize::new(0),
             live: watch::Sender::new(()),
+            deletions: Deletions::default(),
         })
     }
 
@@ -69,10 +74,16 @@ impl ObjectTarget {
             is_owned: is_owned.into(),
             runtime: Handle::current(),
             live: self.live.subscribe(),
+            deletions: self.deletions.clone(),
         })
     }
 
-    pub fn all_deleted(&self) -> impl Future<Output = ()> + use<> {
+    /// Ends when every object is deleted, or when the store has stopped deleting.
+    pub fn deleted_or_stalled(&self) -> impl Future<Output = ()> + use<> {
+        self.deletions.clone().wait_for(self.all_deleted())
+    }
+
+    fn all_deleted(&self) -> impl Future<Output = ()> + use<> {
         let live = self.live.clone();
         async move { live.closed().await }
     }
@@ -85,6 +96,7 @@ pub(crate) struct StageObject {
     is_owned: AtomicBool,
     runtime: Handle,
     live: watch::Receiver<()>,
+    deletions: Deletions,
 }
 
 impl StageObject {
@@ -110,9 +122,9 @@ impl StageObject {
     }
 }
 
-async fn delete(store: &dyn ObjectStore, path: &Path) {
+async fn delete(store: &dyn ObjectStore, path: &Path, deletions: &Deletions) {
     match store.delete(path).await {
-        Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+        Ok(()) | Err(object_store::Error::NotFound { .. }) => deletions.count_one(),
         Err(error) => tracing::warn!(%path, %error, "a stage object was left behind"),
     }
 }
@@ -123,8 +135,9 @@ impl Drop for StageObject {
             return;
         }
         let (store, path, live) = (Arc::clone(&self.store), self.path.clone(), self.live.clone());
+        let deletions = self.deletions.clone();
         self.runtime.spawn(async move {
-            delete(&*store, &path).await;
+            delete(&*store, &path, &deletions).await;
             drop(live);
         });
     }

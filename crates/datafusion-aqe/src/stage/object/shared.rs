@@ -40,16 +40,18 @@ impl ObjectTarget {
     }
 
     /// Once this process holds no object, deletes whatever else is in `folder`, its own prefix.
+    /// That happens in the background. The future ends with it, or when the store has stopped
+    /// deleting.
     pub fn sweep_when_unused(&self, folder: Url) -> impl Future<Output = ()> + use<> {
         let (store, prefix) = (Arc::clone(&self.store), self.prefix.clone());
-        let unused = self.all_deleted();
-        async move {
+        let (unused, deleted) = (self.all_deleted(), self.deletions.clone());
+        let sweep = tokio::spawn(async move {
             unused.await;
             let paths = store.list(Some(&prefix)).map_ok(|object| object.location).boxed();
             let mut deletions = store.delete_stream(paths);
             while let Some(deletion) = deletions.next().await {
                 match deletion {
-                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => deleted.count_one(),
                     Err(error) => {
                         tracing::warn!(%prefix, %error, "stage objects were left behind");
                         break;
@@ -58,7 +60,8 @@ impl ObjectTarget {
             }
             // A file system keeps the directory, and hides a killed writer's partial file.
             let _ = folder.to_file_path().map(std::fs::remove_dir_all);
-        }
+        });
+        self.deletions.clone().wait_for(sweep.map(drop))
     }
 
     /// A write that comes after the sweep makes a file system's directory again. This removes it,
@@ -82,7 +85,7 @@ impl StageObject {
     }
 
     pub async fn delete(&self) {
-        delete(&*self.store, &self.path).await;
+        delete(&*self.store, &self.path, &self.deletions).await;
     }
 }
 
