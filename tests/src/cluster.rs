@@ -5,6 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_expr::Distribution::UnspecifiedDistribution;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::DecisionKind::*;
 use datafusion_aqe::cluster::{JobScheduler, connect};
@@ -15,9 +21,9 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore};
 
+use crate::flaky_store::FlakyStore;
 use crate::rewrites::every_join;
 use crate::rewrites::skew_split::table;
-use crate::source::Source;
 
 const JOIN: &str =
     "SELECT l.v % 7, count(*), sum(r.v) FROM l JOIN r ON l.k = r.k GROUP BY 1 ORDER BY 1";
@@ -137,12 +143,49 @@ async fn tasks_are_sized_to_the_executors_memory() {
     checked(&ctx, sql).await.did_not_fire(OutOfCore);
 }
 
+/// Tops each plan with an operator that DataFusion cannot encode.
+#[derive(Debug)]
+struct Unencodable;
+
+impl PhysicalOptimizerRule for Unencodable {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(OutputRequirementExec::new(plan, None, UnspecifiedDistribution, None)))
+    }
+
+    fn name(&self) -> &str {
+        "Unencodable"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
 #[tokio::test]
-async fn a_node_without_a_codec_is_refused_by_name() {
+async fn an_operator_without_a_codec_is_refused_by_name() {
     let ctx = on_mock_cluster(tables("").await, None).await.unwrap();
-    Source::new(100, 100).register(&ctx, "own");
-    let error = run(&ctx, "SELECT count(*) FROM l JOIN own USING (k)").await.err().unwrap();
-    assert!(error.to_string().contains("SourceExec cannot be sent to the cluster"), "{error}");
+    let state = SessionStateBuilder::from(ctx.state());
+    let ctx = state.with_physical_optimizer_rule(Arc::new(Unencodable)).build().into();
+    let error = run(&ctx, JOIN).await.err().unwrap().to_string();
+    assert!(error.contains("OutputRequirementExec cannot be sent to the cluster"), "{error}");
+    assert_eq!(objects(&ctx).await, []);
+}
+
+#[tokio::test]
+async fn deletes_that_hang_do_not_hold_a_finished_query() {
+    let ctx = on_mock_cluster(tables("").await, None).await.unwrap();
+    let store = FlakyStore::register(&ctx, STAGE_STORE);
+    let held = store.deletes.write().await;
+    checked(&ctx, JOIN).await;
+    assert_ne!(objects(&ctx).await, []);
+
+    drop(held);
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    eventually(|| tasks() == 0).await;
     assert_eq!(objects(&ctx).await, []);
 }
 

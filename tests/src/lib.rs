@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cluster;
+mod cluster_scans;
 mod faults;
 mod flaky_store;
 mod generated;

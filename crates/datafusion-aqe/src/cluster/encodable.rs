@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
-use datafusion::common::{Result, ScalarValue, not_impl_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr, Literal, lit};
@@ -14,13 +14,10 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalPlanNode, ProjectionExecNode};
 use itertools::Itertools;
 
-use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::source::as_memory_scan;
 use crate::plan::{Expr, Plan};
 
 pub(super) fn node(plan: &Plan) -> Result<Plan> {
-    if as_file_scan(plan).is_some_and(|scan| scan.file_source.file_type() == "arrow_stream") {
-        return not_impl_err!("DataFusion would read an Arrow stream as an Arrow file");
-    }
     // Its ordering would be looked up among the table's columns, and all of those would be sent.
     let Some(scan) = as_memory_scan(plan) else { return Ok(Arc::clone(plan)) };
     let Some(columns) = scan.projection() else { return Ok(Arc::clone(plan)) };

@@ -7,6 +7,7 @@
 mod codec;
 mod encodable;
 mod runner;
+pub(crate) mod sendable;
 mod task;
 pub(crate) mod task_inputs;
 mod wire;

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, config_err};
 use datafusion::config::{ConfigEntry, ConfigOptions};
 use datafusion::execution::TaskContext;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -18,6 +19,7 @@ use url::Url;
 
 use super::Cluster;
 use super::codec::{Converter, encode_schema};
+use super::sendable::{Unsendable, unsendable_in};
 use super::task_inputs::{Needed, needed_by};
 use super::wire::{self, Job, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
 use crate::AdaptiveOptions;
@@ -65,7 +67,7 @@ impl ClusterRunner {
         let store = StageStore::try_new(&ctx.runtime_env(), &options)?;
         let folder_store = store.objects()?;
         let held = folder_store.new_object();
-        let swept = tokio::spawn(folder_store.sweep_when_unused(folder.clone())).map(drop).boxed();
+        let swept = folder_store.sweep_when_unused(folder.clone()).boxed();
         let runner = Self {
             cluster,
             store: Arc::new(store),
@@ -77,6 +79,11 @@ impl ClusterRunner {
             job_objects: Mutex::new(vec![held]),
         };
         Ok((runner, swept))
+    }
+
+    /// The nodes of `plan` that would not reach an executor as they are.
+    pub fn unsendable_in(&self, plan: &Plan, runtime: &RuntimeEnv) -> Vec<Unsendable> {
+        unsendable_in(plan, &*self.cluster.codec, runtime)
     }
 
     /// Runs each partition of `plan`, which must be independent of the others, as a task.

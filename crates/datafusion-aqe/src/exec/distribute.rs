@@ -8,12 +8,14 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::UnionExec;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
 use super::query::Query;
+use crate::cluster::sendable::is_json_array;
 use crate::cluster::task_inputs::{in_one_task_if_shared, needs_stage};
-use crate::plan::source::as_memory_scan;
+use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::{Plan, only_child};
 use crate::rules::coalesce;
 use crate::rules::estimator::estimate;
@@ -31,6 +33,7 @@ pub(super) async fn finish(query: &Query, fragment: Plan) -> Result<Plan> {
         // DataFusion mostly keeps a memory table's partitions whole and in order, as `OVER ()` shows.
         let may_divide = node.children().is_empty()
             && as_memory_scan(&node).is_none()
+            && !as_file_scan(&node).is_some_and(is_json_array)
             && node.output_partitioning().partition_count() < tasks
             && query.config().optimizer.repartition_file_scans;
         let divided = if may_divide { node.repartitioned(tasks, query.config())? } else { None };
@@ -45,7 +48,8 @@ pub(super) async fn final_plan(query: &Query, fragment: Plan) -> Result<Plan> {
     let plan = finish(query, fragment).await?;
     let is_merge = plan.is::<SortPreservingMergeExec>()
         && only_child(&plan).is_some_and(|input| input.is::<StageReadExec>());
-    if is_merge || query.runs_here(&estimate(&plan)) { Ok(plan) } else { staged(query, plan).await }
+    let streams_here = is_merge || query.runs_here(&estimate(&plan)) || query.keeps_here(&plan);
+    if streams_here { Ok(plan) } else { staged(query, plan).await }
 }
 
 fn cut(query: &Query, node: Plan) -> BoxFuture<'_, Result<Plan>> {
@@ -55,7 +59,10 @@ fn cut(query: &Query, node: Plan) -> BoxFuture<'_, Result<Plan>> {
         let inputs = try_join_all(inputs.collect::<Vec<_>>()).await?;
         let node = in_one_task_if_shared(replace_children_if_necessary(node, inputs)?)?;
         let inputs = node.children().into_iter().enumerate().map(|(index, input)| {
-            let (is_cut, input) = (needs_stage(&node, index, input), Arc::clone(input));
+            // One branch that has to run in the client should not keep the others there.
+            let is_cut = needs_stage(&node, index, input)
+                || node.is::<UnionExec>() && query.keeps_here(input);
+            let input = Arc::clone(input);
             async move { if is_cut { staged(query, input).await } else { Ok(input) } }
         });
         let inputs = try_join_all(inputs.collect::<Vec<_>>()).await?;

@@ -150,6 +150,16 @@ impl Query {
                 && size.work < self.options.client_stage_rows as f64
     }
 
+    /// Whether a finished plan has to run in this process, whatever its size. Reports why.
+    #[cfg(feature = "cluster")]
+    pub fn keeps_here(&self, plan: &Plan) -> bool {
+        let Some(cluster) = &self.cluster else { return true };
+        let unsendable = cluster.unsendable_in(plan, &self.context.runtime_env());
+        let is_kept = !unsendable.is_empty();
+        unsendable.into_iter().for_each(|node| self.decline(node.rewrite, node.objection));
+        is_kept
+    }
+
     /// How many tasks take from one pool at once.
     pub fn tasks_per_pool(&self) -> usize {
         if self.options.is_on_cluster() { 1 } else { self.machine.cores }
@@ -261,6 +271,10 @@ impl Query {
     ) -> Result<StageOutcome> {
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.as_ref().filter(|_| !self.runs_here(&estimate(plan))) {
+            if self.keeps_here(plan) {
+                // A paused stage could not be sent on.
+                return self.runner.run(id, plan, shuffle, usize::MAX).await;
+            }
             let span = tracing::debug_span!("stage", id);
             return tracing::Instrument::instrument(cluster.run(id, plan, shuffle), span).await;
         }

@@ -31,6 +31,8 @@ pub enum DecisionKind {
     Reuse,
     /// An operator that did not fit in memory ran a few partitions at a time.
     OutOfCore,
+    /// A stage was sent to the cluster. Only declines are reported: their stages ran in the client.
+    Distribute,
 }
 
 impl fmt::Display for DecisionKind {
@@ -45,6 +47,7 @@ impl fmt::Display for DecisionKind {
             Self::RuntimeFilter => "runtime_filter",
             Self::Reuse => "reuse",
             Self::OutOfCore => "out_of_core",
+            Self::Distribute => "distribute",
         })
     }
 }
