@@ -3,7 +3,9 @@
 #![cfg(test)]
 
 mod cluster;
+mod cluster_scans;
 mod faults;
+mod flaky_store;
 mod generated;
 mod memory;
 mod other_code;

@@ -5,7 +5,6 @@ mod contracts;
 #[cfg(feature = "cluster")]
 mod distribute;
 mod exchange;
-mod failure;
 mod finisher;
 mod glimpse;
 mod input;

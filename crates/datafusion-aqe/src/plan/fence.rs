@@ -34,6 +34,7 @@ pub(crate) fn repeated_names(node: &Plan) -> Vec<String> {
     node.schema().fields().iter().map(|field| field.name()).duplicates().cloned().collect()
 }
 
+#[cfg(feature = "cluster")]
 pub(crate) fn hides_order(node: &Plan) -> bool {
     node.downcast_ref::<FenceExec>().is_some_and(|fence| fence.unordered.is_some())
 }

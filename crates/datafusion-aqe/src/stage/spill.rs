@@ -50,7 +50,7 @@ impl SpillTarget {
     }
 
     pub fn objects_deleted(&self) -> impl Future<Output = ()> + use<> {
-        let deleted = self.objects.as_ref().map(ObjectTarget::all_deleted);
+        let deleted = self.objects.as_ref().map(ObjectTarget::deleted_or_stalled);
         async move {
             if let Some(deleted) = deleted {
                 deleted.await;
@@ -200,7 +200,7 @@ impl Extent {
     }
 }
 
-async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+pub(super) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
     let mut parts = Vec::with_capacity(ranges.len());
     let Some(path) = file.path() else {
         // A host's own kind of spill file can only be read from its start.
