@@ -21,6 +21,8 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion::prelude::Expr;
 use datafusion_aqe::DecisionKind::{Reorder, RuntimeFilter, Swap};
 
+use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
+
 use super::*;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -195,4 +197,11 @@ async fn a_providers_own_operator_stays_in_the_plan_and_its_scan_stays_whole() {
         ran.fired(RuntimeFilter);
         assert_eq!(partitions_run.load(SeqCst), 1, "{stance:?}\n{}", ran.text());
     }
+}
+
+#[tokio::test]
+async fn a_window_keeps_its_filter_on_a_cluster() {
+    let ctx = on_mock_cluster(session("aqe.client_stage_rows=0"), None).await.unwrap();
+    let sql = "SELECT max(n) FROM (SELECT count(*) FILTER (WHERE value < 30) OVER (PARTITION BY value % 3) AS n FROM range(3000))";
+    assert_eq!(rows_of(&run(&ctx, sql).await.unwrap()), "10");
 }

@@ -57,3 +57,58 @@ async fn a_lambda_finds_its_parameters_wherever_it_is_moved() {
         }
     }
 }
+
+const EVERY_PLAN: &str = "aqe.small_plan_rows=0 sql_parser.dialect=duckdb";
+
+#[tokio::test]
+async fn nothing_that_tells_the_two_zeros_apart_crosses_a_group_key() {
+    let setup = "CREATE TABLE t AS SELECT CAST(CASE value % 2 WHEN 0 THEN '0.0' ELSE '-0.0' END AS DOUBLE) AS f FROM range(2000); \
+        CREATE TABLE z AS SELECT CAST('0.0' AS DOUBLE) AS f FROM range(3)";
+    let scene = Scene::new(EVERY_PLAN, setup).await;
+    let shared = "SELECT count(*) AS n FROM t WHERE TRY_CAST(f AS VARCHAR) NOT LIKE '-%' GROUP BY f \
+        UNION ALL SELECT count(*) FROM t GROUP BY f ORDER BY n";
+    scene.gives(shared, "1000 2000").await;
+    let filtered = "SELECT sum(n) FROM (SELECT f, count(*) AS n FROM t GROUP BY f) a JOIN z ON 1 / a.f = 1 / z.f";
+    scene.gives(filtered, "6000").await;
+}
+
+#[tokio::test]
+async fn a_division_is_still_skipped_when_a_runtime_filter_leaves_few_rows_that_skip_it() {
+    let setup = "CREATE TABLE t AS SELECT value % 100 AS c, CAST(value % 100 < 10 AS INT) AS z FROM range(3000); \
+        CREATE TABLE pick AS SELECT value AS c FROM range(12)";
+    let scene = Scene::new(EVERY_PLAN, setup).await;
+    for (rows, expected) in [
+        ("SELECT c FROM t GROUP BY c HAVING sum(z) <> 0 AND 1000 / sum(z) > 0", "10"),
+        ("SELECT c FROM t WHERE z <> 0 AND 10 / z > 1", "300"),
+        ("SELECT c FROM t WHERE z = 0 OR 10 / z > 99", "60"),
+    ] {
+        let sql = format!("SELECT count(*) FROM ({rows}) a JOIN pick USING (c)");
+        scene.gives(&sql, expected).await.fired(RuntimeFilter);
+    }
+}
+
+#[tokio::test]
+async fn a_condition_stays_whole_when_reordering_leaves_its_join_without_keys() {
+    let setup = "CREATE TABLE t AS SELECT value % 10 AS k, value AS v, make_array(value % 5) AS l FROM range(3000); \
+        CREATE TABLE d AS SELECT value AS k, value % 3 AS g FROM range(10); \
+        CREATE TABLE m AS SELECT value + 1 AS n FROM range(40)";
+    let scene = Scene::new(EVERY_PLAN, setup).await;
+    for (condition, expected) in [
+        ("CASE WHEN n > 100 THEN 100 / v + g ELSE 0 END < n", "24000"),
+        ("array_any_match(l, x -> x + g > 1 AND n > 3)", "11100"),
+    ] {
+        let sql = format!(
+            "SELECT count(*) FROM m CROSS JOIN t JOIN d ON t.k = d.k AND d.k < 2 AND {condition}"
+        );
+        scene.gives(&sql, expected).await;
+    }
+}
+
+#[tokio::test]
+async fn a_division_does_not_sink_through_a_limit_once_an_empty_join_is_gone() {
+    let setup = "CREATE TABLE t AS SELECT value AS k, value % 2 AS v, value AS w FROM range(2); \
+        CREATE TABLE e AS SELECT value AS k FROM range(7)";
+    let sql = "SELECT v, 100 / v + k + w FROM (SELECT * FROM t WHERE v <> 0 \
+        AND NOT EXISTS (SELECT 1 FROM e WHERE e.k % 9 = 8 AND e.k = t.k) LIMIT 5000)";
+    Scene::new(EVERY_PLAN, setup).await.gives(sql, "1,102").await;
+}

@@ -101,3 +101,11 @@ async fn copies_that_keep_much_of_a_table_run_apart_though_their_filters_look_se
     ran.did_not_fire(Reuse);
     assert!(ran.report.declined.iter().any(|declined| declined.rewrite.kind == Reuse));
 }
+
+#[tokio::test]
+async fn a_copys_having_meets_only_the_groups_that_its_where_leaves() {
+    let setup = "CREATE TABLE t AS SELECT value % 10 AS k, CAST(value % 10 <> 7 AS INT) AS v FROM range(30000)";
+    let sql = "SELECT count(k) FROM (SELECT k, sum(v) FROM t WHERE k <> 7 GROUP BY k HAVING 9000 / sum(v) > 0 \
+        UNION ALL SELECT k, sum(v) FROM t GROUP BY k HAVING sum(v) >= 0)";
+    Scene::new("", setup).await.gives(sql, "19").await.fired(Reuse);
+}

@@ -24,7 +24,7 @@ use object_store::memory::InMemory;
 
 use super::codec::Converter;
 use crate::plan::source::{as_file_scan, as_memory_scan, label};
-use crate::plan::{Plan, nodes};
+use crate::plan::{Plan, nodes, window_exprs, window_filter_text};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::stage::{SealedExec, StageReadExec};
 
@@ -62,6 +62,10 @@ fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) 
     refuse_if(
         node.fetch().max(skip).is_some_and(|rows| u32::try_from(rows).is_err()),
         "its limit would be cut to 32 bits on the way",
+    )?;
+    refuse_if(
+        window_exprs(node).into_iter().flatten().any(|call| window_filter_text(call).is_some()),
+        "its window's FILTER would be lost on the way",
     )?;
     if !node.children().is_empty() || node.is::<StageReadExec>() || as_memory_scan(node).is_some() {
         return Ok(());

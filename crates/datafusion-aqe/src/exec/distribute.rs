@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -19,6 +18,7 @@ use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::{Plan, only_child};
 use crate::rules::coalesce;
 use crate::rules::estimator::estimate;
+use crate::rules::scan_layout::replace_free_leaves;
 use crate::stage::StageReadExec;
 
 /// A finished plan whose partitions are independent, or which is small enough for the client.
@@ -29,18 +29,16 @@ pub(super) async fn finish(query: &Query, fragment: Plan) -> Result<Plan> {
     }
     let requested = query.config().execution.target_partitions;
     let tasks = coalesce::streaming_partitions(&size, requested, &query.options, query.machine);
-    let divided = fragment.transform_up(|node| {
+    let divided = replace_free_leaves(&fragment, &|node, _| {
         // DataFusion mostly keeps a memory table's partitions whole and in order, as `OVER ()` shows.
-        let may_divide = node.children().is_empty()
-            && as_memory_scan(&node).is_none()
-            && !as_file_scan(&node).is_some_and(is_json_array)
+        let may_divide = as_memory_scan(node).is_none()
+            && !as_file_scan(node).is_some_and(is_json_array)
             && node.output_partitioning().partition_count() < tasks
             && query.config().optimizer.repartition_file_scans;
-        let divided = if may_divide { node.repartitioned(tasks, query.config())? } else { None };
-        Ok(divided.map_or_else(|| Transformed::no(node), Transformed::yes))
+        if may_divide { node.repartitioned(tasks, query.config()) } else { Ok(None) }
     })?;
     // For one partition, the rules gather where an operator needs that, and never hash.
-    cut(query, query.finisher.fragment(divided.data, 1)?).await
+    cut(query, query.finisher.fragment(divided, 1)?).await
 }
 
 /// Runs all of the query that is not the merging of its result.

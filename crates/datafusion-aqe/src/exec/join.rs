@@ -44,6 +44,8 @@ pub(super) struct Join<'a> {
     /// The output columns that anything reads. The others may come out as NULL.
     pub wanted: Vec<usize>,
     pub demand: Demand,
+    /// Whether an aggregate or window above it partitions its rows by its keys.
+    pub is_regrouped: bool,
 }
 
 /// Whether a hash table can be built in memory.
@@ -154,12 +156,13 @@ impl Join<'_> {
     }
 
     fn check_broadcast(&self, held: &Input, streamed: &Input) -> Result<(), Objection> {
-        broadcast::check(
-            &held.estimate,
-            &streamed.estimate,
-            &self.query.options,
-            self.query.machine,
-        )?;
+        let sides = broadcast::Sides {
+            build: &held.estimate,
+            probe: &streamed.estimate,
+            has_dense_keys: self.has_dense_keys(held),
+            regrouped: self.is_regrouped.then_some(&self.output),
+        };
+        broadcast::check(&sides, &self.query.options, self.query.machine)?;
         if !self.spec.can_cut(self.hashed.negate()) && !self.query.runs_here(&streamed.estimate) {
             return Err(Objection::new(
                 "no one task of a cluster could tell which of its rows match",
@@ -170,6 +173,17 @@ impl Join<'_> {
             "neither side ended within the look-ahead budget",
         );
         held.stage().map(|_| ()).ok_or(unmeasured)
+    }
+
+    fn has_dense_keys(&self, held: &Input) -> bool {
+        let [key] = self.spec.keys[..] else { return false };
+        let column = key.on(self.hashed);
+        let of_source = || held.estimate.columns.get(column)?.range.clone();
+        let range = held.stage().and_then(|stage| stage.sampled_range(column)).or_else(of_source);
+        let least = self.query.config().execution.perfect_hash_join_min_key_density;
+        held.schema().field(column).data_type().is_integer()
+            && range
+                .is_some_and(|r| held.estimate.rows > least * r.end().abs_diff(*r.start()) as f64)
     }
 
     /// Reports a broadcast, or why there is none.

@@ -20,18 +20,30 @@ use super::input::Input;
 use super::query::Query;
 use super::shared::resolve_copy;
 use super::{exchange, region};
+use crate::plan::expr::as_column;
 use crate::plan::{Plan, window_exprs};
 use crate::rules::estimator::estimate;
 use crate::rules::reorder::flatten;
 use crate::rules::reuse::ReuseExec;
 use crate::rules::{Demand, empty};
 use crate::stage::StageRunner;
+use datafusion::physical_plan::projection::ProjectionExec;
 
 /// A raw plan with the same output, whose joins are all decided. It can be run once.
 pub(super) fn resolve(
     query: &Arc<Query>,
     plan: Plan,
     demand: Demand,
+) -> BoxFuture<'static, Result<Plan>> {
+    resolve_grouped(query, plan, demand, Vec::new())
+}
+
+/// Its reader will partition its rows by the columns `grouped_by`, if there are any.
+fn resolve_grouped(
+    query: &Arc<Query>,
+    plan: Plan,
+    demand: Demand,
+    grouped_by: Vec<usize>,
 ) -> BoxFuture<'static, Result<Plan>> {
     let query = Arc::clone(query);
     async move {
@@ -48,11 +60,14 @@ pub(super) fn resolve(
         if let Some(region) = flatten(&plan)? {
             drop(plan);
             // As a task, so that nested regions do not add up on the stack.
-            return StageRunner::spawn(region::resolve(query, region, demand)).await;
+            return StageRunner::spawn(region::resolve(query, region, demand, grouped_by)).await;
         }
         let inner = demand_on_inputs(&plan, demand);
-        let children =
-            plan.children().into_iter().map(|child| resolve(&query, Arc::clone(child), inner));
+        let grouped_by = grouping_of_input(&plan, &grouped_by).unwrap_or_default();
+        let children = plan
+            .children()
+            .into_iter()
+            .map(|child| resolve_grouped(&query, Arc::clone(child), inner, grouped_by.clone()));
         let children = side_by_side(children.collect_vec()).await?;
         let empty_children = children.iter().filter(|child| empty::is_nothing(child)).count();
         if empty_children > 0 && plan.is::<UnionExec>() {
@@ -93,6 +108,17 @@ fn demand_on_inputs(plan: &Plan, demand: Demand) -> Demand {
         Demand::FirstRows
     } else {
         demand
+    }
+}
+
+fn grouping_of_input(plan: &Plan, of_output: &[usize]) -> Option<Vec<usize>> {
+    if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+        aggregate.group_expr().expr().iter().map(|(key, _)| as_column(key)).collect()
+    } else if let Some(windows) = window_exprs(plan) {
+        windows.first()?.partition_by().iter().map(as_column).collect()
+    } else {
+        let computed = plan.downcast_ref::<ProjectionExec>()?.expr();
+        of_output.iter().map(|&at| as_column(&computed.get(at)?.expr)).collect()
     }
 }
 

@@ -83,6 +83,10 @@ impl ExecutionPlan for FenceExec {
         vec![self.unordered.is_none()]
     }
 
+    fn supports_limit_pushdown(&self) -> bool {
+        true
+    }
+
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false]
     }

@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use datafusion::config::OptimizerOptions;
 use datafusion::physical_expr::split_conjunction;
@@ -15,16 +14,19 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
 use super::runtime_filter::KeyFilterExpr;
-use super::safety::{can_fail, operator_can_fail};
+use super::safety::{can_fail, has_floats, operator_can_fail, tells_zeros_apart};
+use super::short_circuit::with_sure_short_circuits;
 use crate::plan::expr::{any_expression, as_column, columns_of};
 use crate::plan::fence::{FenceExec, repeated_names};
 use crate::plan::lambda::with_portable_lambdas;
-use crate::plan::{Expr, Plan, is_passthrough, only_child, with_child};
+use crate::plan::{Expr, Plan, as_plain_filter, filter, is_passthrough};
 
 /// `plan` with a fence wherever a rule would go wrong. Each kind of dynamic filter that could remove
 /// the wrong rows, or fail, is turned off in `options`.
@@ -37,7 +39,7 @@ struct Guarded {
     plan: Plan,
     /// In the output of any node of `plan`.
     repeated_names: HashSet<String>,
-    /// Of columns whose computation could fail on rows that are removed beneath it.
+    /// Of columns whose computation could fail, or differ, on rows that are removed beneath it.
     fallible_names: HashSet<String>,
     removes_rows: bool,
 }
@@ -54,13 +56,16 @@ fn guard(node: &Plan, options: &mut OptimizerOptions) -> Result<Guarded> {
             && operator_can_fail(node)
         {
             let kept = projection.expr().iter().filter_map(|p| as_column(&p.expr)).collect_vec();
-            target.plan = above_its_filter(&target.plan, &kept)?;
+            if would_sink(&target.plan, &kept) {
+                target.plan = FenceExec::over(Arc::clone(&target.plan));
+            }
         }
     }
 
     let children = inputs.iter().map(|input| Arc::clone(&input.plan)).collect();
     let mut plan =
         with_portable_lambdas(replace_children_if_necessary(Arc::clone(node), children)?)?;
+    plan = with_sure_guards(plan)?;
     // DataFusion takes these to be as sorted as their input, though each set fills some columns
     // with NULL. The final aggregate would then emit a group twice.
     if node.downcast_ref::<AggregateExec>().is_some_and(|a| a.group_expr().has_grouping_set()) {
@@ -89,7 +94,10 @@ fn fallible_names(node: &Plan, input: &Guarded) -> HashSet<String> {
     } else {
         Vec::new()
     };
-    let fallible = computed.into_iter().filter(|(expr, _)| input.could_fail_below(expr));
+    let fallible = computed.into_iter().filter(|(expr, _)| {
+        input.could_fail_below(expr)
+            || input.removes_rows && tells_zeros_apart(expr, &input.plan.schema())
+    });
     fallible.map(|(_, name)| name.clone()).collect()
 }
 
@@ -138,30 +146,44 @@ fn can_stray(filter: &FilterExec, input: &Guarded) -> bool {
         && hazards.iter().any(|names| reads_any(filter.predicate(), names))
 }
 
-/// `input`, fenced where a projection that keeps its columns `kept` would sink beneath a filter.
-/// It does so if it keeps all that the filter reads.
-fn above_its_filter(input: &Plan, kept: &[usize]) -> Result<Plan> {
-    if let Some((projection, child)) = input.downcast_ref::<ProjectionExec>().zip(only_child(input))
-    {
+/// Whether a projection that keeps the columns `kept` of `input` would sink beneath a filter. It
+/// does so if it keeps all that the filter reads.
+fn would_sink(input: &Plan, kept: &[usize]) -> bool {
+    if let Some(projection) = input.downcast_ref::<ProjectionExec>() {
         let sources = kept.iter().filter_map(|&at| as_column(&projection.expr().get(at)?.expr));
-        return with_child(input, above_its_filter(child, &sources.collect_vec())?);
+        return would_sink(projection.input(), &sources.collect_vec());
     }
-    let would_sink = input.downcast_ref::<FilterExec>().is_some_and(|filter| {
+    if let Some(filter) = input.downcast_ref::<FilterExec>() {
         // A runtime filter guards nothing: the query as written has none.
         let mut guards = split_conjunction(filter.predicate());
         guards.retain(|conjunct| !conjunct.is::<KeyFilterExpr>());
-        !guards.is_empty() && guards.into_iter().flat_map(columns_of).all(|at| kept.contains(&at))
-    });
-    Ok(if would_sink { FenceExec::over(Arc::clone(input)) } else { Arc::clone(input) })
+        if !guards.is_empty() {
+            return guards.into_iter().flat_map(columns_of).all(|at| kept.contains(&at));
+        }
+    }
+    let lets_through = input.is::<FilterExec>()
+        || input.is::<SortExec>()
+        || input.is::<GlobalLimitExec>()
+        || input.is::<LocalLimitExec>()
+        || input.is::<UnionExec>();
+    lets_through && input.children().into_iter().any(|child| would_sink(child, kept))
+}
+
+/// A filter directly over its source meets the batches that it meets as written.
+fn with_sure_guards(node: Plan) -> Result<Plan> {
+    let Some(own) = as_plain_filter(&node) else { return Ok(node) };
+    let has_keys = split_conjunction(own.predicate()).iter().any(|part| part.is::<KeyFilterExpr>());
+    if own.input().children().is_empty() && !has_keys {
+        return Ok(node);
+    }
+    let sure = with_sure_short_circuits(own.predicate(), &own.input().schema())?;
+    if sure.transformed { filter(Arc::clone(own.input()), sure.data) } else { Ok(node) }
 }
 
 /// A join takes -0.0 for 0.0, but its dynamic filter does not. Which rows that loses depends on the
 /// side that is hashed.
 fn hashes_floats(join: &HashJoinExec) -> bool {
-    let is_float = |field: &&Field| match field.data_type() {
-        DataType::Dictionary(_, values) => values.is_floating(),
-        other => other.is_floating(),
-    };
-    let keys = join.on().iter().filter_map(|(key, _)| key.return_field(&join.left().schema()).ok());
-    Schema::new(keys.collect::<Vec<_>>()).flattened_fields().iter().any(is_float)
+    let mut keys =
+        join.on().iter().filter_map(|(key, _)| key.return_field(&join.left().schema()).ok());
+    keys.any(|key| has_floats(&key))
 }

@@ -15,11 +15,12 @@ pub(crate) mod reorder;
 pub(crate) mod reuse;
 pub(crate) mod runtime_filter;
 pub(crate) mod safety;
-mod scan_layout;
+pub(crate) mod scan_layout;
 pub(crate) mod scan_overlap;
 #[cfg(feature = "parquet")]
 pub(crate) mod scan_split;
 mod selectivity;
+pub(crate) mod short_circuit;
 pub(crate) mod skew_split;
 
 use std::num::NonZero;

@@ -11,7 +11,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::functions_aggregate::count::Count;
@@ -33,10 +33,10 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 
 use super::runtime_filter::KeyFilterExpr;
-use crate::plan::expr::any_expression;
+use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::is_scan;
-use crate::plan::{Expr, Plan, nodes, window_exprs};
+use crate::plan::{Expr, Plan, nodes, window_exprs, window_filter_text};
 
 /// Any other operator may write something, or call something that does.
 const WITHOUT_EFFECTS: &[&str] = &[
@@ -114,10 +114,8 @@ fn is_steady_window(window: &Arc<dyn WindowExpr>) -> bool {
     }
     let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
     let call = plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
-    // Only the debug form shows a window's FILTER. Nothing but a function call can be volatile.
-    let calls_in_filter = format!("{window:?}")
-        .split_once("filter: Some(")
-        .is_some_and(|(_, filter)| filter.contains("Function"));
+    // Nothing but a function call can be volatile.
+    let calls_in_filter = window_filter_text(window).is_some_and(|text| text.contains("Function"));
     call.is_some_and(|call| is_steady(call.fun().signature())) && !calls_in_filter
 }
 
@@ -142,6 +140,20 @@ pub(crate) fn aggregate_can_fail(call: &AggregateFunctionExpr) -> bool {
         || function.is::<Min>()
         || function.is::<Max>()
         || function.is::<Sum>())
+}
+
+/// Whether it computes something from a float. Joins, groups and windows take -0.0 for 0.0, and
+/// such an expression may not, so it must not cross one of their keys.
+pub(crate) fn tells_zeros_apart(expr: &Expr, schema: &Schema) -> bool {
+    let is_float = |at: usize| schema.fields().get(at).is_some_and(|field| has_floats(field));
+    !expr.is::<Column>() && columns_of(expr).into_iter().any(is_float)
+}
+
+pub(crate) fn has_floats(field: &Field) -> bool {
+    Schema::new(vec![field.clone()]).flattened_fields().iter().any(|part| match part.data_type() {
+        DataType::Dictionary(_, values) => values.is_floating(),
+        other => other.is_floating(),
+    })
 }
 
 fn never_fails_itself(expr: &Expr) -> bool {
@@ -212,7 +224,6 @@ fn widens(from: &DataType, to: &DataType) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use datafusion::arrow::datatypes::Field;
     use datafusion::common::DFSchema;
     use datafusion::physical_expr::expressions::NoOp;
     use datafusion::prelude::SessionContext;

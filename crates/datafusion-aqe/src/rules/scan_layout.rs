@@ -1,5 +1,7 @@
 //! Finds the file scans whose rows may be dealt to other partitions, in another order.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::Distribution;
@@ -9,29 +11,36 @@ use super::safety::is_known;
 use crate::plan::Plan;
 use crate::plan::source::as_bare_file_scan;
 
-/// Gives a scan's replacement, if any. The second argument is what lies above it, root first.
-type Rearrange<'a> = dyn Fn(&FileScanConfig, &[&Plan]) -> Option<Plan> + 'a;
+/// Gives a replacement for a source, if any. The second argument is what lies above it, root first.
+type Replace<'a, Source> = dyn Fn(&Source, &[&Plan]) -> Result<Option<Plan>> + 'a;
 
-pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Rearrange) -> Result<Plan> {
-    descend(plan, &mut Vec::new(), rearrange)
+pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Replace<FileScanConfig>) -> Result<Plan> {
+    replace_free_leaves(plan, &|leaf, above| {
+        let scan = as_bare_file_scan(leaf).filter(|scan| has_free_layout(scan));
+        scan.map_or(Ok(None), |scan| rearrange(scan, above))
+    })
 }
 
-fn descend<'a>(node: &'a Plan, above: &mut Vec<&'a Plan>, rearrange: &Rearrange) -> Result<Plan> {
+/// Offers each leaf that no operator above it needs as it is.
+pub(crate) fn replace_free_leaves(plan: &Plan, replace: &Replace<Plan>) -> Result<Plan> {
+    descend(plan, &mut Vec::new(), replace)
+}
+
+fn descend<'a>(node: &'a Plan, above: &mut Vec<&'a Plan>, replace: &Replace<Plan>) -> Result<Plan> {
     if node.children().is_empty() {
-        let scan = as_bare_file_scan(node).filter(|scan| has_free_layout(scan));
-        return Ok(scan.and_then(|scan| rearrange(scan, above)).unwrap_or_else(|| node.clone()));
+        return Ok(replace(node, above)?.unwrap_or_else(|| Arc::clone(node)));
     }
     above.push(node);
     let inputs = node.children().into_iter().enumerate().map(|(index, input)| {
         if takes_any_layout(node, index) {
-            descend(input, above, rearrange)
+            descend(input, above, replace)
         } else {
-            Ok(input.clone())
+            Ok(Arc::clone(input))
         }
     });
     let inputs = inputs.collect::<Result<_>>()?;
     above.pop();
-    replace_children_if_necessary(node.clone(), inputs)
+    replace_children_if_necessary(Arc::clone(node), inputs)
 }
 
 /// Someone else's operator may count on each file coming whole, unless it says otherwise.

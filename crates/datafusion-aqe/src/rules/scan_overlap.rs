@@ -22,7 +22,7 @@ pub(crate) fn overlap_scans(finished: Plan) -> Result<Plan> {
     if may_stop_early(&finished) {
         return Ok(finished);
     }
-    rearrange_scans(&finished, &|scan, _| is_remote(scan).then(|| overlap(scan))?)
+    rearrange_scans(&finished, &|scan, _| Ok(is_remote(scan).then(|| overlap(scan)).flatten()))
 }
 
 fn overlap(scan: &FileScanConfig) -> Option<Plan> {

@@ -45,9 +45,10 @@ impl ScanSplit<'_> {
         rearrange_scans(&fragment, &|scan, ancestors| {
             // Each piece of a remote file would be a request of its own.
             if is_remote(scan) {
-                return None;
+                return Ok(None);
             }
-            Some(DataSourceExec::from_data_source(self.split(scan, skips_by_bound(ancestors))?))
+            let pieces = self.split(scan, skips_by_bound(ancestors));
+            Ok(pieces.map(|pieces| DataSourceExec::from_data_source(pieces) as Plan))
         })
     }
 

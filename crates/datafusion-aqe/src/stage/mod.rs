@@ -19,7 +19,7 @@ mod store;
 mod unspilled;
 mod writer;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -107,6 +107,13 @@ impl Stage {
             .filter_map(|chunk| chunk.resident())
             .map(|batch| batch.slice(0, rows_each.min(batch.num_rows())))
             .collect()
+    }
+
+    /// About the bounds of an integer column, from a sample.
+    pub fn sampled_range(&self, column: usize) -> Option<RangeInclusive<i64>> {
+        let bounds =
+            self.sample().into_iter().filter_map(|batch| keys::bounds(batch.column(column)));
+        bounds.reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end()))
     }
 
     fn chunks(&self) -> impl Iterator<Item = &Arc<Chunk>> {

@@ -20,6 +20,7 @@ use crate::plan::join::{JoinKey, JoinSpec};
 use crate::plan::{Expr, Plan, filter, project_as};
 use crate::rules::reorder::{ColumnId, JoinStep, Tree, TreeJoin};
 use crate::rules::safety::can_fail;
+use crate::rules::short_circuit::with_sure_short_circuits;
 use crate::rules::{Demand, empty};
 
 impl Region {
@@ -95,7 +96,9 @@ impl Region {
         let label = format!("({} x {})", left.label, right.label);
         let live = self.graph.live_columns(tree.set);
         let tested = then.iter().flat_map(columns_of).map(ColumnId).collect_vec();
+        let is_last = self.graph.written.last() == Some(&tree.set);
         let decided = Join {
+            is_regrouped: is_last && self.graph.are_equal_to(&self.grouped_by, &step.keys),
             wanted: columns
                 .iter()
                 .positions(|id| live.contains(id) || tested.contains(id))
@@ -175,5 +178,6 @@ fn join_filter(predicate: &Expr, left: &Piece, right: &Piece) -> Result<JoinFilt
         let at = position(&ids, ColumnId(id)).ok()?;
         Some(Arc::new(Column::new(fields[at].name(), at)))
     })?;
-    Ok(JoinFilter::new(expression, sources, Arc::new(Schema::new(fields))))
+    let schema = Arc::new(Schema::new(fields));
+    Ok(JoinFilter::new(with_sure_short_circuits(&expression, &schema)?.data, sources, schema))
 }

@@ -21,7 +21,7 @@ use itertools::Itertools;
 use super::query::Query;
 use crate::plan::Plan;
 use crate::rules::lookahead::{self, Candidate, Step};
-use crate::rules::reorder::{Flattened, JoinGraph, RelationSet, Tree};
+use crate::rules::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree};
 use crate::rules::{Demand, empty};
 use crate::stage::StageRunner;
 use order::WrittenOrder;
@@ -31,6 +31,8 @@ struct Region {
     query: Arc<Query>,
     graph: JoinGraph,
     demand: Demand,
+    /// What an aggregate or window above it partitions its rows by.
+    grouped_by: Vec<ColumnId>,
     /// Together they cover every relation once.
     pieces: Vec<Piece>,
     /// Least row counts of joins that were abandoned as they exploded.
@@ -42,6 +44,7 @@ pub(super) async fn resolve(
     query: Arc<Query>,
     flattened: Flattened,
     demand: Demand,
+    grouped_by: Vec<usize>,
 ) -> Result<Plan> {
     let Flattened { graph, inputs } = flattened;
     let pieces = inputs
@@ -50,7 +53,9 @@ pub(super) async fn resolve(
         .map(|(n, input)| Piece::new(n, input.plan, input.columns))
         .collect_vec();
     let written = WrittenOrder::of(&pieces);
-    let mut region = Region { query, graph, demand, pieces, observed: HashMap::new(), written };
+    let grouped_by = grouped_by.iter().filter_map(|&at| graph.output.get(at).copied()).collect();
+    let mut region =
+        Region { query, graph, demand, grouped_by, pieces, observed: HashMap::new(), written };
     loop {
         if let Some(piece) = region.pieces.iter().find(|piece| region.empties_all(piece)) {
             let cancelled = region.pieces.len() - 1;

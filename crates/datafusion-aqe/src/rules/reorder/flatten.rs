@@ -105,7 +105,7 @@ impl Builder {
             subtree.columns = kept.into_iter().map(|index| subtree.columns[index]).collect();
         } else if let Some(predicate) = movable_predicate(plan) {
             let predicate = self.rebase(predicate, |index| subtree.columns.get(index).copied())?;
-            self.add_predicate(&predicate, subtree.set)?;
+            self.add_predicate(&predicate, subtree.set, false)?;
         }
         Ok(subtree)
     }
@@ -191,7 +191,9 @@ impl Builder {
             });
         } else {
             keys.into_iter().for_each(|key| self.equate(key));
-            filter.map(|filter| self.add_predicate(&filter, set)).transpose()?;
+            filter
+                .map(|filter| self.add_predicate(&filter, set, spec.keys.is_empty()))
+                .transpose()?;
         }
         let columns = match (spec.emits_both_sides(), is_mirrored) {
             (true, false) => [left.columns, right.columns].concat(),
@@ -228,7 +230,12 @@ impl Builder {
     }
 
     /// Adds a predicate that was written over the join of `beneath`.
-    fn add_predicate(&mut self, predicate: &Expr, beneath: RelationSet) -> Result<()> {
+    fn add_predicate(
+        &mut self,
+        predicate: &Expr,
+        beneath: RelationSet,
+        is_loop_condition: bool,
+    ) -> Result<()> {
         let (risky, safe): (Vec<_>, Vec<_>) =
             split_conjunction(predicate).into_iter().cloned().partition(|c| self.can_fail(c));
         for expr in safe {
@@ -240,6 +247,7 @@ impl Builder {
                     expr,
                     needs,
                     can_fail: false,
+                    is_loop_condition,
                 });
                 continue;
             };
@@ -258,6 +266,7 @@ impl Builder {
                 expr,
                 needs: beneath,
                 can_fail: true,
+                is_loop_condition,
             });
         }
         Ok(())

@@ -87,6 +87,8 @@ pub(crate) struct Predicate {
     /// joined beneath it as written, so that it meets no row that those joins would have removed.
     pub needs: RelationSet,
     pub can_fail: bool,
+    /// Whether it is written as the condition of a join without keys.
+    pub is_loop_condition: bool,
     pub kept_share: f64,
 }
 
@@ -139,6 +141,19 @@ impl JoinGraph {
     pub fn can_fail(&self) -> bool {
         let mut filters = self.attachments.iter().flatten().filter_map(|a| a.filter.as_ref());
         self.predicates.iter().any(|p| p.can_fail) || filters.any(|f| can_fail(f, &self.columns))
+    }
+
+    /// Whether `columns` have the values of `keys`, one for one.
+    pub fn are_equal_to(&self, columns: &[ColumnId], keys: &[KeyPair]) -> bool {
+        let is_equal = |column: &ColumnId, key: &KeyPair| {
+            [key.left, key.right].contains(column)
+                || self
+                    .classes
+                    .iter()
+                    .any(|c| c.columns.contains(column) && c.columns.contains(&key.left))
+        };
+        columns.len() == keys.len()
+            && keys.iter().all(|key| columns.iter().any(|c| is_equal(c, key)))
     }
 
     fn has_full_join(&self) -> bool {
@@ -207,6 +222,8 @@ impl JoinGraph {
             self.completed_by(left, right).partition(|p| p.can_fail);
         let mut conditions = safe.into_iter().map(|p| p.expr.clone()).collect_vec();
         let and = |all: Vec<Expr>| all.into_iter().reduce(|a, b| binary(a, Operator::And, b));
+        // DataFusion computes the one-sided parts of a nested loop's condition ahead, on every row.
+        let may_loop = risky.first().is_none_or(|first| first.is_loop_condition);
         let risky = risky.into_iter().map(|p| p.expr.clone());
         if let Some(attachment) = self.attachment(right) {
             conditions.extend(
@@ -217,11 +234,13 @@ impl JoinGraph {
                 then: and(conditions).into_iter().chain(risky).collect(),
             };
         }
+        let keys = equal.collect_vec();
+        let has_filter = may_loop || !keys.is_empty() || !conditions.is_empty();
         let mut filters = and(conditions).into_iter().chain(risky);
         let join = Attachment {
             kind: JoinType::Inner,
-            keys: equal.collect(),
-            filter: filters.next(),
+            keys,
+            filter: has_filter.then(|| filters.next()).flatten(),
             null_equality: NullEquality::NullEqualsNothing,
             null_aware: false,
             mark: None,

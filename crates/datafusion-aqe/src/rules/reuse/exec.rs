@@ -13,6 +13,7 @@ use super::cost::SharingCost;
 use super::view::View;
 use crate::plan::estimate::Estimate;
 use crate::plan::expr::column;
+use crate::plan::fence::FenceExec;
 use crate::plan::{Plan, filter, no_expressions, project_as};
 use crate::stage::{Stage, StageReadExec};
 
@@ -79,7 +80,9 @@ impl ReuseExec {
             plan = filter(plan, Arc::clone(rows))?;
         }
         let columns = self.view.columns.iter().map(|&index| column(&result.schema, index));
-        project_as(plan, columns.collect(), &self.own.schema())
+        let own = project_as(plan, columns.collect(), &self.own.schema())?;
+        // Or what lies above could be merged with the condition, and meet the other copies' rows.
+        Ok(if self.view.rows.is_some() { FenceExec::over(own) } else { own })
     }
 }
 

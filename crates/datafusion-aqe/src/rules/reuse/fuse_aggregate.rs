@@ -12,7 +12,7 @@ use super::fuse::fuse;
 use super::view::{Fused, View, position_or_push};
 use crate::plan::expr::as_column;
 use crate::plan::{Expr, Plan};
-use crate::rules::safety::{aggregate_can_fail, can_fail};
+use crate::rules::safety::{aggregate_can_fail, can_fail, has_floats};
 
 /// An aggregate function of a copy, over the fused input.
 struct Call<'a> {
@@ -104,7 +104,11 @@ pub(super) fn fuse_aggregates(finals: &[&AggregateExec]) -> Option<Fused> {
     let partial = half(AggregateMode::Partial, groups.clone(), Arc::clone(input))?;
     let plan = half(*finals.first()?.mode(), groups.as_final(), partial)?;
 
-    let key_position = |index| keys.iter().position(|key| as_column(key) == Some(index));
+    // A condition on a float may keep 0.0 and drop -0.0, which are one group.
+    let key_position = |index| {
+        keys.iter()
+            .position(|key| as_column(key) == Some(index) && !has_floats(schema.field(index)))
+    };
     let view = |(view, own, copy): (&View, Vec<usize>, &&AggregateExec)| {
         let columns =
             (0..keys.len()).chain(own.into_iter().map(|at| keys.len() + at)).collect_vec();

@@ -21,7 +21,9 @@ use crate::plan::{
     with_child,
 };
 use crate::rules::reuse::ReuseExec;
-use crate::rules::safety::{can_fail, has_movable_expressions, operator_can_fail};
+use crate::rules::safety::{
+    can_fail, has_movable_expressions, operator_can_fail, tells_zeros_apart,
+};
 
 /// DataFusion tests the rest of a conjunction only on the survivors, if these are fewer than this.
 const SHORT_CIRCUIT_SHARE: f64 = 0.2;
@@ -112,7 +114,8 @@ fn source_of(plan: &Plan, child: &Plan, index: usize) -> Option<Expr> {
         })?
     };
     let same_type = source.data_type(&input).ok()? == *plan.schema().field(index).data_type();
-    (same_type && !can_fail(&source, &input)).then_some(source)
+    let is_safe = !can_fail(&source, &input) && !tells_zeros_apart(&source, &input);
+    (same_type && is_safe).then_some(source)
 }
 
 fn through_join(plan: &Plan, join: &JoinNode, filters: Vec<RuntimeFilter>) -> Result<Plan> {

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::pin::pin;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::{
     DataType, Date32Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type, UInt16Type,
     UInt32Type,
@@ -209,6 +210,12 @@ fn integers(array: &dyn Array) -> Option<ScalarBuffer<i64>> {
         DataType::UInt8 => widen!(UInt8Type),
         _ => return None,
     })
+}
+
+/// The least and greatest value, if they are of a type that a bitmap can hold.
+pub(crate) fn bounds(array: &dyn Array) -> Option<RangeInclusive<i64>> {
+    let values = Int64Array::new(integers(array)?, array.nulls().cloned());
+    Some(compute::min(&values)?..=compute::max(&values)?)
 }
 
 /// The value, if it is of a type that a bitmap can hold.
