@@ -46,9 +46,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     }
     let ran = match outcome {
         Ok(ran) => ran,
-        // What failed last was DataFusion's own plan, which has several ways to fail in a small pool.
-        Err(error) if report.fell_back => return Ok(Verdict::TooLarge(error)),
-        Err(error) if case.memory_limit.is_some() && is_out_of_memory(&error) => {
+        Err(error) if case.memory_limit.is_some() && ran_out_of_memory(&error, &report) => {
             let in_same_pool = variant(&unchecked, "aqe.enabled=false");
             let stock_fits = case.place == Place::InProcess
                 && statement.attempt(&in_same_pool).await.outcome.is_ok();
@@ -85,7 +83,10 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     Ok(Verdict::Right { report: Box::new(report), stock_was_wrong: difference.is_some() })
 }
 
-fn is_out_of_memory(error: &Error) -> bool {
+fn ran_out_of_memory(error: &Error, report: &QueryReport) -> bool {
     let root = error.downcast_ref::<DataFusionError>().map(DataFusionError::find_root);
+    // How DataFusion's own nested-loop join fails when it spills.
+    let signs = ["partition not used yet", "no data to spill"];
     matches!(root, Some(DataFusionError::ResourcesExhausted(_)))
+        || report.fell_back && signs.iter().any(|sign| format!("{error:#}").contains(sign))
 }
