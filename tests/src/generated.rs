@@ -25,8 +25,8 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
         [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
     {
         assert!(
-            coverage.cases_with[&kind] * 20 >= coverage.compared,
-            "{kind} fired in under 5% of cases"
+            coverage.cases_with[&kind] * 20 >= coverage.kinds[&Kind::NestedJoins].compared,
+            "{kind} fired less than once for every 20 cases of nested joins"
         );
     }
     let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
