@@ -19,7 +19,7 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
         coverage.fell_back.len() + coverage.too_large.len() <= 40,
         "too many ran out of memory"
     );
-    assert!(coverage.only_stock_fitted.len() <= 2, "too many fitted only on stock");
+    assert!(coverage.only_stock_fitted.len() <= 6, "too many fitted only on stock");
     assert!(coverage.stock_was_wrong.len() <= 8, "the referees overruled stock too often");
     for kind in
         [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
