@@ -10,13 +10,14 @@ async fn a_key_that_can_fail_is_computed_only_on_the_rows_that_its_guard_leaves(
     let guards = [
         "SELECT * FROM raw WHERE d <> 0",
         "SELECT id, k, d, code FROM raw GROUP BY id, k, d, code HAVING sum(d) > 0",
-        "SELECT raw.* FROM raw LEFT SEMI JOIN range(38000) ON id = value",
+        "SELECT raw.* FROM raw LEFT SEMI JOIN ids ON id = value",
         "SELECT * FROM raw ORDER BY id LIMIT 38000",
     ];
+    let setup = "CREATE TABLE dim AS SELECT value AS key FROM range(100); \
+        CREATE TABLE ids AS SELECT * FROM range(38000)";
     for pushes_down in [false, true] {
         let options = format!("execution.parquet.pushdown_filters={pushes_down}");
-        let scene =
-            Scene::new(&options, "CREATE TABLE dim AS SELECT value AS key FROM range(100)").await;
+        let scene = Scene::new(&options, setup).await;
         scene.parquet("raw", rows, 50_000).await;
         for (guard, key) in iproduct!(guards, ["CAST(code AS BIGINT)", "k / d"]) {
             let sql = format!(

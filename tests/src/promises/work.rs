@@ -28,8 +28,8 @@ async fn a_file_is_divided_by_rows_only_if_its_row_groups_are_few_and_no_top_k_s
     let is_divided = async |options, table, end| {
         let sql = format!("SELECT ts FROM {table} JOIN dim USING (k) {end}");
         let text = checked(&variant(&scene.ctx, options), &sql).await.text();
-        // DataFusion's own pieces show their range of bytes.
-        text.matches(".parquet]").count() + text.matches(".parquet,").count() > 1
+        // DataFusion's own pieces are one for each partition.
+        text.matches(".parquet").count() > 4
     };
     let (all, top) = ("WHERE ts % 999 = 0", "ORDER BY ts LIMIT 2");
     assert!(is_divided("", "coarse", all).await);

@@ -26,6 +26,7 @@ use super::short_circuit::with_sure_short_circuits;
 use crate::plan::expr::{any_expression, as_column, columns_of};
 use crate::plan::fence::{FenceExec, repeated_names};
 use crate::plan::lambda::with_portable_lambdas;
+use crate::plan::source::is_scan;
 use crate::plan::{Expr, Plan, as_plain_filter, filter, is_passthrough};
 
 /// `plan` with a fence wherever a rule would go wrong. Each kind of dynamic filter that could remove
@@ -173,7 +174,7 @@ fn would_sink(input: &Plan, kept: &[usize]) -> bool {
 fn with_sure_guards(node: Plan) -> Result<Plan> {
     let Some(own) = as_plain_filter(&node) else { return Ok(node) };
     let has_keys = split_conjunction(own.predicate()).iter().any(|part| part.is::<KeyFilterExpr>());
-    if own.input().children().is_empty() && !has_keys {
+    if is_scan(own.input()) && !has_keys {
         return Ok(node);
     }
     let sure = with_sure_short_circuits(own.predicate(), &own.input().schema())?;
