@@ -49,3 +49,12 @@ async fn null_keys_that_match_nothing_are_not_one_hot_key() {
     ran.did_not_fire(SkewSplit);
     assert!(!ran.text().contains("indivisible"), "{}", ran.text());
 }
+
+#[tokio::test]
+async fn a_top_k_above_a_join_skips_the_row_groups_that_cannot_beat_its_bound() {
+    let scene = Scene::new("execution.target_partitions=1", DIM).await;
+    let rows = "SELECT value % 300000 AS ts, value % 1000 AS k FROM range(300000)";
+    scene.parquet("log", rows, 10_000).await;
+    let ran = scene.gives("SELECT ts FROM log JOIN dim USING (k) ORDER BY ts LIMIT 2", "0 1").await;
+    assert!(ran.metric("DataSourceExec", "output_rows") < 100_000, "{}", ran.text());
+}

@@ -45,26 +45,17 @@ pub(crate) struct Sides<'a> {
 impl Sides<'_> {
     /// What the other cores could have done while one builds the table.
     fn cost_of_broadcast(&self, cores: usize) -> f64 {
-        let per_row = if self.has_dense_keys {
-            knob("DENSE", COST_TO_INDEX_ROW)
-        } else {
-            knob("SPARSE", COST_TO_HASH_ROW)
-        };
+        let per_row = if self.has_dense_keys { COST_TO_INDEX_ROW } else { COST_TO_HASH_ROW };
         self.build.rows * (per_row + self.build.row_width() / 12.0) * (cores - 1) as f64
     }
 
     fn cost_of_partitioning(&self) -> f64 {
         // Rows that arrive partitioned are grouped once, and not shuffled again.
         let saved_above = self.regrouped.map_or(0.0, |output| {
-            output.rows.min(2.0 * self.build.rows)
-                * (knob("GROUP", COST_TO_GROUP_ROW) + output.row_width() / 12.0)
+            output.rows.min(2.0 * self.build.rows) * (COST_TO_GROUP_ROW + output.row_width() / 12.0)
         });
         cost_to_shuffle(self.build) + cost_to_shuffle(self.probe) - saved_above
     }
-}
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
 }
 
 pub(crate) fn check(

@@ -89,8 +89,7 @@ pub(crate) fn is_movable(expr: &Expr) -> bool {
         || expr.is::<ScalarFunctionExpr>()
         || expr.is::<HigherOrderFunctionExpr>()
         || expr.is::<LambdaExpr>()
-        || expr.is::<LambdaVariable>()
-        || expr.is::<DynamicFilterPhysicalExpr>();
+        || expr.is::<LambdaVariable>();
     is_known && !expr.is_volatile_node() && expr.children().into_iter().all(is_movable)
 }
 
@@ -167,6 +166,7 @@ fn never_fails_itself(expr: &Expr) -> bool {
         || expr.is::<TryCastExpr>()
         || expr.is::<ScalarSubqueryExpr>()
         || expr.is::<KeyFilterExpr>()
+        || expr.is::<DynamicFilterPhysicalExpr>()
 }
 
 fn is_safe_node(expr: &Expr, schema: &Schema) -> bool {
