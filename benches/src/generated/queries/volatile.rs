@@ -25,9 +25,9 @@ impl Generator<'_> {
             from += &format!(" LEFT JOIN {} b ON a.v = b.id", self.dimension());
         }
         let half = "random() < 0.5";
-        // No two sets of rows are likely to have the same sum.
-        let weight =
-            "(a.id * a.id * a.id * 7919 + 104729) * (a.id * a.id + 1299709) % 1000000000039";
+        // No two sets of rows are likely to have the same sum. No part repeats: DataFusion would
+        // give it another name in each use, and the uses would no longer look alike.
+        let weight = "(a.id * 7919 + 104729) * (a.id + 1299709) * (a.id + 31) % 1000000000039";
         let call = self.pick(&[
             format!("sum({weight}) FILTER (WHERE {half})"),
             format!("sum({weight}) FILTER (WHERE {half})"),
