@@ -14,6 +14,8 @@ use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::joins::SortMergeJoinExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
@@ -82,7 +84,8 @@ impl PhysicalOptimizerRule for CheckEveryOrder {
         let checked = plan.transform_up(|node| {
             // DataFusion misstates the order of grouping sets, and we hide it from their readers.
             let aggregate = node.downcast_ref::<AggregateExec>();
-            let is_misstated = aggregate.is_some_and(|a| a.group_expr().has_grouping_set());
+            let is_misstated = aggregate.is_some_and(|a| a.group_expr().has_grouping_set())
+                || node.exists(|below| Ok(overstates_order(below)))?;
             Ok(match is_misstated || node.output_ordering().is_none() {
                 true => Transformed::no(node),
                 false => Transformed::yes(OrderCheckExec::over(node)),
@@ -98,6 +101,15 @@ impl PhysicalOptimizerRule for CheckEveryOrder {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// On stock too, a merge claims keys that it does not merge by, and an outer sort-merge join claims
+/// the order of the side that it pads.
+fn overstates_order(node: &Plan) -> bool {
+    let merge = node.downcast_ref::<SortPreservingMergeExec>();
+    let join = node.downcast_ref::<SortMergeJoinExec>();
+    merge.is_some_and(|merge| node.output_ordering() != Some(merge.expr()))
+        || join.is_some_and(|join| join.join_type().is_outer())
 }
 
 #[derive(Debug)]

@@ -63,7 +63,7 @@ pub struct Coverage {
     /// Cases in which both sides gave an answer.
     pub compared: u64,
     pub failed_seeds: Vec<u64>,
-    /// Stock could not run these, even without a memory limit.
+    /// Stock could not run these, even without a memory limit, or its own plan came out in two ways.
     pub stock_failed: Vec<u64>,
     /// We differed from stock, and every referee agreed with us.
     pub stock_was_wrong: Vec<u64>,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use datafusion::common::DataFusionError;
 use datafusion_aqe::{FallBackCause, QueryReport};
 
@@ -40,7 +40,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
         Ok(expected) => expected,
         Err(error) => return Ok(Verdict::StockFailed(error)),
     };
-    let Attempt { outcome, report } = statement.attempt(&case.ctx).await;
+    let Attempt { outcome, report, is_static } = statement.attempt(&case.ctx).await;
     if let Some(cause) = report.fall_back_cause {
         ensure!(cause == FallBackCause::OutOfResources, "it fell back: {cause}");
     }
@@ -56,6 +56,8 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
                 Verdict::TooLarge(error)
             });
         }
+        // Whether a small dictionary key overflows depends on which batches meet.
+        Err(error) if is_static => return Ok(Verdict::StockFailed(error)),
         Err(error) => return Err(error.context("stock succeeds")),
     };
     let filters = report.final_plan.iter().filter(|node| node.operator == "FilterExec");
@@ -67,6 +69,12 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
 
     let difference = statement.check(&ran, &expected, &stock).await.err();
     if let Some(difference) = &difference {
+        // Arrow pads run-end and union columns with whichever value comes first, so it varies.
+        if is_static {
+            return Ok(Verdict::StockFailed(anyhow!(
+                "its own plan gave two answers: {difference}"
+            )));
+        }
         // DataFusion has faults of its own, which docs/guarantees.md lists. One referee could share
         // a fault with us, so it takes all of them to overrule stock.
         for referee in referees(&stock) {

@@ -25,11 +25,13 @@ pub struct Attempt {
     pub outcome: Result<Ran>,
     /// Of a run that failed, too.
     pub report: QueryReport,
+    /// Whether it was planned, and left as DataFusion planned it.
+    pub is_static: bool,
 }
 
 impl Statement {
     pub async fn attempt(&self, ctx: &SessionContext) -> Attempt {
-        let mut report = QueryReport::default();
+        let (mut report, mut is_static) = (QueryReport::default(), false);
         let outcome = async {
             let folder = self.write.as_ref().map(|_| tempfile::tempdir()).transpose()?;
             let write = self.write.as_ref().zip(folder.as_ref().map(|folder| folder.path()));
@@ -38,6 +40,7 @@ impl Statement {
                 None => self.frame(ctx).await?,
             };
             let plan = apart(async move { Ok(frame.create_physical_plan().await?) }).await?;
+            is_static = AdaptiveExec::find(&plan).is_none();
             let (session, running) = (ctx.clone(), Arc::clone(&plan));
             let ran = apart(async move { run_plan(&session, running).await }).await;
             report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
@@ -50,7 +53,7 @@ impl Statement {
             }
         };
         let outcome = outcome.await;
-        Attempt { outcome, report }
+        Attempt { outcome, report, is_static }
     }
 
     async fn frame(&self, ctx: &SessionContext) -> Result<DataFrame> {
