@@ -67,26 +67,34 @@ async fn a_single_key_larger_than_the_pool_is_joined_on_either_side() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_key_that_is_too_large_on_both_sides_is_joined_a_piece_at_a_time() {
     let ctx = session_on(pool(POOL, false), OPTIONS);
-    // NULL keys share a partition under any seed, and match nothing.
+    let wide =
+        "SELECT value / 300 AS k, value AS v, repeat('x', 4000 + value) AS text FROM range(320)";
+    let ctx = variant(&ctx, "execution.batch_size=8 aqe.small_plan_rows=0");
+    execute(&stock(&ctx), &format!("CREATE TABLE l AS {wide}; CREATE TABLE r AS {wide}")).await;
+    let on = "l.k = r.k AND l.v - r.v > 290";
+    let both = |kind| {
+        format!(
+            "SELECT count(*), sum(length(l.text)), sum(length(r.text)) FROM l {kind} JOIN r ON {on}"
+        )
+    };
+    // The condition reads the text, so that both sides are wide.
+    let matched = format!("EXISTS (SELECT 1 FROM r WHERE {on} AND l.text > r.text)");
+    let tests = [matched.clone(), format!("NOT {matched}"), format!("{matched} OR v % 7 = 0")];
+    let left = tests.map(|test| format!("SELECT count(*), sum(v) FROM l WHERE {test}"));
+    for sql in ["INNER", "LEFT", "RIGHT", "FULL"].map(both).into_iter().chain(left) {
+        let ran = runs_out_of_core(&ctx, &sql).await;
+        assert!(ran.text().contains("indivisible"), "{sql}\n{}", ran.report);
+    }
+}
+
+#[tokio::test]
+async fn keys_that_are_mostly_null_are_spread_for_every_type_of_join() {
+    let ctx = session_on(pool(POOL, false), OPTIONS);
     tables(&ctx, ["CASE WHEN value % 10 = 0 THEN value END"; 2]).await;
     for sql in every_join() {
         let ran = runs_out_of_core(&variant(&ctx, "aqe.enable_runtime_filters=false"), &sql).await;
-        assert!(
-            ran.report.decisions.iter().any(|d| d.subject.starts_with("indivisible")),
-            "{}",
-            ran.report
-        );
+        assert!(!ran.text().contains("indivisible"), "{}", ran.report);
     }
-    let wide =
-        "SELECT value / 300 AS k, value AS v, repeat('x', 4000 + value) AS text FROM range(320)";
-    let ctx = variant(&ctx, "execution.batch_size=8");
-    execute(
-        &stock(&ctx),
-        &format!("CREATE OR REPLACE TABLE l AS {wide}; CREATE OR REPLACE TABLE r AS {wide}"),
-    )
-    .await;
-    let sql = "SELECT count(*), sum(length(l.text)), sum(length(r.text)) FROM l FULL JOIN r ON l.k = r.k AND l.v - r.v > 290";
-    runs_out_of_core(&ctx, sql).await;
 }
 
 #[tokio::test]

@@ -52,7 +52,9 @@ async fn null_keys_that_match_nothing_are_not_one_hot_key() {
 
 #[tokio::test]
 async fn a_top_k_above_a_join_skips_the_row_groups_that_cannot_beat_its_bound() {
-    let scene = Scene::new("execution.target_partitions=1", DIM).await;
+    // With a page index DataFusion selects rows, and then skips no row group by a bound.
+    let options = "execution.target_partitions=1 execution.parquet.enable_page_index=false";
+    let scene = Scene::new(options, DIM).await;
     let rows = "SELECT value % 300000 AS ts, value % 1000 AS k FROM range(300000)";
     scene.parquet("log", rows, 10_000).await;
     let ran = scene.gives("SELECT ts FROM log JOIN dim USING (k) ORDER BY ts LIMIT 2", "0 1").await;

@@ -1,5 +1,7 @@
 //! Whether a plan is adapted at all.
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
@@ -117,8 +119,8 @@ fn bytes_of(leaf: &Plan) -> Option<usize> {
         let batches = memory.partitions().iter().flatten();
         return batches
             .map(|batch| match memory.projection() {
-                Some(columns) => batch.project(columns).ok().map(|read| data_size(&read)),
-                None => Some(data_size(batch)),
+                Some(columns) => batch.project(columns).ok().map(|read| most_bytes_in(&read)),
+                None => Some(most_bytes_in(batch)),
             })
             .sum();
     }
@@ -134,4 +136,13 @@ fn bytes_of(leaf: &Plan) -> Option<usize> {
     let files = scan.file_groups.iter().flat_map(|group| group.iter());
     let stored: u64 = files.map(|file| file.effective_size()).sum();
     of_columns.or((is_plain_text || stored == 0).then_some(stored as usize))
+}
+
+/// `data_size` does not see the long strings inside a nested column or a dictionary.
+fn most_bytes_in(batch: &RecordBatch) -> usize {
+    let is_flat = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
+    match batch.columns().iter().all(|column| is_flat(column.data_type())) {
+        true => data_size(batch),
+        false => batch.get_array_memory_size(),
+    }
 }
