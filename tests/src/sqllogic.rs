@@ -249,7 +249,8 @@ async fn run_record<M: sqllogictest::MakeConnection<Conn = DataFusion>>(
     let cluster = on_mock_cluster(adaptive(ON_CLUSTER), None).await?;
     let sessions = SETTINGS.map(|setting| (setting, adaptive(setting)));
     for (setting, session) in sessions.into_iter().chain([(ON_CLUSTER, cluster)]) {
-        let ran = run_plan(&session, plan(&session).await?).await;
+        // A plan that is left static fails where stock's does, which may be in planning.
+        let ran = async { run_plan(&session, plan(&session).await?).await }.await;
         if ran.as_ref().is_err_and(|error| error.to_string().contains("cannot be sent")) {
             return Ok(&[Count::Passed, Count::RefusedByCluster]);
         }

@@ -16,7 +16,11 @@ pub(super) fn check_schema(before: &Schema, after: &Schema) -> Result<()> {
                 == (new.name(), new.data_type(), new.metadata())
                 && (old.is_nullable() || !new.is_nullable())
         });
-    if is_kept { Ok(()) } else { internal_err!("Schema mismatch: expected {before}, got {after}") }
+    if is_kept {
+        Ok(())
+    } else {
+        internal_err!("Schema mismatch: expected {before:?}, got {after:?}")
+    }
 }
 
 pub(super) fn check_invariants(plan: &Plan, level: InvariantLevel) -> Result<()> {
