@@ -29,6 +29,12 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
             "{kind} fired less than once for every 20 cases of nested joins"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn generated_joins_of_every_type_reach_each_rewrite_of_a_join() {
+    let coverage = run_cases(0..800, Place::InProcess, Repertoire::PlainJoins).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
     let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
     for (kind, types) in [
         (Coalesce, &all[..]),

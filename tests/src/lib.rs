@@ -13,6 +13,7 @@ mod promises;
 mod report;
 mod rewrites;
 mod session;
+mod snapshots;
 mod soak;
 mod source;
 mod sqllogic;

@@ -1,0 +1,87 @@
+//! The decisions for TPC-H and the workloads, at a small scale. `UPDATE_SNAPSHOTS=1` writes them anew.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+use datafusion::prelude::SessionContext;
+use datafusion_aqe_bench::case::{Case, Settings};
+use datafusion_aqe_bench::harness::*;
+use datafusion_aqe_bench::{data, tpch};
+use itertools::Itertools;
+use regex::{Captures, Regex};
+
+const DIVISOR: usize = 100;
+/// The size options and thresholds, shrunk like the data.
+const SHRUNK: &str = "test.threshold_divisor=100 aqe.small_plan_rows=160 aqe.lookahead_budget=5MB \
+    aqe.broadcast_threshold=2560KB aqe.advisory_partition_size=640KB aqe.skew_threshold=640KB \
+    aqe.min_partition_size=10KB execution.batch_size=256";
+/// So that no decision depends on the machine, or on which task is first.
+const STEADY: &str = "aqe.parallelism=4 execution.target_partitions=4 aqe.enable_fall_back=false \
+    execution.enable_file_stream_work_stealing=false";
+
+/// Sorted and without numbers, since independent stages end in any order.
+fn lines(name: &str, ran: &Ran) -> String {
+    let numbers = Regex::new(r"(stage|partition) \d+").unwrap();
+    let decisions = ran.report.decisions.iter();
+    let lines = decisions.map(|d| format!("  {}: {}\n", d.kind, numbers.replace(&d.subject, "$1")));
+    format!("{name}\n{}", lines.sorted().dedup().join(""))
+}
+
+fn assert_matches(name: &str, found: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("snapshots").join(name);
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        fs::write(&path, found).unwrap();
+    }
+    let stored = fs::read_to_string(&path).unwrap();
+    let difference = similar::TextDiff::from_lines(stored.as_str(), found);
+    assert!(stored == found, "{}", difference.unified_diff().context_radius(8));
+}
+
+#[tokio::test]
+async fn tpch_is_decided_as_recorded() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = data::tpch(root.path(), 0.01, None).unwrap();
+    let mut found = String::new();
+    for (mode, number) in MODES.into_iter().cartesian_product(tpch::QUERIES) {
+        let (name, sql) = (format!("q{number}, {mode}"), tpch::query(number, 0.01).unwrap());
+        let case = Case { has_tables: true, ..Case::new(name, &sql, folder.clone()) };
+        let session = case.open(&Settings::default()).await.unwrap();
+        set(&session.ctx, &format!("{SHRUNK} {STEADY} aqe.mode={mode}"));
+        let plan = session.query().await.unwrap().create_physical_plan().await.unwrap();
+        found += &lines(&case.name, &run_plan(&session.ctx, plan).await.unwrap());
+    }
+    assert_matches("tpch.txt", &found);
+}
+
+/// The workload with fewer rows and less memory, and its files in `folder`.
+fn shrunk(sql: &str, folder: &Path) -> String {
+    let replace = |text: &str, pattern, with: &dyn Fn(&Captures) -> String| {
+        Regex::new(pattern).unwrap().replace_all(text, with).into_owned()
+    };
+    let number = |found: &Captures| found[1].parse::<usize>().unwrap();
+    let sql = replace(sql, "(?m)^--.*", &|_| String::new());
+    let sql = replace(&sql, r"range\((\d{6,})\)", &|n| format!("range({})", number(n) / DIVISOR));
+    let sql = replace(&sql, r"= '(\d+)M'", &|n| format!("= '{}K'", (number(n) << 10) / DIVISOR));
+    replace(&sql, "(TO|LOCATION) '", &|word| format!("{} '{}/", &word[1], folder.display()))
+}
+
+async fn run_last(ctx: &SessionContext, script: &str) -> Ran {
+    let (setup, query) = script.trim().trim_end_matches(';').rsplit_once(';').unwrap();
+    execute(ctx, setup).await;
+    set(ctx, SHRUNK);
+    run(ctx, query).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_workloads_are_decided_as_recorded() {
+    let workloads = Path::new(env!("CARGO_MANIFEST_DIR")).join("../benches/workloads");
+    let mut found = String::new();
+    for path in fs::read_dir(workloads).unwrap().map(|entry| entry.unwrap().path()).sorted() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = shrunk(&fs::read_to_string(&path).unwrap(), folder.path());
+        let ran = run_last(&session(STEADY), &script).await;
+        write!(found, "{}", lines(&path.file_stem().unwrap().to_string_lossy(), &ran)).unwrap();
+    }
+    assert_matches("workloads.txt", &found);
+}
