@@ -23,18 +23,29 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod backend;
+mod byte_size;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod compat;
 mod config;
 mod exec;
 mod failure;
+mod memory;
+// Parts of these serve only a cluster.
+#[cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
+mod operators;
 mod plan;
 mod report;
 mod rules;
+mod safety;
 mod session;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
 mod stage;
+mod stats;
 
-pub use config::{AdaptiveMode, AdaptiveOptions, ByteSize};
+pub use byte_size::ByteSize;
+pub use config::{AdaptiveMode, AdaptiveOptions};
 pub use exec::AdaptiveExec;
 pub use report::{
     Decision, DecisionKind, Declined, FallBackCause, Figure, PlanNode, Quantity, QueryEvent,

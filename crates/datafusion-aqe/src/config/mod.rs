@@ -1,7 +1,6 @@
 //! The `aqe.*` options.
 
 mod scale;
-mod size;
 mod value;
 
 use std::any::Any;
@@ -15,10 +14,10 @@ use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionO
 use url::Url;
 
 pub(crate) use scale::Scale;
-pub use size::ByteSize;
 use value::OptionValue;
 
-use crate::QueryListener;
+use crate::byte_size::ByteSize;
+use crate::report::QueryListener;
 
 /// How much of a query is held back to be measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,8 +63,8 @@ macro_rules! options {
             pinned: BTreeSet<String>,
             listener: Option<Arc<dyn QueryListener>>,
             pub(crate) scale: Scale,
-            #[cfg(feature = "cluster")]
-            pub(crate) cluster: Option<Arc<crate::cluster::Cluster>>,
+            /// The connection to a cluster, whose type only the backend knows.
+            pub(crate) cluster: Option<Arc<dyn Any + Send + Sync>>,
         }
 
         impl Default for AdaptiveOptions {
@@ -75,7 +74,6 @@ macro_rules! options {
                     pinned: BTreeSet::new(),
                     listener: None,
                     scale: Scale::FULL,
-                    #[cfg(feature = "cluster")]
                     cluster: None,
                 }
             }
@@ -212,18 +210,6 @@ impl AdaptiveOptions {
 
     pub(crate) fn of(config: &ConfigOptions) -> Self {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
-    }
-
-    /// A task on another machine cannot be paused, and a shuffle there cannot stream.
-    pub(crate) fn is_staged(&self) -> bool {
-        self.mode == AdaptiveMode::Staged || self.is_on_cluster()
-    }
-
-    pub(crate) fn is_on_cluster(&self) -> bool {
-        #[cfg(feature = "cluster")]
-        return self.cluster.is_some();
-        #[cfg(not(feature = "cluster"))]
-        false
     }
 }
 

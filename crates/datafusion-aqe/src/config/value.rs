@@ -2,7 +2,8 @@
 
 use url::Url;
 
-use super::{AdaptiveMode, ByteSize};
+use super::AdaptiveMode;
+use crate::byte_size::ByteSize;
 
 pub(super) trait OptionValue: Sized {
     /// Completes "it accepts ...".

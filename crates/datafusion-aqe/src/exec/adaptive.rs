@@ -15,10 +15,11 @@ use datafusion::physical_plan::{
 use parking_lot::Mutex;
 
 use super::journal::Journal;
-use super::{Finisher, run};
-use crate::QueryReport;
+use super::run;
 use crate::plan::order::promised_order;
 use crate::plan::{Plan, no_expressions, nodes};
+use crate::report::QueryReport;
+use crate::rules::optimizer::FragmentOptimizer;
 
 /// Runs a query in stages, planning each from what the earlier ones measured.
 ///
@@ -35,7 +36,7 @@ pub struct AdaptiveExec {
 }
 
 impl AdaptiveExec {
-    pub(crate) fn new(raw: Plan, finisher: Finisher) -> Self {
+    pub(crate) fn new(raw: Plan, optimizer: FragmentOptimizer) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new_with_orderings(raw.schema(), promised_order(&raw)),
             Partitioning::UnknownPartitioning(1),
@@ -43,20 +44,24 @@ impl AdaptiveExec {
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        Self::unstarted(raw, Arc::new(finisher), properties)
+        Self::unstarted(raw, Arc::new(optimizer), properties)
     }
 
-    fn unstarted(raw: Plan, finisher: Arc<Finisher>, properties: Arc<PlanProperties>) -> Self {
+    fn unstarted(
+        raw: Plan,
+        optimizer: Arc<FragmentOptimizer>,
+        properties: Arc<PlanProperties>,
+    ) -> Self {
         Self {
             properties,
-            journal: Journal::new(raw, finisher),
+            journal: Journal::new(raw, optimizer),
             has_started: Mutex::new(false),
             initial: None,
         }
     }
 
     pub(crate) fn showing_initial_plan(self) -> Result<Self> {
-        Ok(Self { initial: Some(self.journal.finisher.stock(&self.journal.raw)?), ..self })
+        Ok(Self { initial: Some(self.journal.optimizer.stock(&self.journal.raw)?), ..self })
     }
 
     /// The outermost `AdaptiveExec` in `plan`, or `None` if the query was left to run as stock.
@@ -98,7 +103,7 @@ impl ExecutionPlan for AdaptiveExec {
         ))?;
         Ok(Arc::new(Self::unstarted(
             raw,
-            Arc::clone(&self.journal.finisher),
+            Arc::clone(&self.journal.optimizer),
             Arc::clone(&self.properties),
         )))
     }
@@ -113,7 +118,7 @@ impl ExecutionPlan for AdaptiveExec {
         }
         let is_rerun = std::mem::replace(&mut *self.has_started.lock(), true);
         let journal = if is_rerun {
-            Journal::new(Arc::clone(&self.journal.raw), Arc::clone(&self.journal.finisher))
+            Journal::new(Arc::clone(&self.journal.raw), Arc::clone(&self.journal.optimizer))
         } else {
             Arc::clone(&self.journal)
         };
@@ -145,7 +150,7 @@ impl DisplayAs for AdaptiveExec {
             };
         }
         if self.initial.is_none()
-            && let Ok(initial) = self.journal.finisher.stock(&self.journal.raw)
+            && let Ok(initial) = self.journal.optimizer.stock(&self.journal.raw)
         {
             let text = displayable(initial.as_ref())
                 .indent(format == DisplayFormatType::Verbose)

@@ -8,18 +8,19 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Finisher;
-use super::recorded::{RecordedExec, outline};
 use super::tasks::task_groups;
-use crate::AdaptiveOptions;
+use crate::config::AdaptiveOptions;
+use crate::operators::{RecordedExec, outline};
 use crate::plan::Plan;
 use crate::report::{
     Decision, Declined, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus, StageReport,
 };
+use crate::rules::DecisionLog;
+use crate::rules::optimizer::FragmentOptimizer;
 
 pub(super) struct Journal {
     pub raw: Plan,
-    pub finisher: Arc<Finisher>,
+    pub optimizer: Arc<FragmentOptimizer>,
     pub options: AdaptiveOptions,
     pub id: String,
     /// Has a receiver for as long as any task holds the query.
@@ -39,13 +40,13 @@ struct State {
 }
 
 impl Journal {
-    pub fn new(raw: Plan, finisher: Arc<Finisher>) -> Arc<Self> {
-        let options = finisher.options();
+    pub fn new(raw: Plan, optimizer: Arc<FragmentOptimizer>) -> Arc<Self> {
+        let options = optimizer.options();
         Arc::new(Self {
             id: options.query_id_or_random(),
             options,
             raw,
-            finisher,
+            optimizer,
             running: watch::Sender::default(),
             started: OnceLock::new(),
             state: Mutex::default(),
@@ -73,7 +74,7 @@ impl Journal {
 
     pub fn report(&self) -> QueryReport {
         let stock = || {
-            self.finisher
+            self.optimizer
                 .stock(&self.raw)
                 .map(|plan| outline(&plan, BTreeMap::new()))
                 .unwrap_or_default()
@@ -100,22 +101,6 @@ impl Journal {
     pub fn announce(&self, event: QueryEvent) {
         if let Some(listener) = self.options.listener() {
             listener.on_event(&self.id, event);
-        }
-    }
-
-    /// Events leave out a decision's subject, since it names columns.
-    pub fn decide(&self, decision: Decision) {
-        tracing::debug!(decision = %decision.kind, figures = %decision.figures.iter().join(", "), "decided");
-        self.state.lock().report.decisions.push(decision);
-    }
-
-    pub fn decline(&self, declined: Declined) {
-        tracing::trace!(decision = %declined.rewrite.kind, reason = declined.reason, "declined");
-        let all = &mut self.state.lock().report.declined;
-        let (kind, subject) = (declined.rewrite.kind, &declined.rewrite.subject);
-        if !all.iter().any(|other| other.rewrite.kind == kind && other.rewrite.subject == *subject)
-        {
-            all.push(declined);
         }
     }
 
@@ -168,6 +153,24 @@ impl Journal {
         drop(state);
         if self.options.listener().is_some() {
             self.announce(QueryEvent::Ended(&self.report()));
+        }
+    }
+}
+
+impl DecisionLog for Journal {
+    /// Events leave out a decision's subject, since it names columns.
+    fn decide(&self, decision: Decision) {
+        tracing::debug!(decision = %decision.kind, figures = %decision.figures.iter().join(", "), "decided");
+        self.state.lock().report.decisions.push(decision);
+    }
+
+    fn decline(&self, declined: Declined) {
+        tracing::trace!(decision = %declined.rewrite.kind, reason = declined.reason, "declined");
+        let all = &mut self.state.lock().report.declined;
+        let (kind, subject) = (declined.rewrite.kind, &declined.rewrite.subject);
+        if !all.iter().any(|other| other.rewrite.kind == kind && other.rewrite.subject == *subject)
+        {
+            all.push(declined);
         }
     }
 }

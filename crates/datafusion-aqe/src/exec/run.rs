@@ -12,15 +12,15 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
+use super::driver::Driver;
 use super::journal::Journal;
-use super::query::Query;
-use super::resolve::resolve;
+use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of};
+use crate::memory::PoolWatch;
 use crate::plan::{Plan, nodes, relabel};
 use crate::report::QueryStatus;
-use crate::rules::safety::is_repeatable;
-use crate::rules::{Demand, reuse};
-use crate::stage::{PoolWatch, StageRunner, is_stage_store_error, safe_to_spill_in};
+use crate::safety::is_repeatable;
+use crate::stage::is_stage_store_error;
 
 pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecordBatchStream {
     let schema = journal.raw.schema();
@@ -81,9 +81,9 @@ impl Run {
         if self.current.is_none() {
             self.ctx = safe_to_spill_in(&self.ctx)?;
             let ctx = self.pool_watch.attach(&self.ctx);
-            let (query, deleted) = Query::try_new(Arc::clone(&self.journal), &ctx)?;
+            let (driver, deleted) = Driver::try_new(Arc::clone(&self.journal), Arc::clone(&ctx))?;
             self.objects_deleted = Some(deleted);
-            let plan = StageRunner::spawn(adapt(query, Arc::clone(&self.journal.raw))).await?;
+            let plan = driver.final_plan().await?;
             self.start(plan, ctx)?;
         }
         self.next_of_current().await
@@ -107,7 +107,7 @@ impl Run {
     /// empty join never reads, or for want of memory or disk. A broken source would fail it too.
     fn can_fall_back(&self, cause: &DataFusionError) -> bool {
         self.journal.options.enable_fall_back
-            && !self.journal.options.is_on_cluster()
+            && self.journal.optimizer.capabilities.tasks_share_memory
             && !self.has_emitted
             && StoreFailure::of(cause).is_none()
             && !is_stage_store_error(cause)
@@ -122,7 +122,7 @@ impl Run {
         let subqueries =
             nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
         subqueries.for_each(|exec| exec.results().clear());
-        self.start(self.journal.finisher.stock(&self.journal.raw)?, Arc::clone(&self.ctx))?;
+        self.start(self.journal.optimizer.stock(&self.journal.raw)?, Arc::clone(&self.ctx))?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,
@@ -138,12 +138,4 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.close(QueryStatus::Cancelled);
     }
-}
-
-async fn adapt(query: Arc<Query>, raw: Plan) -> Result<Plan> {
-    let raw = reuse::mark_copies(&raw, &query.options, &mut |rewrite, objection| {
-        query.decline(rewrite, objection)
-    })?;
-    let decided = resolve(&query, raw, Demand::AllRows).await?;
-    query.final_plan(decided).await
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use datafusion::physical_plan::metrics::MetricValue;
 
+use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::join::is_join;
 use crate::plan::{Plan, nodes};
 use crate::report::{TaskGroup, TaskReport};
-use crate::stage::{SealedExec, Size, StageReadExec};
+use crate::stats::Size;
 
 /// A group for each sealed operator. With `streaming_since`, also one for each join that streamed.
 pub(crate) fn task_groups(plan: &Plan, streaming_since: Option<Duration>) -> Vec<TaskGroup> {

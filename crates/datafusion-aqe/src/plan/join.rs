@@ -14,7 +14,6 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::expr::as_column;
-use super::fence::FenceExec;
 use super::{Expr, Plan, is_wrapper, select};
 
 /// A pair of columns that a join compares, by position in each input.
@@ -204,11 +203,8 @@ impl JoinSpec {
             JoinMethod::SortMerge => {
                 let order = vec![SortOptions::default(); self.keys.len()];
                 let (kind, nulls) = (self.kind, self.null_equality);
-                let join = Arc::new(SortMergeJoinExec::try_new(
-                    left, right, on, filter, kind, order, nulls,
-                )?);
-                // DataFusion pushes a projection through it without moving its filter's columns.
-                return Ok(if self.filter.is_some() { FenceExec::over(join) } else { join });
+                let join = SortMergeJoinExec::try_new(left, right, on, filter, kind, order, nulls)?;
+                return Ok(Arc::new(join));
             }
         };
         HashJoinExecBuilder::new(left, right, on, self.kind)

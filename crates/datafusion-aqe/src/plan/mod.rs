@@ -1,10 +1,6 @@
 //! Reading and building DataFusion's physical plans. Nothing here decides or runs anything.
 
-pub(crate) mod balance;
-pub(crate) mod estimate;
 pub(crate) mod expr;
-pub(crate) mod fan_in;
-pub(crate) mod fence;
 pub(crate) mod join;
 pub(crate) mod lambda;
 pub(crate) mod order;
@@ -136,11 +132,6 @@ pub(crate) fn map_children(plan: &Plan, f: impl FnMut(&Plan) -> Result<Plan>) ->
 
 pub(crate) fn filter(input: Plan, predicate: Expr) -> Result<Plan> {
     Ok(Arc::new(FilterExec::try_new(predicate, input)?))
-}
-
-/// Whether it is one of our own nodes that emits exactly its input's rows.
-pub(crate) fn is_passthrough(plan: &Plan) -> bool {
-    plan.is::<fence::FenceExec>() || plan.is::<balance::BalanceExec>()
 }
 
 /// A filter that does nothing else, as all do before DataFusion's rules have run.

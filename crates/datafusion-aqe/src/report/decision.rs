@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::ByteSize;
+use crate::byte_size::ByteSize;
 
 /// The rewrites, by the names used in `EXPLAIN ANALYZE`, logs and reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

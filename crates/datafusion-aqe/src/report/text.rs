@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{FallBackCause, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup};
-use crate::ByteSize;
+use crate::byte_size::ByteSize;
 
 pub(super) fn size(bytes: u64) -> String {
     ByteSize::new(bytes as usize).rounded()

@@ -8,13 +8,15 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
 use super::estimator::estimate;
-use super::{Machine, fragile_types, reuse};
-use crate::plan::estimate::Certainty;
+use super::{Capabilities, reuse};
+use crate::compat::fragile_types;
+use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
 use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::{Expr, Plan, as_final_aggregate, nodes, window_exprs};
+use crate::report::StaticReason;
 use crate::stage::data_size;
-use crate::{AdaptiveOptions, StaticReason};
+use crate::stats::estimate::Certainty;
 
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
 const MAX_DEPTH: usize = 160;
@@ -26,28 +28,36 @@ pub(crate) fn check(
     raw: &Plan,
     config: &ConfigOptions,
     options: &AdaptiveOptions,
+    capabilities: Capabilities,
 ) -> Result<(), StaticReason> {
     check_reach(raw, options)?;
     let has_spare_partitions =
-        config.execution.target_partitions > Machine::cores_for(config, options);
-    let adapts_exchanges = options.is_staged() || has_spare_partitions && options.enable_coalesce;
+        config.execution.target_partitions > capabilities.cores(config, options);
+    let adapts_exchanges =
+        !capabilities.streams_shuffles || has_spare_partitions && options.enable_coalesce;
     let may_gain = |node: &Plan| {
         JoinNode::of(node).is_some()
             || adapts_exchanges && exchange_keys(node).is_some()
-            || options.is_on_cluster() && as_file_scan(node).is_some()
+            || !capabilities.tasks_share_memory && as_file_scan(node).is_some()
     };
     if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
         return Err(StaticReason::NothingToGain);
     }
-    if is_known_small(raw, options) {
+    if capabilities.streams_shuffles && is_known_small(raw, options) {
         return Err(StaticReason::Small);
     }
     if fragile_types::are_carried_by(raw) { Err(StaticReason::FragileType) } else { Ok(()) }
 }
 
-/// The reason for a plan that DataFusion's rules have finished.
-pub(crate) fn why_static(stock: &Plan, options: &AdaptiveOptions) -> StaticReason {
-    let is_small = nodes(stock).any(is_join) && is_known_small(stock, options);
+/// The reason for a plan that DataFusion's rules have optimized.
+pub(crate) fn why_static(
+    stock: &Plan,
+    options: &AdaptiveOptions,
+    capabilities: Capabilities,
+) -> StaticReason {
+    let is_small = capabilities.streams_shuffles
+        && nodes(stock).any(is_join)
+        && is_known_small(stock, options);
     let may_gain = |node: &Plan| is_join(node) || exchange_keys(node).is_some();
     check_reach(stock, options).err().unwrap_or(if is_small {
         StaticReason::Small
@@ -108,8 +118,7 @@ fn is_known_small(plan: &Plan, options: &AdaptiveOptions) -> bool {
         rows += source.rows.max((bytes / WIDEST_SMALL_ROW) as f64);
         rows <= limit
     };
-    !options.is_staged()
-        && nodes(plan).filter(|node| node.children().is_empty()).all(is_small_so_far)
+    nodes(plan).filter(|node| node.children().is_empty()).all(is_small_so_far)
 }
 
 /// What a source's rows take in memory, if that is known.

@@ -14,8 +14,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
+use crate::operators::is_passthrough;
 use crate::plan::expr::column;
-use crate::plan::{Plan, is_passthrough, project_as, window_exprs};
+use crate::plan::{Plan, project_as, window_exprs};
 use crate::report::{Decision, DecisionKind};
 
 pub(crate) fn nothing(schema: SchemaRef) -> Plan {

@@ -11,16 +11,16 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
-use super::reuse::ReuseExec;
-use super::runtime_filter::KeyFilterExpr;
 use super::selectivity::kept_share;
-use crate::plan::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
+use crate::operators::{KeyFilterExpr, ReuseExec};
+use crate::operators::{SealedExec, StageReadExec, is_passthrough};
 use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::as_file_scan;
-use crate::plan::{Expr, Plan, as_plain_filter, is_passthrough, window_exprs};
-use crate::stage::keys::integer;
-use crate::stage::{SealedExec, StageReadExec};
+use crate::plan::{Expr, Plan, as_plain_filter, window_exprs};
+use crate::stats::cardinality::join_rows;
+use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
+use crate::stats::keys::integer;
 
 pub(crate) fn estimate(plan: &Plan) -> Estimate {
     let mut inputs: Vec<_> = plan.children().into_iter().map(estimate).collect();
@@ -206,19 +206,6 @@ fn of_join(join: &JoinNode, left: &Estimate, right: &Estimate) -> Estimate {
         work: left.work + right.work + pairs,
         certainty: left.certainty.min(right.certainty).min(Certainty::Guessed),
         columns: columns.collect(),
-    }
-}
-
-/// Output rows of a join in which `matches` pairs of rows match.
-pub(crate) fn join_rows(kind: JoinType, left: f64, right: f64, matches: f64) -> f64 {
-    match kind {
-        JoinType::Inner => matches,
-        JoinType::Left => matches.max(left),
-        JoinType::Full => matches.max(left + right),
-        JoinType::LeftSemi => matches.min(left),
-        JoinType::LeftAnti => left - matches.min(left) / 2.0,
-        JoinType::LeftMark => left,
-        _ => join_rows(kind.swap(), right, left, matches),
     }
 }
 

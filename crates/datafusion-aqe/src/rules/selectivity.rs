@@ -5,10 +5,10 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NotExpr,
 };
 
-use super::runtime_filter::KeyFilterExpr;
+use crate::operators::KeyFilterExpr;
 use crate::plan::Expr;
-use crate::plan::estimate::ColumnEstimate;
 use crate::plan::expr::as_column;
+use crate::stats::estimate::ColumnEstimate;
 
 const ONE_VALUE: f64 = 0.1;
 const RANGE: f64 = 0.4;

@@ -9,11 +9,13 @@ use datafusion::prelude::SessionContext;
 #[cfg(feature = "sql")]
 use datafusion::{common::Result, prelude::DataFrame};
 
-use crate::exec::{outline, task_groups};
+use crate::backend;
+use crate::config::AdaptiveOptions;
+use crate::exec::{AdaptiveExec, task_groups};
+use crate::operators::outline;
 use crate::plan::Plan;
 use crate::report::{QueryReport, QueryStatus, StaticReason};
 use crate::rules::eligibility;
-use crate::{AdaptiveExec, AdaptiveOptions};
 
 /// Asks a [`SessionContext`] what adaptation did.
 pub trait AdaptiveReports: sealed::Sealed {
@@ -39,7 +41,11 @@ impl AdaptiveReports for SessionContext {
         }
         let config = self.copied_config();
         let options = AdaptiveOptions::of(config.options());
-        static_report(plan, &options, eligibility::why_static(plan, &options))
+        static_report(
+            plan,
+            &options,
+            eligibility::why_static(plan, &options, backend::capabilities(&options)),
+        )
     }
 
     #[cfg(feature = "sql")]

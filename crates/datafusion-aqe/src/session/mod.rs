@@ -17,7 +17,7 @@ pub use explain::{AdaptiveReports, strip_explain_adaptive};
 use planner::AdaptivePlanner;
 pub use rule::AdaptiveRule;
 
-use crate::AdaptiveOptions;
+use crate::config::AdaptiveOptions;
 
 /// Adds [`with_adaptive_execution`](Self::with_adaptive_execution) to DataFusion's session types.
 pub trait AdaptiveExt {

@@ -22,9 +22,9 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
 use super::AdaptiveRule;
-use crate::AdaptiveOptions;
-use crate::exec::Rule;
+use crate::config::AdaptiveOptions;
 use crate::plan::{Expr, Plan};
+use crate::rules::optimizer::Rule;
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 

@@ -11,10 +11,13 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 
 use super::explain::static_report;
 use super::sink::Write;
-use crate::exec::{Finisher, Rule};
+use crate::backend;
+use crate::config::AdaptiveOptions;
+use crate::exec::AdaptiveExec;
 use crate::plan::{Plan, nodes, with_child};
+use crate::report::{QueryEvent, StaticReason};
 use crate::rules::eligibility;
-use crate::{AdaptiveExec, AdaptiveOptions, QueryEvent, StaticReason};
+use crate::rules::optimizer::{FragmentOptimizer, Rule};
 
 /// Adaptive execution as a physical optimizer rule, for those who assemble their own list of rules.
 /// [`AdaptiveExt`](crate::AdaptiveExt) is the usual way.
@@ -62,8 +65,8 @@ impl AdaptiveRule {
         }
     }
 
-    fn adapt(&self, raw: Plan, finisher: Finisher) -> Result<Plan> {
-        let exec = AdaptiveExec::new(raw, finisher);
+    fn adapt(&self, raw: Plan, optimizer: FragmentOptimizer) -> Result<Plan> {
+        let exec = AdaptiveExec::new(raw, optimizer);
         Ok(Arc::new(if self.is_explaining { exec.showing_initial_plan()? } else { exec }))
     }
 }
@@ -86,24 +89,27 @@ impl PhysicalOptimizerRule for AdaptiveRule {
             }
             stock
         };
-        if let Err(reason) = eligibility::check(&raw, context.config_options(), &options) {
-            return Ok(left_static(Finisher::apply(&self.rules, raw, context)?, reason));
+        let capabilities = backend::capabilities(&options);
+        if let Err(reason) =
+            eligibility::check(&raw, context.config_options(), &options, capabilities)
+        {
+            return Ok(left_static(FragmentOptimizer::apply(&self.rules, raw, context)?, reason));
         }
         if nodes(&raw).any(|node| node.is::<RepartitionExec>()) {
-            let stock = Finisher::apply(&self.rules, Arc::clone(&raw), context)?;
+            let stock = FragmentOptimizer::apply(&self.rules, Arc::clone(&raw), context)?;
             if keeps_users_repartition(&raw, &stock) {
                 return Ok(left_static(stock, StaticReason::UserRepartition));
             }
         }
-        let finisher = Finisher::new(Arc::clone(&self.rules), context);
+        let optimizer = FragmentOptimizer::new(Arc::clone(&self.rules), context, capabilities);
         // A sink stays outside, so that it runs exactly once whatever happens beneath it.
         match Write::of(&raw, self.is_copy) {
-            Some(Write { sink, query }) => Finisher::apply(
+            Some(Write { sink, query }) => FragmentOptimizer::apply(
                 &self.rules,
-                with_child(&sink, self.adapt(query, finisher)?)?,
+                with_child(&sink, self.adapt(query, optimizer)?)?,
                 context,
             ),
-            None => self.adapt(raw, finisher),
+            None => self.adapt(raw, optimizer),
         }
     }
 

@@ -14,7 +14,7 @@ use datafusion::common::Result;
 /// Waste under this many bytes is cheaper to keep than to copy away.
 const SLACK: usize = 256;
 
-pub(super) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     let (schema, columns, rows) = batch.into_parts();
     let columns = columns.iter().map(compact_array).collect::<Result<_>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -27,7 +27,7 @@ pub(crate) fn data_size(batch: &RecordBatch) -> usize {
 }
 
 /// Like [`data_size`] without the long strings of views, which take a pass over the rows to count.
-pub(super) fn fixed_size(batch: &RecordBatch) -> usize {
+pub(crate) fn fixed_size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| slice_bytes(column)).sum()
 }
 

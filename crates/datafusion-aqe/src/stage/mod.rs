@@ -2,75 +2,31 @@
 //! is planned.
 
 mod compact;
-mod context;
-mod grant;
-pub(crate) mod keys;
-#[cfg(feature = "cluster")]
-mod manifest;
-mod object;
-mod packed_files;
+mod key_sets;
+pub(crate) mod object;
 mod partitioner;
-mod pool_watch;
 mod read;
 mod runner;
-mod sealed;
-mod spill;
+pub(crate) mod spill;
 mod store;
-mod unspilled;
-mod writer;
+pub(crate) mod tasks;
+pub(crate) mod writer;
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 
-pub(crate) use compact::data_size;
-pub(crate) use context::safe_to_spill_in;
-pub(crate) use grant::{JoinMemory, MemoryGrant};
+pub(crate) use compact::{data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::Shuffle;
-pub(crate) use pool_watch::PoolWatch;
-pub(crate) use read::{ReadSpec, StageReadExec};
-pub(crate) use runner::{StageOutcome, StageRunner};
-pub(crate) use sealed::SealedExec;
-pub(crate) use store::StageStore;
-pub(crate) use unspilled::keep_joins_in_memory;
+pub(crate) use read::{ReadSpec, Slice, load, piece_of};
+pub(crate) use runner::{StageOutcome, StageRunner, StageSpec, TaskOutcome};
+pub(crate) use spill::read_file;
+pub(crate) use store::{Chunk, StageStore};
 
-#[cfg(feature = "cluster")]
-pub(crate) use {
-    context::copy_of,
-    manifest::{JobObject, Manifest, Written},
-    object::StageObject,
-    runner::TaskOutcome,
-    unspilled::UnspilledExec,
-    writer::{TaskOutput, TaskWriter},
-};
-
-use keys::KeyProfile;
-use store::Chunk;
-
-/// Rows, and the bytes that they take in memory.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Size {
-    pub rows: usize,
-    pub bytes: usize,
-}
-
-impl std::ops::Add for Size {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
-    }
-}
-
-impl std::iter::Sum for Size {
-    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
-        sizes.fold(Self::default(), |a, b| a + b)
-    }
-}
+use crate::stats::keys::{self, KeyProfile};
+use crate::stats::{Sample, Size};
 
 /// A stage's output. It is immutable, and each batch is freed when no stage or reader holds it.
 #[derive(Debug)]
@@ -78,7 +34,7 @@ pub(crate) struct Stage {
     pub id: usize,
     pub schema: SchemaRef,
     /// Hash partitions if the stage was shuffled; otherwise one for each task.
-    partitions: Vec<Vec<Arc<Chunk>>>,
+    pub partitions: Vec<Vec<Arc<Chunk>>>,
     /// Of the shuffle keys, if asked for.
     pub profile: Option<KeyProfile>,
 }
@@ -97,22 +53,25 @@ impl Stage {
     }
 
     /// A few thousand rows from evenly spaced places, of those that are in memory.
-    pub fn sample(&self) -> Vec<RecordBatch> {
+    pub fn sample(&self) -> Sample {
         const PLACES: usize = 8;
         const ROWS: usize = 8192;
         let count = self.chunks().count();
         let rows_each = ROWS / count.clamp(1, PLACES);
-        self.chunks()
+        let batches = self
+            .chunks()
             .step_by(count.div_ceil(PLACES).max(1))
             .filter_map(|chunk| chunk.resident())
             .map(|batch| batch.slice(0, rows_each.min(batch.num_rows())))
-            .collect()
+            .collect();
+        let sample = Sample { places: vec![batches], scale: 1.0 };
+        Sample { scale: self.size().rows as f64 / sample.rows().max(1) as f64, ..sample }
     }
 
     /// About the bounds of an integer column, from a sample.
     pub fn sampled_range(&self, column: usize) -> Option<RangeInclusive<i64>> {
-        let bounds =
-            self.sample().into_iter().filter_map(|batch| keys::bounds(batch.column(column)));
+        let sample = self.sample();
+        let bounds = sample.batches().filter_map(|batch| keys::bounds(batch.column(column)));
         bounds.reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end()))
     }
 
@@ -120,7 +79,7 @@ impl Stage {
         self.partitions.iter().flatten()
     }
 
-    fn all_partitions(&self) -> Range<usize> {
+    pub fn all_partitions(&self) -> Range<usize> {
         0..self.partitions.len()
     }
 }

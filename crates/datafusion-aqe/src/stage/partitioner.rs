@@ -7,8 +7,8 @@ use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::compact::data_size;
-use super::keys::{KeyProfiler, hash_keys, partition_of, spread_nulls};
 use crate::plan::Expr;
+use crate::stats::keys::{KeyProfiler, hash_keys, partition_of, spread_nulls};
 
 /// How a stage's rows are divided.
 #[derive(Debug, Clone)]

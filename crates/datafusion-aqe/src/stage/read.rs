@@ -1,34 +1,17 @@
-//! `StageReadExec`: the leaf that stands for a stage in the rest of the plan.
+//! Which rows of a stage a task reads, and loading them.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::stats::Precision;
-use datafusion::common::{DataFusionError, Result, Statistics, internal_err};
-use datafusion::config::ConfigOptions;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::Partitioning;
-use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
-};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
-};
+use datafusion::common::{DataFusionError, Result, internal_err};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use parking_lot::Mutex;
 
+use super::Stage;
 use super::store::Chunk;
-use super::{MemoryGrant, Size, Stage};
-use crate::ByteSize;
-use crate::plan::estimate::Estimate;
-use crate::plan::{Expr, Plan, leaf_methods, leaf_properties};
+use crate::stats::Size;
 
 /// Spilled batches are fetched about this much at a time.
 const FETCH_BYTES: usize = 2 << 20;
@@ -53,7 +36,7 @@ impl ReadSpec {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Slice {
+pub(crate) struct Slice {
     pub chunk: Arc<Chunk>,
     pub rows: Range<usize>,
 }
@@ -63,13 +46,13 @@ impl Slice {
         Self { rows: 0..chunk.size.rows, chunk: Arc::clone(chunk) }
     }
 
-    fn size(&self) -> Size {
+    pub fn size(&self) -> Size {
         let Size { rows, bytes } = self.chunk.size;
         Size { rows: self.rows.len(), bytes: bytes * self.rows.len() / rows.max(1) }
     }
 }
 
-fn piece_of(slices: Vec<Slice>, piece: usize, pieces: usize) -> Vec<Slice> {
+pub(crate) fn piece_of(slices: Vec<Slice>, piece: usize, pieces: usize) -> Vec<Slice> {
     let total: usize = slices.iter().map(|slice| slice.rows.len()).sum();
     let wanted = total * piece / pieces..total * (piece + 1) / pieces;
     let mut offset = 0;
@@ -82,154 +65,18 @@ fn piece_of(slices: Vec<Slice>, piece: usize, pieces: usize) -> Vec<Slice> {
     slices.into_iter().filter_map(overlap).collect()
 }
 
-struct PartitionRead {
-    slices: Vec<Slice>,
-    /// The rest of a paused task.
-    remainder: Option<SendableRecordBatchStream>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Use {
-    /// DataFusion may divide the rows among any number of partitions.
-    Anywhere,
-    /// The partitions are chosen.
-    AsLaidOut,
-    /// As a nested-loop join's left side, which it reads again if it spills.
-    Repeatedly,
-    /// The stage's tasks go on where they were paused.
-    Resumed,
-}
-
-/// Reads a stage. Each partition is read once, and frees its batches as it goes.
-pub(crate) struct StageReadExec {
-    pub stage_id: usize,
-    pub stage_partitions: Vec<Size>,
-    pub sizes: Vec<Size>,
-    reads: Vec<Mutex<Option<PartitionRead>>>,
-    usage: Use,
-    pub estimate: Estimate,
-    /// Memory set aside for the hash table that these rows become.
-    grant: Option<MemoryGrant>,
-    properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
-}
-
-impl StageReadExec {
-    /// All rows, in as many partitions as their reader can use.
-    pub fn all(stage: &Stage, estimate: Estimate) -> Self {
-        Self::new(stage, &[ReadSpec::whole(stage.all_partitions())], estimate, Use::Anywhere)
-    }
-
-    /// All rows in one partition, as the side that a join holds.
-    pub fn held(stage: &Stage, estimate: Estimate, grant: Option<MemoryGrant>) -> Self {
-        Self { usage: Use::AsLaidOut, grant, ..Self::all(stage, estimate) }
-    }
-
-    pub fn repeatable(self) -> Self {
-        Self { usage: Use::Repeatedly, ..self }
-    }
-
-    /// One partition for each of `specs`. It claims to be partitioned by `keys`, which holds only
-    /// against a read of the same layout: the plan over it must be sealed.
-    pub fn laid_out(
-        stage: &Stage,
-        specs: &[ReadSpec],
-        keys: Vec<Expr>,
-        estimate: Estimate,
-    ) -> Self {
-        let partitioning = Partitioning::Hash(keys, specs.len());
-        let properties = leaf_properties(Arc::clone(&stage.schema), partitioning);
-        Self { properties, ..Self::new(stage, specs, estimate, Use::AsLaidOut) }
-    }
-
-    /// Some partitions of a shuffle, in as many as their reader can use.
-    pub fn part(stage: &Stage, partitions: Range<usize>, estimate: Estimate) -> Self {
-        Self::new(stage, &[ReadSpec::whole(partitions)], estimate, Use::Anywhere)
-    }
-
-    /// One partition for each task of a stage that was not shuffled, in that task's order.
-    pub fn by_task(stage: &Stage, estimate: Estimate) -> Self {
-        let specs = stage.all_partitions().map(|task| ReadSpec::whole(task..task + 1));
-        Self::new(stage, &specs.collect_vec(), estimate, Use::AsLaidOut)
-    }
-
-    /// What a task on another machine reads.
-    #[cfg(feature = "cluster")]
-    pub(super) fn of_task(schema: SchemaRef, slices: Vec<Vec<Slice>>, estimate: Estimate) -> Self {
-        Self::of_slices(0, Vec::new(), schema, slices, estimate, Use::Repeatedly)
-    }
-
-    /// What a paused stage has stored, followed by what its tasks have yet to produce.
-    pub fn resumed(
-        stage: &Stage,
-        remainders: Vec<Option<SendableRecordBatchStream>>,
-        estimate: Estimate,
-    ) -> Self {
-        let mut exec = Self { usage: Use::Resumed, ..Self::by_task(stage, estimate) };
-        for (read, remainder) in exec.reads.iter_mut().zip(remainders) {
-            if let Some(read) = read.get_mut() {
-                read.remainder = remainder;
-            }
-        }
-        exec
-    }
-
-    fn new(stage: &Stage, specs: &[ReadSpec], estimate: Estimate, usage: Use) -> Self {
-        let slices = specs.iter().map(|spec| {
-            let chunks = stage.partitions[spec.partitions.clone()].iter().flatten();
-            piece_of(chunks.map(Slice::whole).collect(), spec.piece, spec.pieces)
-        });
-        let schema = Arc::clone(&stage.schema);
-        Self::of_slices(
-            stage.id,
-            stage.partition_sizes(),
-            schema,
-            slices.collect(),
-            estimate,
-            usage,
-        )
-    }
-
-    fn of_slices(
-        stage_id: usize,
-        stage_partitions: Vec<Size>,
-        schema: SchemaRef,
-        slices: Vec<Vec<Slice>>,
-        estimate: Estimate,
-        usage: Use,
-    ) -> Self {
-        let read = |slices| Mutex::new(Some(PartitionRead { slices, remainder: None }));
-        Self {
-            stage_id,
-            stage_partitions,
-            sizes: slices.iter().map(|slices| slices.iter().map(Slice::size).sum()).collect(),
-            properties: leaf_properties(schema, Partitioning::UnknownPartitioning(slices.len())),
-            reads: slices.into_iter().map(read).collect(),
-            usage,
-            estimate,
-            grant: None,
-            metrics: ExecutionPlanMetricsSet::new(),
-        }
-    }
-
-    pub fn into_plan(self) -> Plan {
-        Arc::new(self)
-    }
-
-    pub(super) fn unread_slices(&self, partition: usize) -> Option<Vec<Slice>> {
-        self.reads.get(partition)?.lock().as_ref().map(|read| read.slices.clone())
-    }
-}
-
 impl Stage {
-    /// Every batch, outside any plan.
-    pub(super) fn batches(&self) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
-        load(self.chunks().map(Slice::whole).collect(), 0)
+    pub fn slices(&self, spec: &ReadSpec) -> Vec<Slice> {
+        let chunks = self.partitions[spec.partitions.clone()].iter().flatten();
+        piece_of(chunks.map(Slice::whole).collect(), spec.piece, spec.pieces)
     }
 }
 
 /// The slices' rows, with runs of small batches merged up to `batch_size` rows.
-fn load(slices: Vec<Slice>, batch_size: usize) -> impl Stream<Item = Result<RecordBatch>> + Send {
+pub(crate) fn load(
+    slices: Vec<Slice>,
+    batch_size: usize,
+) -> impl Stream<Item = Result<RecordBatch>> + Send {
     stream::iter(runs(slices, FETCH_BYTES, |slice| slice.chunk.size.bytes))
         .then(move |fetch| async move {
             let chunks = fetch.iter().map(|slice| Arc::clone(&slice.chunk)).collect_vec();
@@ -263,94 +110,4 @@ fn runs<T>(items: Vec<T>, limit: usize, weigh: impl Fn(&T) -> usize) -> Vec<Vec<
         }
     }
     runs
-}
-
-impl ExecutionPlan for StageReadExec {
-    leaf_methods!("StageReadExec");
-
-    fn repartitioned(&self, target: usize, _: &ConfigOptions) -> Result<Option<Plan>> {
-        let divisible = self.usage == Use::Anywhere && self.reads.len() == 1 && target > 1;
-        let Some(all) = self.unread_slices(0).filter(|_| divisible) else { return Ok(None) };
-        let slices = (0..target).map(|piece| piece_of(all.clone(), piece, target)).collect();
-        let (before, estimate) = (self.stage_partitions.clone(), self.estimate.clone());
-        let read =
-            Self::of_slices(self.stage_id, before, self.schema(), slices, estimate, self.usage);
-        Ok(Some(read.into_plan()))
-    }
-
-    fn execute(
-        &self,
-        partition: usize,
-        ctx: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let read = if self.usage == Use::Repeatedly {
-            self.unread_slices(partition).map(|slices| PartitionRead { slices, remainder: None })
-        } else {
-            self.reads.get(partition).and_then(|read| read.lock().take())
-        };
-        let Some(PartitionRead { slices, remainder }) = read else {
-            return internal_err!("partition {partition} of stage {} is gone", self.stage_id);
-        };
-        let metrics = BaselineMetrics::new(&self.metrics, partition);
-        // The join reserves for itself as it reads, so from then on the grant would count twice.
-        let mut set_aside = self.grant.as_ref().and_then(MemoryGrant::take_reservation);
-        let batches = load(slices, ctx.session_config().batch_size())
-            .chain(stream::iter(remainder).flatten())
-            .map_ok(move |batch| {
-                set_aside.take();
-                batch.record_output(&metrics)
-            });
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
-    }
-
-    fn statistics_from_inputs(
-        &self,
-        _: &[Arc<Statistics>],
-        args: &StatisticsArgs,
-    ) -> Result<Arc<Statistics>> {
-        let mut statistics = Statistics::new_unknown(&self.schema());
-        let size = match args.partition() {
-            Some(partition) => self.sizes.get(partition).copied(),
-            None => Some(self.sizes.iter().copied().sum()),
-        };
-        if let Some(size) = size.filter(|_| self.usage != Use::Resumed) {
-            statistics.num_rows = Precision::Exact(size.rows);
-            statistics.total_byte_size = Precision::Inexact(size.bytes);
-        }
-        Ok(Arc::new(statistics))
-    }
-}
-
-impl DisplayAs for StageReadExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (before, after) = (&self.stage_partitions, &self.sizes);
-        write!(f, "StageReadExec: stage={}, ", self.stage_id)?;
-        write!(f, "partitions={}->{}, ", before.len(), after.len())?;
-        write!(f, "sizes={}->{}", list_sizes(before), list_sizes(after))?;
-        if self.usage == Use::Resumed {
-            write!(f, ", then the rest of its input")?;
-        }
-        Ok(())
-    }
-}
-
-fn list_sizes(sizes: &[Size]) -> String {
-    let show = |bytes| ByteSize::new(bytes).rounded();
-    let bytes = sizes.iter().map(|size| size.bytes);
-    if sizes.len() <= 4 {
-        return format!("[{}]", bytes.map(show).join(", "));
-    }
-    let sorted = bytes.sorted().collect_vec();
-    let [min, median, max] = [0, sorted.len() / 2, sorted.len() - 1].map(|at| show(sorted[at]));
-    format!("[min {min}, median {median}, max {max}]")
-}
-
-impl fmt::Debug for StageReadExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.fmt_as(DisplayFormatType::Default, f)
-    }
 }

@@ -4,24 +4,34 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use futures::{TryFutureExt, TryStreamExt};
+use futures::TryStreamExt;
 use tracing::Instrument;
 
-use super::keys::KeyProfile;
+use super::tasks::spawn_all;
 use super::writer::{TaskOutput, TaskWriter};
 use super::{Shuffle, Stage, StageStore};
 use crate::plan::{Plan, relabel};
 use crate::report::{StageReport, TaskReport};
+use crate::stats::keys::KeyProfile;
 
 #[derive(Debug)]
 pub(crate) struct StageRunner {
     pub store: Arc<StageStore>,
-    pub started: Instant,
-    context: Arc<TaskContext>,
+    started: Instant,
+    pub context: Arc<TaskContext>,
+}
+
+/// A stage to run.
+pub(crate) struct StageSpec {
+    /// Optimized.
+    pub plan: Plan,
+    pub shuffle: Option<Shuffle>,
+    pub estimated_rows: f64,
+    /// It is paused once it has stored more than this.
+    pub byte_limit: usize,
 }
 
 pub(crate) struct StageOutcome {
@@ -42,22 +52,8 @@ impl StageRunner {
         Self { store, started, context }
     }
 
-    /// Runs `work` as a task, which is cancelled if the future is dropped. A panic is an error.
-    pub fn spawn<T: Send + 'static>(
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> impl Future<Output = Result<T>> {
-        SpawnedTask::spawn(work.in_current_span())
-            .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
-    }
-
-    /// Runs `plan` to its end, or until it has stored more than `byte_limit`.
-    pub async fn run(
-        &self,
-        id: usize,
-        plan: &Plan,
-        shuffle: Option<Shuffle>,
-        byte_limit: usize,
-    ) -> Result<StageOutcome> {
+    pub async fn run(&self, id: usize, spec: &StageSpec) -> Result<StageOutcome> {
+        let (plan, shuffle, byte_limit) = (&spec.plan, &spec.shuffle, spec.byte_limit);
         let span = tracing::debug_span!("stage", id);
         let task_count = plan.output_partitioning().partition_count();
         let stored = Arc::new(AtomicUsize::new(0));
@@ -67,8 +63,7 @@ impl StageRunner {
             let batch_size = context.session_config().batch_size();
             let store = Arc::clone(&self.store);
             let mut writer = TaskWriter::new(store, shuffle.clone(), task_count, batch_size);
-            let _entered = span.enter();
-            Self::spawn(async move {
+            async move {
                 let start = Instant::now();
                 let schema = plan.schema();
                 let mut stream = plan.execute(partition, context)?;
@@ -90,14 +85,11 @@ impl StageRunner {
                     bytes: output.size.bytes as u64,
                 };
                 Ok(TaskOutcome { output, remainder, report })
-            })
+            }
+            .instrument(span.clone())
         });
-        // Collected as they end, so that the first error stops the rest at once.
-        let numbered = tasks.enumerate().map(|(n, task)| task.map_ok(move |outcome| (n, outcome)));
-        let running: futures::stream::FuturesUnordered<_> = numbered.collect();
-        let mut ended: Vec<_> = running.try_collect().await?;
-        ended.sort_by_key(|(number, _)| *number);
-        Ok(StageOutcome::of_tasks(id, plan, shuffle, ended.into_iter().map(|(_, task)| task)))
+        let ended = spawn_all(tasks.collect()).await?;
+        Ok(StageOutcome::of_tasks(id, plan, shuffle.clone(), ended.into_iter()))
     }
 }
 

@@ -19,7 +19,8 @@ use datafusion::execution::spill_file::{SpillFile, SpillWriter};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::object::{ObjectTarget, StageObject, store_error};
-use crate::{AdaptiveOptions, ByteSize};
+use crate::byte_size::ByteSize;
+use crate::config::AdaptiveOptions;
 
 /// An object is sent once it is this large.
 const OBJECT_SIZE: usize = 16 << 20;
@@ -27,7 +28,7 @@ const OBJECT_SIZE: usize = 16 << 20;
 const READS_IN_FLIGHT: usize = 16;
 
 #[derive(Debug)]
-pub(super) struct SpillTarget {
+pub(crate) struct SpillTarget {
     disk: Arc<DiskManager>,
     pub objects: Option<ObjectTarget>,
     limit: ByteSize,
@@ -87,7 +88,6 @@ impl SpillTarget {
     }
 
     /// All of an object that another process wrote. It counts against the limit.
-    #[cfg(feature = "cluster")]
     pub fn adopt(&self, object: Arc<StageObject>, bytes: usize) -> Result<Extent> {
         self.extend(&self.blob(Location::Object(object)), bytes)
     }
@@ -123,7 +123,7 @@ enum Sink {
 
 /// One task's writer. Its extents can be read after [`Self::finish`].
 #[derive(Default)]
-pub(super) struct Spiller {
+pub(crate) struct Spiller {
     open: Option<OpenBlob>,
 }
 
@@ -159,7 +159,7 @@ impl Spiller {
 
 /// Where one batch lies.
 #[derive(Clone)]
-pub(super) struct Extent {
+pub(crate) struct Extent {
     blob: Arc<Blob>,
     pub range: Range<u64>,
 }
@@ -188,7 +188,6 @@ impl Extent {
     }
 }
 
-#[cfg(feature = "cluster")]
 impl Extent {
     pub fn object(&self) -> Option<&Arc<StageObject>> {
         if let Location::Object(object) = &self.blob.location { Some(object) } else { None }
@@ -200,7 +199,7 @@ impl Extent {
     }
 }
 
-pub(super) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+pub(crate) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
     let mut parts = Vec::with_capacity(ranges.len());
     let Some(path) = file.path() else {
         // A host's own kind of spill file can only be read from its start.
@@ -227,7 +226,7 @@ pub(super) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Re
     Ok(parts.into_iter().map(Bytes::from).collect())
 }
 
-pub(super) fn encode_for_store(batch: &RecordBatch) -> Result<Vec<u8>> {
+pub(crate) fn encode_for_store(batch: &RecordBatch) -> Result<Vec<u8>> {
     encode(batch, Some(CompressionType::LZ4_FRAME))
 }
 

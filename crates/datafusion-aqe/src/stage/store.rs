@@ -11,13 +11,11 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::Size;
 use super::compact::compact;
 use super::spill::{Extent, SpillTarget, Spiller};
-use crate::AdaptiveOptions;
-
-/// Stages leave the rest of a bounded pool to the operators that read them.
-const POOL_SHARE: f64 = 0.3;
+use crate::config::AdaptiveOptions;
+use crate::memory::shares;
+use crate::stats::Size;
 
 #[derive(Debug)]
 pub(crate) struct StageStore {
@@ -29,7 +27,7 @@ pub(crate) struct StageStore {
     resident_bytes: Arc<AtomicUsize>,
     /// Kept only for a bounded pool, where a join may ask for the memory.
     evictable: Option<Mutex<Vec<Weak<Chunk>>>>,
-    pub(super) target: SpillTarget,
+    pub(crate) target: SpillTarget,
 }
 
 /// One stored batch.
@@ -58,7 +56,7 @@ impl Drop for Charge {
 }
 
 impl Chunk {
-    pub(super) fn stored(size: Size, extent: Extent) -> Arc<Self> {
+    pub(crate) fn stored(size: Size, extent: Extent) -> Arc<Self> {
         Arc::new(Self { size, place: Mutex::new(Place::Spilled(extent)) })
     }
 
@@ -67,7 +65,7 @@ impl Chunk {
     }
 
     /// The batch, or else where to read it.
-    pub(super) fn locate(&self) -> Result<RecordBatch, Extent> {
+    pub(crate) fn locate(&self) -> Result<RecordBatch, Extent> {
         match &*self.place.lock() {
             Place::Memory { batch, .. } => Ok(batch.clone()),
             Place::Spilled(extent) => Err(extent.clone()),
@@ -86,7 +84,7 @@ impl Chunk {
 impl StageStore {
     pub fn try_new(runtime: &RuntimeEnv, options: &AdaptiveOptions) -> Result<Self> {
         let pool_share = match runtime.memory_pool.memory_limit() {
-            MemoryLimit::Finite(limit) => Some((limit as f64 * POOL_SHARE) as usize),
+            MemoryLimit::Finite(limit) => Some(shares::STAGES.of(limit)),
             _ => None,
         };
         let target = SpillTarget::try_new(runtime, options)?;
@@ -117,11 +115,11 @@ impl StageStore {
     }
 
     /// How much one of `tasks` writers may buffer before it partitions its rows.
-    pub(super) fn write_buffer_size(&self, tasks: usize) -> usize {
+    pub(crate) fn write_buffer_size(&self, tasks: usize) -> usize {
         (self.write_buffers / tasks.max(1)).clamp(1 << 20, 16 << 20)
     }
 
-    pub(super) async fn put(
+    pub(crate) async fn put(
         &self,
         batch: RecordBatch,
         spiller: &mut Spiller,
@@ -149,7 +147,7 @@ impl StageStore {
     }
 
     /// Spills all that is in memory. No pool asks a consumer to, so a join that needs room does.
-    pub async fn evict(&self) -> Result<()> {
+    pub async fn evict(&self, _bytes: usize) -> Result<()> {
         let Some(evictable) = self.evictable.as_ref().filter(|_| self.target.is_enabled()) else {
             return Ok(());
         };
@@ -177,7 +175,6 @@ impl StageStore {
     }
 }
 
-#[cfg(feature = "cluster")]
 impl StageStore {
     /// A store that keeps nothing in memory, since other processes will read it.
     pub fn for_task(

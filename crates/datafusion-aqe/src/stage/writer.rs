@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 
-use super::Size;
-use super::keys::KeyProfiler;
 use super::partitioner::{Partitioner, Shuffle};
 use super::spill::Spiller;
 use super::store::{Chunk, StageStore};
+use crate::stats::Size;
+use crate::stats::keys::KeyProfiler;
 
 pub(crate) struct TaskWriter {
     store: Arc<StageStore>,
@@ -29,7 +29,6 @@ pub(crate) struct TaskOutput {
     pub spilled_bytes: usize,
 }
 
-#[cfg(feature = "cluster")]
 impl TaskOutput {
     pub fn outside_memory(partitions: Vec<Vec<Arc<Chunk>>>, profiler: Option<KeyProfiler>) -> Self {
         let size: Size = partitions.iter().flatten().map(|chunk| chunk.size).sum();

@@ -14,16 +14,16 @@ use super::graph::{Attachment, Class, ColumnId, JoinGraph, KeyPair, Predicate, R
 use crate::plan::expr::{as_column, column, columns_of, substitute};
 use crate::plan::join::{JoinNode, JoinSpec};
 use crate::plan::{Expr, Plan, as_plain_filter, bare, only_child, project_as};
-use crate::rules::safety::{can_fail, is_movable};
 use crate::rules::selectivity::kept_share;
+use crate::safety::{can_fail, is_movable};
 
 pub(crate) struct Flattened {
     pub graph: JoinGraph,
     /// The graph's relations, in order.
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<WrittenInput>,
 }
 
-pub(crate) struct Input {
+pub(crate) struct WrittenInput {
     pub plan: Plan,
     pub columns: Vec<ColumnId>,
 }
@@ -73,7 +73,7 @@ struct Builder {
     classes: Vec<Class>,
     predicates: Vec<Predicate>,
     written: Vec<RelationSet>,
-    inputs: Vec<Input>,
+    inputs: Vec<WrittenInput>,
     /// How many there will be if no further join is taken apart.
     relations: usize,
     is_fixed: bool,
@@ -124,7 +124,7 @@ impl Builder {
                 &named,
             )?
         };
-        self.inputs.push(Input { plan, columns: columns.clone() });
+        self.inputs.push(WrittenInput { plan, columns: columns.clone() });
         self.attachments.push(None);
         Ok(Subtree { set, columns })
     }
@@ -251,12 +251,12 @@ impl Builder {
                 });
                 continue;
             };
-            let Input { plan, columns } = &mut self.inputs[relation];
+            let WrittenInput { plan, columns } = &mut self.inputs[relation];
             let schema = plan.schema();
             let local = substitute(&expr, |id| {
                 Some(column(&schema, columns.iter().position(|c| c.0 == id)?))
             })?;
-            *plan = crate::plan::fence::filter_by_position(Arc::clone(plan), local)?;
+            *plan = crate::compat::filter_by_name::filter_by_position(Arc::clone(plan), local)?;
         }
         if !risky.is_empty() {
             // They stay together and in order: one may guard the next.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::plan::Expr;
 use crate::plan::expr::{binary, column, columns_of};
-use crate::rules::safety::can_fail;
+use crate::safety::can_fail;
 
 /// A column of one of the relations. Expressions in the graph use it as their column index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

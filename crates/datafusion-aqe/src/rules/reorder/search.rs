@@ -7,10 +7,10 @@ use datafusion::common::JoinSide;
 use itertools::Itertools;
 
 use super::graph::{ColumnId, JoinGraph, RelationSet};
-use crate::plan::estimate::MAX_ROWS;
-use crate::rules::broadcast::hashing_cost;
-use crate::rules::estimator::join_rows;
+use crate::rules::join::broadcast::hashing_cost;
 use crate::rules::selectivity::kept_share;
+use crate::stats::cardinality::{KeyCombinations, join_rows};
+use crate::stats::estimate::MAX_ROWS;
 
 /// The exact search takes up to 3 to this power steps.
 const MAX_EXACT: usize = 9;
@@ -42,7 +42,7 @@ pub(crate) struct Tree {
     distinct: Vec<f64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct TreeJoin {
     pub left: Arc<Tree>,
     pub right: Arc<Tree>,
@@ -251,31 +251,5 @@ impl Search<'_> {
             distinct: left.distinct.iter().zip(&right.distinct).map(|(l, r)| l.min(*r)).collect(),
             join: Some(TreeJoin { left: Arc::clone(left), right: Arc::clone(right), hashed }),
         })
-    }
-}
-
-/// Distinct values of a key of several columns.
-struct KeyCombinations {
-    columns: usize,
-    product: f64,
-    largest: f64,
-}
-
-impl Default for KeyCombinations {
-    fn default() -> Self {
-        Self { columns: 0, product: 1.0, largest: 1.0 }
-    }
-}
-
-impl KeyCombinations {
-    fn add(&mut self, distinct: f64) {
-        self.columns += 1;
-        self.product *= distinct;
-        self.largest = self.largest.max(distinct);
-    }
-
-    /// Key columns are seldom independent, and too low a row count is the costlier mistake.
-    fn count(&self, smaller_side_rows: f64) -> f64 {
-        self.product.min(smaller_side_rows).max(self.largest)
     }
 }

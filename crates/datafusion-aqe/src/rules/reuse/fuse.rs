@@ -18,11 +18,11 @@ use itertools::{Itertools, izip};
 use super::fuse_aggregate::fuse_aggregates;
 use super::fuse_scan::fuse_scans;
 use super::view::{Fused, View, position_or_push};
+use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
 use crate::plan::expr::{column, columns_of, substitute};
-use crate::plan::fence::{filter_by_position, filter_in_place};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
 use crate::plan::{Expr, Plan, as_final_aggregate, as_plain_filter, window_exprs};
-use crate::rules::safety::can_fail;
+use crate::safety::can_fail;
 
 /// The copies must be repeatable.
 pub(super) fn fuse(copies: &[&Plan]) -> Option<Fused> {

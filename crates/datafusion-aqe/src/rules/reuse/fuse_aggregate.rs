@@ -12,7 +12,7 @@ use super::fuse::fuse;
 use super::view::{Fused, View, position_or_push};
 use crate::plan::expr::as_column;
 use crate::plan::{Expr, Plan};
-use crate::rules::safety::{aggregate_can_fail, can_fail, has_floats};
+use crate::safety::{aggregate_can_fail, can_fail, has_floats};
 
 /// An aggregate function of a copy, over the fused input.
 struct Call<'a> {

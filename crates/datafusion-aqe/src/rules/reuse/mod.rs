@@ -6,10 +6,10 @@
 
 mod candidates;
 mod cost;
-mod exec;
 mod fuse;
 mod fuse_aggregate;
 mod fuse_scan;
+mod shared;
 mod view;
 
 use std::cmp::Reverse;
@@ -20,18 +20,19 @@ use datafusion::common::Result;
 use itertools::Itertools;
 
 use candidates::find_candidates;
-use cost::SharingCost;
-pub(crate) use cost::TOO_COSTLY;
-pub(crate) use exec::{ReuseExec, SharedPlan};
+use cost::{TOO_COSTLY, sharing_cost};
 use fuse::fuse;
-use view::Fused;
+pub(super) use shared::resolve_copy;
+use view::{Fused, View};
 
-use super::fragile_types;
-use super::safety::is_repeatable;
-use crate::AdaptiveOptions;
+use crate::compat::fragile_types;
+use crate::config::AdaptiveOptions;
+use crate::operators::{ReuseExec, SharedPlan};
 use crate::plan::source::label;
 use crate::plan::{Plan, is_wrapper, map_children, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
+use crate::safety::is_repeatable;
+use crate::stats::sharing_cost::SharingCost;
 
 /// Each reader goes through all the shared rows, so more copies than this share in groups.
 const MOST_READERS: usize = 32;
@@ -64,8 +65,10 @@ pub(crate) fn mark_copies(
     for Family { copies, fused, cost } in plan_sharing(plan, options, decline) {
         let shared = Arc::new(SharedPlan::new(mark_copies(&fused.plan, options, decline)?, cost));
         for (own, view) in copies.into_iter().zip(fused.views) {
-            let marker = ReuseExec::new_plan(Arc::clone(own), Arc::clone(&shared), view);
-            markers.insert(NodeId::of(own), marker);
+            let View { rows, columns } = view;
+            let marker =
+                ReuseExec { own: Arc::clone(own), shared: Arc::clone(&shared), rows, columns };
+            markers.insert(NodeId::of(own), Arc::new(marker) as Plan);
         }
     }
     if markers.is_empty() { Ok(Arc::clone(plan)) } else { replace(plan, &markers) }
@@ -141,6 +144,6 @@ impl<'a> Family<'a> {
         if fragile_types::are_carried_by(&fused.plan) {
             return None;
         }
-        Some(Self { copies: copies.to_vec(), cost: SharingCost::of(copies, &fused), fused })
+        Some(Self { copies: copies.to_vec(), cost: sharing_cost(copies, &fused), fused })
     }
 }

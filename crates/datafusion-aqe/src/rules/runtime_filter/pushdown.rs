@@ -11,19 +11,15 @@ use datafusion::physical_plan::union::UnionExec;
 use itertools::{Either, Itertools};
 
 use super::scan::skip_by_keys;
-use super::{KeyFilterExpr, RuntimeFilter};
+use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
+use crate::operators::{KeyFilterExpr, ReuseExec, RuntimeFilter, is_passthrough};
 use crate::plan::expr::{as_column, binary, column, columns_of, substitute};
-use crate::plan::fence::{filter_by_position, filter_in_place};
 use crate::plan::join::JoinNode;
 use crate::plan::source::reading_only_its_fields;
 use crate::plan::{
-    Expr, Plan, as_plain_filter, filter, is_passthrough, map_children, only_child, window_exprs,
-    with_child,
+    Expr, Plan, as_plain_filter, filter, map_children, only_child, window_exprs, with_child,
 };
-use crate::rules::reuse::ReuseExec;
-use crate::rules::safety::{
-    can_fail, has_movable_expressions, operator_can_fail, tells_zeros_apart,
-};
+use crate::safety::{can_fail, has_movable_expressions, operator_can_fail, tells_zeros_apart};
 
 /// DataFusion tests the rest of a conjunction only on the survivors, if these are fewer than this.
 const SHORT_CIRCUIT_SHARE: f64 = 0.2;

@@ -14,13 +14,13 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, in_list, is_null, lit};
 use itertools::Itertools;
 
-use super::RuntimeFilter;
-use crate::plan::estimate::Estimate;
+use crate::operators::RuntimeFilter;
 use crate::plan::expr::{as_column, binary, columns_of};
 use crate::plan::source::{as_bare_file_scan, table_columns};
 use crate::plan::{Expr, Plan};
 use crate::rules::estimator::estimate;
-use crate::stage::keys::KeyValues;
+use crate::stats::estimate::Estimate;
+use crate::stats::keys::KeyValues;
 
 /// `leaf` without the Hive partitions that hold no key, and with a predicate by which it can skip
 /// row groups and pages. The filters must still be applied to what it reads.

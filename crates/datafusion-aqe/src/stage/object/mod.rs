@@ -33,7 +33,7 @@ pub(crate) fn is_stage_store_error(error: &DataFusionError) -> bool {
     }
 }
 
-pub(super) fn store_error(cause: impl Into<DataFusionError>) -> DataFusionError {
+pub(crate) fn store_error(cause: impl Into<DataFusionError>) -> DataFusionError {
     cause.into().context(STORE_ERROR)
 }
 

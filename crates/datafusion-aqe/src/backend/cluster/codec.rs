@@ -1,0 +1,297 @@
+//! Turns a finished plan into bytes and back. DataFusion encodes its own nodes, and the user's
+//! codec theirs. Of ours, only stage reads, fences that hide an order, and runtime filters travel.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::execution::TaskContext;
+
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt,
+    PhysicalProtoConverterExtension, to_proto::serialize_physical_expr_with_converter,
+};
+use datafusion_proto::protobuf::physical_expr_node::ExprType;
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{
+    self, PhysicalExprNode, PhysicalExtensionExprNode, PhysicalExtensionNode, PhysicalPlanNode,
+};
+use itertools::Itertools;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::encodable;
+use super::wire::{EncodedShuffle, from_bytes, to_bytes};
+use crate::backend::cluster::manifest::Manifest;
+use crate::compat::nested_loop_spill::keep_joins_in_memory;
+use crate::operators::{
+    FenceExec, KeyFilterExpr, RuntimeFilter, SealedExec, StageReadExec, UnspilledExec,
+    is_passthrough,
+};
+use crate::plan::expr::column;
+use crate::plan::{Expr, Plan, map_children, only_child, project_as};
+use crate::stage::{Shuffle, StageStore};
+use crate::stats::keys::KeySet;
+
+/// Starts our extension nodes, to tell them from the user's.
+const OURS: &[u8] = b"datafusion-aqe:";
+const REFUSAL: &str = "cannot be sent to the cluster";
+
+#[derive(Serialize, Deserialize)]
+enum EncodedNode {
+    Read { number: usize, partitions: usize, schema: Vec<u8> },
+    OrderFence,
+}
+
+#[derive(Serialize, Deserialize)]
+struct EncodedFilter {
+    set: usize,
+    keys: usize,
+    null_passes: bool,
+    expected_share: f64,
+    may_rest: bool,
+    rows_to_judge: usize,
+}
+
+/// What an encoded plan refers to by number.
+#[derive(Default)]
+pub(super) struct Converter<'a> {
+    /// Filled by encoding.
+    reads: RefCell<Vec<Plan>>,
+    key_sets: RefCell<Vec<Arc<KeySet>>>,
+    /// Given for decoding.
+    task: Option<TaskReads<'a>>,
+}
+
+pub(super) struct TaskReads<'a> {
+    pub manifests: &'a BTreeMap<usize, Manifest>,
+    pub store: &'a StageStore,
+}
+
+impl<'a> Converter<'a> {
+    pub fn for_task(task: TaskReads<'a>, key_sets: &[Vec<u8>]) -> Result<Self> {
+        let key_sets: Vec<_> =
+            key_sets.iter().map(|set| from_bytes(set).map(Arc::new)).try_collect()?;
+        Ok(Self { task: Some(task), key_sets: key_sets.into(), ..Self::default() })
+    }
+
+    pub fn encode(&self, plan: &Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Vec<u8>> {
+        Ok(self.execution_plan_to_proto(&without_our_operators(plan)?, codec)?.encode_to_vec())
+    }
+
+    pub fn decode(
+        &self,
+        plan: &[u8],
+        ctx: &TaskContext,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<Plan> {
+        let decoding = PhysicalPlanDecodeContext::new(ctx, codec);
+        keep_joins_in_memory(self.proto_to_execution_plan(&parse(plan)?, &decoding)?)
+    }
+
+    pub fn encode_shuffle(
+        &self,
+        Shuffle { keys, partitions, seed, profile, spreads_nulls }: Shuffle,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<EncodedShuffle> {
+        let keys = keys.iter().map(|key| self.physical_expr_to_proto(key, codec));
+        let keys = keys.map_ok(|key| key.encode_to_vec()).try_collect()?;
+        Ok(EncodedShuffle { keys, partitions, seed, profile, spreads_nulls })
+    }
+
+    pub fn decode_shuffle(
+        &self,
+        EncodedShuffle { keys, partitions, seed, profile, spreads_nulls }: EncodedShuffle,
+        schema: &Schema,
+        ctx: &PhysicalPlanDecodeContext,
+    ) -> Result<Shuffle> {
+        let keys = keys.iter().map(|key| self.proto_to_physical_expr(&parse(key)?, schema, ctx));
+        Ok(Shuffle { keys: keys.try_collect()?, partitions, seed, profile, spreads_nulls })
+    }
+
+    pub fn number_of(&self, read: &Plan) -> usize {
+        number_in(&self.reads, read)
+    }
+
+    pub fn encode_key_sets(&self) -> Result<Vec<Vec<u8>>> {
+        self.key_sets.borrow().iter().map(|set| to_bytes(&**set)).collect()
+    }
+
+    fn encode_filters(
+        &self,
+        expr: &Expr,
+        filters: &[RuntimeFilter],
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        let filters = filters.iter().map(|filter| EncodedFilter {
+            set: number_in(&self.key_sets, &filter.set),
+            keys: filter.keys.len(),
+            null_passes: filter.null_passes,
+            expected_share: filter.expected_share,
+            may_rest: filter.may_rest,
+            rows_to_judge: filter.rows_to_judge,
+        });
+        let keys = expr.children().into_iter().map(|key| self.physical_expr_to_proto(key, codec));
+        let node = PhysicalExtensionExprNode {
+            expr: [OURS, &to_bytes(&filters.collect_vec())?].concat(),
+            inputs: keys.try_collect()?,
+        };
+        Ok(PhysicalExprNode { expr_id: None, expr_type: Some(ExprType::Extension(node)) })
+    }
+
+    fn decode_filters(&self, filters: Vec<EncodedFilter>, keys: Vec<Expr>) -> Result<Expr> {
+        let mut keys = keys.into_iter();
+        let filters = filters.into_iter().map(|filter| {
+            Some(RuntimeFilter {
+                set: Arc::clone(self.key_sets.borrow().get(filter.set)?),
+                keys: keys.by_ref().take(filter.keys).collect(),
+                null_passes: filter.null_passes,
+                expected_share: filter.expected_share,
+                may_rest: filter.may_rest,
+                rows_to_judge: filter.rows_to_judge,
+            })
+        });
+        let filters = filters.collect::<Option<_>>();
+        let filters = filters.ok_or_else(|| exec_datafusion_err!("a job lacks a key set"))?;
+        Ok(Arc::new(KeyFilterExpr::new(filters)))
+    }
+}
+
+impl PhysicalProtoConverterExtension for Converter<'_> {
+    fn execution_plan_to_proto(
+        &self,
+        plan: &Plan,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalPlanNode> {
+        let ours = if plan.is::<StageReadExec>() {
+            EncodedNode::Read {
+                number: self.number_of(plan),
+                partitions: plan.output_partitioning().partition_count(),
+                schema: encode_schema(&plan.schema())?,
+            }
+        } else if plan.downcast_ref().is_some_and(FenceExec::hides_order) {
+            EncodedNode::OrderFence
+        } else {
+            let encode =
+                |node| PhysicalPlanNode::try_from_physical_plan_with_converter(node, codec, self);
+            let encoded = encodable::node(plan).and_then(encode).and_then(encodable::mend_series);
+            return encoded.map_err(|cause| refusal(plan.name(), cause));
+        };
+        let inputs =
+            plan.children().into_iter().map(|input| self.execution_plan_to_proto(input, codec));
+        let node = PhysicalExtensionNode {
+            node: [OURS, &to_bytes(&ours)?].concat(),
+            inputs: inputs.try_collect()?,
+        };
+        Ok(PhysicalPlanNode { physical_plan_type: Some(PhysicalPlanType::Extension(node)) })
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        proto: &PhysicalPlanNode,
+        ctx: &PhysicalPlanDecodeContext,
+    ) -> Result<Plan> {
+        if let Some(PhysicalPlanType::Extension(extension)) = &proto.physical_plan_type
+            && let (Some(ours), Some(task)) = (extension.node.strip_prefix(OURS), &self.task)
+        {
+            return match (from_bytes(ours)?, &extension.inputs[..]) {
+                (EncodedNode::Read { number, partitions, schema }, _) => {
+                    let unused = Manifest::default();
+                    let manifest = task.manifests.get(&number).unwrap_or(&unused);
+                    Ok(manifest.read(decode_schema(&schema)?, partitions, task.store)?.into_plan())
+                }
+                (EncodedNode::OrderFence, [input]) => {
+                    self.proto_to_execution_plan(input, ctx).map(FenceExec::hiding_order)
+                }
+                (EncodedNode::OrderFence, _) => {
+                    exec_err!("a fence in a job's plan needs one input")
+                }
+            };
+        }
+        self.default_proto_to_execution_plan(proto, ctx)
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expr: &Expr,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
+            return self.encode_filters(expr, keys.filters(), codec);
+        }
+        serialize_physical_expr_with_converter(&encodable::expr(expr)?, codec, self)
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        proto: &PhysicalExprNode,
+        schema: &Schema,
+        ctx: &PhysicalPlanDecodeContext,
+    ) -> Result<Expr> {
+        if let Some(ExprType::Extension(extension)) = &proto.expr_type
+            && let Some(filters) = extension.expr.strip_prefix(OURS)
+        {
+            let decode = |key| self.proto_to_physical_expr(key, schema, ctx);
+            let keys = extension.inputs.iter().map(decode).try_collect()?;
+            return self.decode_filters(from_bytes(filters)?, keys);
+        }
+        self.default_proto_to_physical_expr(proto, schema, ctx)
+    }
+}
+
+/// Seals and fences hold DataFusion's rules off, and those have run. But an order must stay hidden:
+/// a decoded sort or aggregate asks its input again, and does less if that claims to be sorted.
+fn without_our_operators(plan: &Plan) -> Result<Plan> {
+    if let Some(sealed) = plan.downcast_ref::<SealedExec>() {
+        let parts = sealed.parts.iter().map(|part| {
+            let own = part.schema();
+            let columns = (0..own.fields().len()).map(|index| column(&own, index)).collect();
+            project_as(without_our_operators(part)?, columns, &plan.schema())
+        });
+        return UnionExec::try_new(parts.try_collect()?);
+    }
+    if plan.is::<StageReadExec>() || plan.downcast_ref().is_some_and(FenceExec::hides_order) {
+        // The inputs of a user's node are encoded without asking us, but theirs are not.
+        return Ok(Arc::new(CooperativeExec::new(map_children(plan, without_our_operators)?)));
+    }
+    match only_child(plan).filter(|_| is_passthrough(plan) || plan.is::<UnspilledExec>()) {
+        Some(input) => without_our_operators(input),
+        None => map_children(plan, without_our_operators),
+    }
+}
+
+/// Names the innermost node that failed. DataFusion's own message prints all that the node holds.
+fn refusal(node: &str, cause: DataFusionError) -> DataFusionError {
+    let message = cause.message();
+    if message.contains(REFUSAL) {
+        return cause;
+    }
+    let end = [" Plan: ", " Expr: ", "\n"].iter().filter_map(|mark| message.find(mark)).min();
+    let reason = &message[..end.unwrap_or(message.len())];
+    DataFusionError::Plan(format!("{node} {REFUSAL} without a codec for it: {reason}"))
+}
+
+fn number_in<T: ?Sized>(known: &RefCell<Vec<Arc<T>>>, item: &Arc<T>) -> usize {
+    let mut known = known.borrow_mut();
+    known.iter().position(|other| Arc::ptr_eq(other, item)).unwrap_or_else(|| {
+        known.push(Arc::clone(item));
+        known.len() - 1
+    })
+}
+
+pub(super) fn encode_schema(schema: &Schema) -> Result<Vec<u8>> {
+    Ok(protobuf::Schema::try_from(schema)?.encode_to_vec())
+}
+
+pub(super) fn decode_schema(bytes: &[u8]) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::try_from(&parse::<protobuf::Schema>(bytes)?)?))
+}
+
+fn parse<T: Message + Default>(bytes: &[u8]) -> Result<T> {
+    T::decode(bytes).map_err(|error| exec_datafusion_err!("cannot decode a job's plan: {error}"))
+}

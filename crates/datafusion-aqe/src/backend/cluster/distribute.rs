@@ -1,0 +1,98 @@
+//! Prepares a fragment for a cluster. Its scans are divided, DataFusion's rules optimize it, and
+//! wherever they have put an exchange it is cut into stages.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::UnionExec;
+use itertools::Itertools;
+
+use super::ClusterBackend;
+use super::sendable::is_json_array;
+use super::task_inputs::{in_one_task_if_shared, needs_stage};
+use crate::operators::StageReadExec;
+use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::{Plan, only_child};
+use crate::rules::PlanningContext;
+use crate::rules::estimator::estimate;
+use crate::rules::layout::coalesce;
+use crate::rules::scan::replace_free_leaves;
+use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
+use crate::stage::{StageOutcome, StageSpec};
+
+#[derive(Clone)]
+pub(super) struct Distributor {
+    pub backend: Arc<ClusterBackend>,
+    pub context: Arc<PlanningContext>,
+}
+
+impl Distributor {
+    /// A plan whose partitions are independent, or which is small enough for the client.
+    pub fn prepare(self, fragment: Plan) -> Planned<Plan> {
+        let (context, size) = (&self.context, estimate(&fragment));
+        if context.runs_here(&size) {
+            return done(context.optimizer.fragment(fragment, 1)?);
+        }
+        let requested = context.config().execution.target_partitions;
+        let tasks =
+            coalesce::streaming_partitions(&size, requested, &context.options, context.machine);
+        let divided = replace_free_leaves(&fragment, &|node, _| {
+            // DataFusion mostly keeps a memory table's partitions whole and in order, as `OVER ()` shows.
+            let may_divide = as_memory_scan(node).is_none()
+                && !as_file_scan(node).is_some_and(is_json_array)
+                && node.output_partitioning().partition_count() < tasks
+                && context.config().optimizer.repartition_file_scans;
+            if may_divide { node.repartitioned(tasks, context.config()) } else { Ok(None) }
+        })?;
+        // For one partition, the rules gather where an operator needs that, and never hash.
+        let plan = context.optimizer.fragment(divided, 1)?;
+        self.cut(plan)
+    }
+
+    /// Runs all of the query that is not the merging of its result.
+    pub fn prepare_last(self, fragment: Plan) -> Planned<Plan> {
+        self.clone().prepare(fragment).then(move |plan| {
+            let is_merge = plan.is::<SortPreservingMergeExec>()
+                && only_child(&plan).is_some_and(|input| input.is::<StageReadExec>());
+            let streams_here =
+                is_merge || self.context.runs_here(&estimate(&plan)) || self.keeps_here(&plan);
+            if streams_here { done(plan) } else { staged(plan) }
+        })
+    }
+
+    fn keeps_here(&self, plan: &Plan) -> bool {
+        self.backend.keeps_here(&self.context, plan)
+    }
+
+    fn cut(self, node: Plan) -> Planned<Plan> {
+        // Inputs first, since they may come back with fewer partitions.
+        let inputs = node.children().into_iter().map(|input| {
+            let (distributor, input) = (self.clone(), Arc::clone(input));
+            || distributor.cut(input)
+        });
+        side_by_side(inputs.collect_vec()).then(move |inputs| {
+            let node = in_one_task_if_shared(replace_children_if_necessary(node, inputs)?)?;
+            let inputs = node.children().into_iter().enumerate().map(|(index, input)| {
+                // One branch that has to run in the client should not keep the others there.
+                let is_cut = needs_stage(&node, index, input)
+                    || node.is::<UnionExec>() && self.keeps_here(input);
+                let input = Arc::clone(input);
+                move || if is_cut { staged(input) } else { done(input) }
+            });
+            side_by_side(inputs.collect_vec())
+                .then(|inputs| done(replace_children_if_necessary(node, inputs)?))
+        })
+    }
+}
+
+/// Runs `plan`, and reads each of its partitions back in the order in which it was written.
+fn staged(plan: Plan) -> Planned<Plan> {
+    let size = estimate(&plan);
+    let spec = StageSpec { plan, shuffle: None, estimated_rows: size.rows, byte_limit: usize::MAX };
+    ask(|reply| Request::Run(spec, reply)).map_done(|StageOutcome { stage, .. }| {
+        let size = size.measured(stage.size().rows, stage.size().bytes);
+        StageReadExec::by_task(&stage, size).into_plan()
+    })
+}

@@ -1,0 +1,131 @@
+//! Runs a query's stages as jobs of tasks that share no memory.
+
+mod codec;
+mod distribute;
+mod encodable;
+mod manifest;
+mod runner;
+mod sendable;
+mod task;
+mod task_inputs;
+mod wire;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion_proto::physical_plan::PhysicalExtensionCodec;
+use tracing::Instrument;
+
+pub(crate) use runner::ClusterRunner;
+pub use task::run_task;
+
+use super::{Backend, Opened};
+use crate::config::AdaptiveOptions;
+use crate::memory::JoinMemory;
+use crate::plan::Plan;
+use crate::rules::PlanningContext;
+use crate::rules::estimator::estimate;
+use crate::rules::step::Planned;
+use crate::stage::{Stage, StageOutcome, StageRunner, StageSpec, StageStore};
+use crate::stats::keys::KeySet;
+use distribute::Distributor;
+
+/// Gets tasks to the machines of a cluster.
+#[async_trait]
+pub trait JobScheduler: fmt::Debug + Send + Sync {
+    /// Has [`run_task`] called with each ticket, and ends when each has succeeded once. A ticket
+    /// may be run any number of times. Dropping the future cancels the job.
+    async fn run_job(&self, tickets: Vec<Vec<u8>>) -> Result<()>;
+}
+
+#[derive(Debug)]
+pub(crate) struct ClusterConnection {
+    pub scheduler: Arc<dyn JobScheduler>,
+    pub codec: Arc<dyn PhysicalExtensionCodec>,
+    /// The least that a task of the latest job had, or `usize::MAX` for no limit.
+    pub task_memory: AtomicUsize,
+}
+
+struct ClusterBackend {
+    remote: ClusterRunner,
+    /// For stages that are too small to be worth a job, or cannot be sent.
+    client: StageRunner,
+}
+
+pub(super) fn open(
+    connection: Arc<ClusterConnection>,
+    options: &AdaptiveOptions,
+    ctx: &Arc<TaskContext>,
+    started: Instant,
+) -> Result<Opened> {
+    // Tables are planned against a pool that only stands for that of one task.
+    let join_memory = match connection.task_memory.load(Ordering::Relaxed) {
+        usize::MAX => None,
+        bytes => JoinMemory::of(&(Arc::new(GreedyMemoryPool::new(bytes)) as _)),
+    };
+    let (remote, cleared) = ClusterRunner::try_new(connection, ctx, options, started)?;
+    let client = StageRunner::new(Arc::clone(&remote.store), Arc::clone(ctx), started);
+    Ok(Opened { backend: Arc::new(ClusterBackend { remote, client }), join_memory, cleared })
+}
+
+impl ClusterBackend {
+    /// Whether an optimized plan has to run in this process, whatever its size. Reports why.
+    fn keeps_here(&self, context: &PlanningContext, plan: &Plan) -> bool {
+        let unsendable = self.remote.unsendable_in(plan, &self.client.context.runtime_env());
+        let is_kept = !unsendable.is_empty();
+        unsendable.into_iter().for_each(|node| context.decline(node.rewrite, node.objection));
+        is_kept
+    }
+}
+
+#[async_trait]
+impl Backend for ClusterBackend {
+    fn store(&self) -> &StageStore {
+        &self.remote.store
+    }
+
+    fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
+        Distributor { backend: self, context: Arc::clone(context) }.prepare(fragment)
+    }
+
+    fn prepare_last(
+        self: Arc<Self>,
+        context: &Arc<PlanningContext>,
+        fragment: Plan,
+    ) -> Planned<Plan> {
+        Distributor { backend: self, context: Arc::clone(context) }.prepare_last(fragment)
+    }
+
+    async fn run(
+        &self,
+        context: &PlanningContext,
+        id: usize,
+        spec: StageSpec,
+    ) -> Result<StageOutcome> {
+        if context.runs_here(&estimate(&spec.plan)) || self.keeps_here(context, &spec.plan) {
+            return self.client.run(id, &spec).await;
+        }
+        self.remote
+            .run(id, &spec.plan, spec.shuffle)
+            .instrument(tracing::debug_span!("stage", id))
+            .await
+    }
+
+    async fn key_set(
+        &self,
+        context: &PlanningContext,
+        stage: &Stage,
+        columns: &[usize],
+    ) -> Result<Option<KeySet>> {
+        if stage.size().rows as u64 >= context.options.client_stage_rows {
+            return self.remote.key_set(stage, columns).await;
+        }
+        stage.key_set(columns, self.store(), 1).await
+    }
+}

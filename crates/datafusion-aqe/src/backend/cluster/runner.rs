@@ -1,0 +1,206 @@
+//! The client's side of a job: write it to the store, have it run, and read its results.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
+use std::time::{Instant, SystemTime};
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{Result, config_err};
+use datafusion::config::{ConfigEntry, ConfigOptions};
+use datafusion::execution::TaskContext;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use url::Url;
+
+use super::ClusterConnection;
+use super::codec::{Converter, encode_schema};
+use super::sendable::{Unsendable, unsendable_in};
+use super::task_inputs::{Needed, needed_by};
+use super::wire::{self, Job, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
+use crate::backend::cluster::manifest::JobObject;
+use crate::config::AdaptiveOptions;
+use crate::operators::{SealedExec, StageReadExec};
+use crate::plan::Plan;
+use crate::report::TaskReport;
+use crate::stage::object::StageObject;
+use crate::stage::writer::TaskOutput;
+use crate::stage::{Shuffle, Stage, StageOutcome, StageStore, TaskOutcome};
+use crate::stats::keys::KeySet;
+
+const RESULTS_IN_FLIGHT: usize = 64;
+
+/// One query's use of a cluster.
+pub(crate) struct ClusterRunner {
+    cluster: Arc<ClusterConnection>,
+    /// In a folder of the query's own, so that what lost attempts wrote can be found.
+    pub store: Arc<StageStore>,
+    folder: Url,
+    settings: BTreeMap<String, String>,
+    spill_limit: usize,
+    started: Instant,
+    /// Those of finished jobs. An attempt that outlives one would take its loss for a cancellation,
+    /// and delete output that may be in use.
+    job_objects: Mutex<Vec<Arc<StageObject>>>,
+}
+
+impl ClusterRunner {
+    /// The future ends when the query's folder is cleared, which follows its last stage's drop.
+    pub fn try_new(
+        cluster: Arc<ClusterConnection>,
+        ctx: &TaskContext,
+        options: &AdaptiveOptions,
+        started: Instant,
+    ) -> Result<(Self, BoxFuture<'static, ()>)> {
+        let Some(mut folder) = options.stage_store.clone() else {
+            return config_err!(
+                "a cluster needs aqe.stage_store, in a store that all of it shares"
+            );
+        };
+        let parent = folder.path().trim_end_matches('/');
+        folder.set_path(&format!("{parent}/aqe-{}", uuid::Uuid::new_v4()));
+        let mut options = options.clone();
+        options.stage_store = Some(folder.clone());
+        let store = StageStore::try_new(&ctx.runtime_env(), &options)?;
+        let folder_store = store.objects()?;
+        let held = folder_store.new_object();
+        let swept = folder_store.sweep_when_unused(folder.clone()).boxed();
+        let runner = Self {
+            cluster,
+            store: Arc::new(store),
+            folder,
+            settings: changed_settings(ctx.session_config().options()),
+            spill_limit: options.stage_spill_limit.bytes(),
+            started,
+            // One that is never written, to put the sweep off while jobs may still start.
+            job_objects: Mutex::new(vec![held]),
+        };
+        Ok((runner, swept))
+    }
+
+    /// The nodes of `plan` that would not reach an executor as they are.
+    pub fn unsendable_in(&self, plan: &Plan, runtime: &RuntimeEnv) -> Vec<Unsendable> {
+        unsendable_in(plan, &*self.cluster.codec, runtime)
+    }
+
+    /// Runs each partition of `plan`, which must be independent of the others, as a task.
+    pub async fn run(
+        &self,
+        id: usize,
+        plan: &Plan,
+        shuffle: Option<Shuffle>,
+    ) -> Result<StageOutcome> {
+        let (submitted, clock) = (self.started.elapsed(), SystemTime::now());
+        let (object, tickets) = self.stage_job(plan, shuffle.clone())?;
+        let results = self.submit(object, tickets).await?;
+        let partitions = shuffle.as_ref().map_or(1, |shuffle| shuffle.partitions);
+        let outcome = |(partition, result): (usize, TaskResult)| {
+            let rows = result.product.rows.adopt(partitions, &self.store)?;
+            let output = TaskOutput::outside_memory(rows, result.product.profiler);
+            let report = TaskReport {
+                start: submitted + result.start.duration_since(clock).unwrap_or_default(),
+                elapsed: result.elapsed,
+                rows: output.size.rows as u64,
+                bytes: output.size.bytes as u64,
+            };
+            for Needed { node, .. } in needed_by(plan, partition) {
+                node.downcast_ref::<SealedExec>().inspect(|s| s.ended_tasks.lock().push(report));
+            }
+            Ok(TaskOutcome { output, remainder: None, report })
+        };
+        let tasks = results.into_iter().enumerate().map(outcome).collect::<Result<Vec<_>>>()?;
+        Ok(StageOutcome::of_tasks(id, plan, shuffle, tasks.into_iter()))
+    }
+
+    /// Has an executor read `stage`, so that only the set comes back.
+    pub async fn key_set(&self, stage: &Stage, columns: &[usize]) -> Result<Option<KeySet>> {
+        let mut object = JobObject::new(&self.store)?;
+        let task = Task { partition: 0, reads: [(0, object.whole(stage)?)].into() };
+        let job = self.job(&stage.schema, Work::Keys { columns: columns.to_vec() })?;
+        let tickets = self.tickets(&mut object, &job, &[task])?;
+        let set = self.submit(object, tickets).await?.pop().and_then(|result| result.product.keys);
+        Ok(set.and_then(|mut set| {
+            set.reservation = Some(self.store.try_reserve(set.bytes())?);
+            Some(set)
+        }))
+    }
+
+    fn stage_job(&self, plan: &Plan, shuffle: Option<Shuffle>) -> Result<(JobObject, Vec<Ticket>)> {
+        let (converter, codec) = (Converter::default(), &*self.cluster.codec);
+        let work = Work::Stage {
+            plan: converter.encode(plan, codec)?,
+            shuffle: shuffle.map(|shuffle| converter.encode_shuffle(shuffle, codec)).transpose()?,
+            key_sets: converter.encode_key_sets()?,
+        };
+        let mut object = JobObject::new(&self.store)?;
+        let mut tasks = Vec::new();
+        for partition in 0..plan.output_partitioning().partition_count() {
+            let mut reads = BTreeMap::new();
+            for Needed { node, partitions } in needed_by(plan, partition) {
+                if let Some(read) = node.downcast_ref::<StageReadExec>() {
+                    let manifest = reads.entry(converter.number_of(node)).or_default();
+                    object.list(read, partitions, manifest)?;
+                }
+            }
+            tasks.push(Task { partition, reads });
+        }
+        let tickets = self.tickets(&mut object, &self.job(&plan.schema(), work)?, &tasks)?;
+        Ok((object, tickets))
+    }
+
+    fn job(&self, schema: &Schema, work: Work) -> Result<Job> {
+        let (settings, spill_limit) = (self.settings.clone(), self.spill_limit);
+        Ok(Job { settings, spill_limit, schema: encode_schema(schema)?, work })
+    }
+
+    fn tickets(&self, object: &mut JobObject, job: &Job, tasks: &[Task]) -> Result<Vec<Ticket>> {
+        let (build, job) = (wire::build()?, object.append(&to_bytes(job)?));
+        let ticket = |task| {
+            Ok(Ticket {
+                build: build.clone(),
+                folder: self.folder.to_string(),
+                job_object: object.path(),
+                job: job.clone(),
+                task: object.append(&to_bytes(task)?),
+            })
+        };
+        tasks.iter().map(ticket).collect()
+    }
+
+    async fn submit(&self, object: JobObject, tickets: Vec<Ticket>) -> Result<Vec<TaskResult>> {
+        if tickets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (start, job_bytes) = (Instant::now(), object.len());
+        // Dropping this deletes the object, which stops the tasks.
+        let object = object.put().await?;
+        self.cluster.scheduler.run_job(tickets.iter().map(to_bytes).try_collect()?).await?;
+        self.job_objects.lock().push(object);
+
+        let paths = tickets.iter().map(Ticket::result_path).collect_vec();
+        let folder = self.store.objects()?;
+        let bodies = stream::iter(paths).map(|path| folder.get(path)).buffered(RESULTS_IN_FLIGHT);
+        let bodies: Vec<_> = bodies.try_collect().await?;
+        let results: Vec<TaskResult> = bodies.iter().map(|body| from_bytes(body)).try_collect()?;
+        let least_memory = results.iter().map(|result| result.memory).min();
+        self.cluster.task_memory.store(least_memory.unwrap_or(usize::MAX), Ordering::Relaxed);
+        let result_bytes: usize = bodies.iter().map(|body| body.len()).sum();
+        let (tasks, elapsed) = (tickets.len(), start.elapsed());
+        tracing::debug!(tasks, job_bytes, result_bytes, ?elapsed, "a job ended");
+        Ok(results)
+    }
+}
+
+fn changed_settings(config: &ConfigOptions) -> BTreeMap<String, String> {
+    fn values(config: &ConfigOptions) -> impl Iterator<Item = (String, String)> {
+        let entries = config.entries().into_iter().filter(|e| e.key.starts_with("datafusion."));
+        entries.filter_map(|ConfigEntry { key, value, .. }| Some((key, value?)))
+    }
+    static DEFAULTS: LazyLock<BTreeMap<String, String>> =
+        LazyLock::new(|| values(&ConfigOptions::default()).collect());
+    values(config).filter(|(name, value)| DEFAULTS.get(name) != Some(value)).collect()
+}

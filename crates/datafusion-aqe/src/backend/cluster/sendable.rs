@@ -1,0 +1,188 @@
+//! Which plans may be sent to a cluster.
+//!
+//! DataFusion's encoding drops many of a scan's settings without a word, and the executor would
+//! read other rows. So a scan is sent only if it is known to arrive whole, or if the user's own
+//! codec encodes it.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use datafusion::config::ParquetEncryptionOptions;
+use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
+use datafusion::datasource::physical_plan::{
+    ArrowSource, CsvSource, FileScanConfig, JsonSource, ParquetSource,
+};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use object_store::memory::InMemory;
+
+use super::codec::Converter;
+use crate::operators::{SealedExec, StageReadExec};
+use crate::plan::source::{as_file_scan, as_memory_scan, label};
+use crate::plan::{Plan, nodes, window_exprs, window_filter_text};
+use crate::report::{Decision, DecisionKind, Objection};
+
+type Verdict = Result<(), Objection>;
+
+/// A node that keeps its stage in the client.
+pub(crate) struct Unsendable {
+    pub rewrite: Decision,
+    pub objection: Objection,
+}
+
+pub(super) fn unsendable_in(
+    plan: &Plan,
+    codec: &dyn PhysicalExtensionCodec,
+    runtime: &RuntimeEnv,
+) -> Vec<Unsendable> {
+    let mut found = Vec::new();
+    for node in nodes(plan) {
+        if let Some(sealed) = node.downcast_ref::<SealedExec>() {
+            found.extend(sealed.parts.iter().flat_map(|part| unsendable_in(part, codec, runtime)));
+        } else if let Err(objection) = check(node, codec, runtime) {
+            let rewrite = Decision::new(DecisionKind::Distribute, label(node));
+            found.push(Unsendable { rewrite, objection });
+        }
+    }
+    found
+}
+
+fn refuse_if(is_lost: bool, reason: &'static str) -> Verdict {
+    if is_lost { Err(Objection::new(reason)) } else { Ok(()) }
+}
+
+fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) -> Verdict {
+    let skip = node.downcast_ref::<GlobalLimitExec>().map(GlobalLimitExec::skip);
+    refuse_if(
+        node.fetch().max(skip).is_some_and(|rows| u32::try_from(rows).is_err()),
+        "its limit would be cut to 32 bits on the way",
+    )?;
+    refuse_if(
+        window_exprs(node).into_iter().flatten().any(|call| window_filter_text(call).is_some()),
+        "its window's FILTER would be lost on the way",
+    )?;
+    if !node.children().is_empty() || node.is::<StageReadExec>() || as_memory_scan(node).is_some() {
+        return Ok(());
+    }
+    let encoded = Converter::default().execution_plan_to_proto(node, codec);
+    let encoded = encoded.map_err(|_| Objection::new("no codec encodes it"))?;
+    if matches!(encoded.physical_plan_type, Some(PhysicalPlanType::Extension(_))) {
+        return Ok(());
+    }
+    match as_file_scan(node) {
+        Some(scan) => check_files(scan).and_then(|()| check_format(scan, runtime)),
+        None => refuse_if(
+            !(node.is::<EmptyExec>()
+                || node.is::<PlaceholderRowExec>()
+                || node.is::<LazyMemoryExec>()),
+            "its source would arrive as one of DataFusion's",
+        ),
+    }
+}
+
+fn check_files(scan: &FileScanConfig) -> Verdict {
+    let schema = scan.file_source.table_schema();
+    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let is_in_files = |name: &str| schema.file_schema().column_with_name(name).is_some();
+    refuse_if(
+        scan.file_compression_type.is_compressed(),
+        "its compression would be lost on the way",
+    )?;
+    refuse_if(
+        scan.expr_adapter_factory.is_some(),
+        "its expression adapter would be lost on the way",
+    )?;
+    refuse_if(
+        files.any(|file| !file.extensions.is_empty()),
+        "its files' extensions would be lost on the way",
+    )?;
+    refuse_if(
+        !schema.virtual_columns().is_empty(),
+        "its virtual columns would be lost on the way",
+    )?;
+    refuse_if(
+        schema.table_partition_cols().iter().any(|column| is_in_files(column.name())),
+        "a partition column would be confused with its namesake in the files",
+    )?;
+    // A declared order brings `preserve_order` back.
+    refuse_if(
+        scan.preserve_order && scan.output_ordering.is_empty() && scan.limit.is_some(),
+        "its limit would no longer take the first rows",
+    )
+}
+
+fn check_format(scan: &FileScanConfig, runtime: &RuntimeEnv) -> Verdict {
+    let source = &scan.file_source;
+    if let Some(parquet) = source.downcast_ref::<ParquetSource>() {
+        refuse_if(is_encrypted(parquet), "its encryption would be lost on the way")?;
+        refuse_if(
+            !has_stock_reader(parquet, scan, runtime),
+            "its reader factory would be lost on the way",
+        )
+    } else if let Some(csv) = source.downcast_ref::<CsvSource>() {
+        refuse_if(csv.terminator().is_some(), "its line terminator would be lost on the way")
+    } else if source.is::<JsonSource>() {
+        refuse_if(is_json_array(scan), "its JSON arrays would be read as lines")
+    } else if source.is::<ArrowSource>() {
+        refuse_if(source.file_type() != "arrow", "its Arrow streams would be read as Arrow files")
+    } else {
+        Err(Objection::new("its format is not known to arrive whole"))
+    }
+}
+
+/// `JsonSource` does not tell. But it refuses to open a part of an array, before it reads anything.
+pub(crate) fn is_json_array(scan: &FileScanConfig) -> bool {
+    let file = scan.file_groups.iter().find_map(|group| group.iter().next());
+    file.filter(|_| scan.file_source.is::<JsonSource>()).is_some_and(|file| {
+        let source = scan.file_source.with_batch_size(1);
+        let opener = source.create_file_opener(Arc::new(InMemory::new()), scan, 0);
+        opener.and_then(|opener| opener.open(file.clone().with_range(0, 1))).is_err()
+    })
+}
+
+fn is_encrypted(source: &ParquetSource) -> bool {
+    // Only `Debug` shows a factory that was set in code. What could make that text long is replaced.
+    let reader = DefaultParquetFileReaderFactory::new(Arc::new(InMemory::new()));
+    let bare = source.with_predicate(lit(true)).with_parquet_file_reader_factory(Arc::new(reader));
+    source.table_parquet_options().crypto != ParquetEncryptionOptions::default()
+        || format!("{bare:?}").contains("encryption_factory: Some")
+}
+
+/// Whether it reads as an executor will: with DataFusion's reader, from the store at the scan's URL.
+/// Neither a factory nor a store can be downcast, so they are known by their names in `Debug`.
+fn has_stock_reader(source: &ParquetSource, scan: &FileScanConfig, runtime: &RuntimeEnv) -> bool {
+    let Some(factory) = source.parquet_file_reader_factory() else { return true };
+    let Ok(store) = runtime.object_store(&scan.object_store_url) else { return false };
+    let (factory, store) = (DebugStart::of(factory), DebugStart::of(&store));
+    let store_type = store.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    ["DefaultParquetFileReaderFactory", "CachedParquetFileReaderFactory"]
+        .iter()
+        .any(|name| factory.starts_with(&format!("{name} {{ store: {store_type}")))
+}
+
+/// The start of a `Debug` text. The whole may list every byte of a store or a cache.
+#[derive(Default)]
+struct DebugStart(String);
+
+impl DebugStart {
+    const LENGTH: usize = 128;
+
+    fn of(value: &dyn fmt::Debug) -> String {
+        let mut start = Self::default();
+        let _ = write!(start, "{value:?}");
+        start.0
+    }
+}
+
+impl Write for DebugStart {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() < Self::LENGTH { Ok(()) } else { Err(fmt::Error) }
+    }
+}

@@ -1,0 +1,90 @@
+//! Runs a query's stages in this process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use futures::FutureExt;
+
+use super::{Backend, Opened};
+use crate::config::AdaptiveOptions;
+use crate::memory::JoinMemory;
+use crate::plan::source::is_remote_scan;
+use crate::plan::{Plan, nodes};
+use crate::report::{Decision, DecisionKind};
+use crate::rules::PlanningContext;
+use crate::rules::estimator::estimate;
+use crate::rules::layout::coalesce;
+use crate::rules::scan::overlap::overlap_scans;
+use crate::rules::step::{Planned, done};
+use crate::stage::{StageOutcome, StageRunner, StageSpec, StageStore};
+
+struct LocalBackend {
+    runner: StageRunner,
+    has_reported_coalescing: AtomicBool,
+}
+
+pub(super) fn open(
+    options: &AdaptiveOptions,
+    ctx: &Arc<TaskContext>,
+    started: Instant,
+) -> Result<Opened> {
+    let store = Arc::new(StageStore::try_new(&ctx.runtime_env(), options)?);
+    let cleared = store.objects_deleted().boxed();
+    let runner = StageRunner::new(store, Arc::clone(ctx), started);
+    let backend = Arc::new(LocalBackend { runner, has_reported_coalescing: false.into() });
+    Ok(Opened { backend, join_memory: JoinMemory::of(ctx.memory_pool()), cleared })
+}
+
+#[async_trait]
+impl Backend for LocalBackend {
+    fn store(&self) -> &StageStore {
+        &self.runner.store
+    }
+
+    fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
+        let PlanningContext { options, machine, optimizer, .. } = &**context;
+        let requested = context.config().execution.target_partitions;
+        let may_divide_scans =
+            options.enable_scan_split && context.config().optimizer.repartition_file_scans;
+        // More partitions than cores keep more requests in flight.
+        if nodes(&fragment).any(is_remote_scan) {
+            let plan = optimizer.fragment(fragment, requested)?;
+            return done(if may_divide_scans { overlap_scans(plan)? } else { plan });
+        }
+        let partitions =
+            coalesce::streaming_partitions(&estimate(&fragment), requested, options, *machine);
+        if requested > machine.cores.max(partitions)
+            && !self.has_reported_coalescing.swap(true, Ordering::Relaxed)
+        {
+            context.decide(
+                Decision::new(DecisionKind::Coalesce, "streaming exchanges")
+                    .count("partitions_before", requested)
+                    .count("partitions_after", machine.cores)
+                    .count("cores", machine.cores),
+            );
+        }
+        #[cfg(feature = "parquet")]
+        if may_divide_scans {
+            let split = crate::rules::scan::split::ScanSplit {
+                partitions: partitions.min(machine.cores),
+                scale: options.scale,
+                footers: &*self
+                    .runner
+                    .context
+                    .runtime_env()
+                    .cache_manager
+                    .get_file_metadata_cache(),
+            };
+            return done(optimizer.fragment(split.apply(fragment)?, partitions)?);
+        }
+        done(optimizer.fragment(fragment, partitions)?)
+    }
+
+    async fn run(&self, _: &PlanningContext, id: usize, spec: StageSpec) -> Result<StageOutcome> {
+        self.runner.run(id, &spec).await
+    }
+}

@@ -1,0 +1,48 @@
+//! `reset_state` leaves some of an earlier run's state in a plan, and clears some that is in use.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+
+use crate::plan::{Plan, bare};
+
+/// A copy that shares no execution state with `plan`, which may be run again or kept for printing.
+/// Other leaves are left alone: many cannot be rebuilt, and ours are read once.
+pub(crate) fn fresh(plan: Plan) -> Result<Plan> {
+    let reset = plan.transform_up(|node| {
+        let is_other_leaf = node.children().is_empty()
+            && !node.is::<DataSourceExec>()
+            && !node.is::<LazyMemoryExec>();
+        // Resetting that would empty the slots that a running query reads.
+        if is_other_leaf || node.is::<ScalarSubqueryExec>() {
+            return Ok(Transformed::no(node));
+        }
+        match bare::<AggregateExec>(&node) {
+            Some(aggregate) if !aggregate.dynamic_expressions_produced().is_empty() => {
+                without_bounds(aggregate).map(Transformed::yes)
+            }
+            _ => node.reset_state().map(Transformed::yes),
+        }
+    })?;
+    Ok(reset.data)
+}
+
+/// A `min` or `max` makes its scan skip all that cannot beat its bound, and `reset_state` keeps that
+/// bound. A second run would skip the answer itself.
+fn without_bounds(aggregate: &AggregateExec) -> Result<Plan> {
+    let rebuilt = AggregateExec::try_new(
+        *aggregate.mode(),
+        aggregate.group_expr().clone(),
+        aggregate.aggr_expr().to_vec(),
+        aggregate.filter_expr().to_vec(),
+        Arc::clone(aggregate.input()),
+        aggregate.input_schema(),
+    )?;
+    Ok(Arc::new(rebuilt.with_limit_options(aggregate.limit_options())))
+}

@@ -1,0 +1,126 @@
+//! The one loop: it runs what a rule asks for, and gives the rule the answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::collect;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, TryStreamExt};
+use tokio::sync::watch;
+
+use super::journal::Journal;
+use crate::backend::{self, Backend, Opened};
+use crate::plan::Plan;
+use crate::plan::source::label;
+use crate::report::QueryEvent;
+use crate::rules::PlanningContext;
+use crate::rules::resolve::resolve_query;
+use crate::rules::step::{Deferred, Reply, Request, Step, Then};
+use crate::stage::tasks::spawn;
+use crate::stage::{StageOutcome, StageSpec};
+
+pub(super) struct Driver {
+    context: Arc<PlanningContext>,
+    backend: Arc<dyn Backend>,
+    journal: Arc<Journal>,
+    ctx: Arc<TaskContext>,
+    next_stage_id: AtomicUsize,
+    _alive: watch::Receiver<()>,
+}
+
+impl Driver {
+    /// The future ends when the query's objects in the stage store are all deleted.
+    pub fn try_new(
+        journal: Arc<Journal>,
+        ctx: Arc<TaskContext>,
+    ) -> Result<(Arc<Self>, BoxFuture<'static, ()>)> {
+        let started = journal.start();
+        let Opened { backend, join_memory, cleared } =
+            backend::open(&journal.options, &ctx, started)?;
+        let (optimizer, can_spill) = (Arc::clone(&journal.optimizer), backend.store().can_spill());
+        let log = Arc::clone(&journal);
+        let context = PlanningContext::new(optimizer, join_memory, can_spill, log, started);
+        let _alive = journal.running.subscribe();
+        let driver = Self { context, backend, journal, ctx, next_stage_id: 1.into(), _alive };
+        Ok((Arc::new(driver), cleared))
+    }
+
+    /// Runs the query's stages, and gives the plan whose rows the caller gets.
+    pub async fn final_plan(self: Arc<Self>) -> Result<Plan> {
+        let (context, backend) = (Arc::clone(&self.context), Arc::clone(&self.backend));
+        let raw = Arc::clone(&self.journal.raw);
+        let rule = move || {
+            resolve_query(&context, &raw).then(move |last| backend.prepare_last(&context, last))
+        };
+        spawn(self.drive(Box::new(rule))).await
+    }
+
+    fn drive<T: Send + 'static>(
+        self: Arc<Self>,
+        mut rule: Deferred<T>,
+    ) -> BoxFuture<'static, Result<T>> {
+        async move {
+            loop {
+                match rule()? {
+                    Step::Done(result) => return Ok(result),
+                    Step::Ask(request, go_on) => {
+                        self.answer(request).await?;
+                        rule = go_on;
+                    }
+                }
+            }
+        }
+        .boxed()
+    }
+
+    async fn answer(self: &Arc<Self>, request: Request) -> Result<()> {
+        match request {
+            Request::Prepare(fragment, reply) => {
+                let (context, backend) = (Arc::clone(&self.context), Arc::clone(&self.backend));
+                let rule = Box::new(move || backend.prepare(&context, fragment));
+                send(reply, Arc::clone(self).drive(rule).await?);
+            }
+            Request::Run(spec, reply) => send(reply, self.run(spec).await?),
+            Request::Execute(plan, reply) => {
+                send(reply, collect(plan, Arc::clone(&self.ctx)).await.map(drop)?);
+            }
+            Request::Sample(plan, reply) => {
+                let sample = backend::sample(&plan, self.context.config(), &self.ctx).await;
+                send(reply, sample.ok().flatten());
+            }
+            Request::GatherKeys { stage, columns, reply } => {
+                send(reply, self.backend.key_set(&self.context, &stage, &columns).await?);
+            }
+            Request::Evict(bytes, reply) => send(reply, self.backend.store().evict(bytes).await?),
+            Request::SideBySide(rules) => {
+                let tasks = rules.into_iter().map(|rule| spawn(Arc::clone(self).drive(rule)));
+                let mut running: FuturesUnordered<_> = tasks.collect();
+                while running.try_next().await?.is_some_and(|flow| flow.is_continue()) {}
+            }
+            Request::Share(shared, rule, reply) => {
+                let result = shared.result.get_or_try_init(|| Arc::clone(self).drive(rule));
+                send(reply, result.await?.clone());
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&self, spec: StageSpec) -> Result<StageOutcome> {
+        let id = self.next_stage_id.fetch_add(1, Ordering::Relaxed);
+        self.journal.announce(QueryEvent::StageStarted(id));
+        let (plan, estimated_rows) = (Arc::clone(&spec.plan), spec.estimated_rows);
+        let mut outcome = self.backend.run(&self.context, id, spec).await?;
+        outcome.report.label = label(&plan);
+        outcome.report.estimated_rows = estimated_rows as u64;
+        self.journal.record_stage(outcome.report.clone(), &plan);
+        Ok(outcome)
+    }
+}
+
+/// The rule that asked is held until it is answered, so this cannot fail.
+fn send<T>(reply: Reply<T>, answer: T) {
+    drop(reply.send(answer));
+}

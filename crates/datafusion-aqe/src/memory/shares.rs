@@ -1,0 +1,23 @@
+//! What part of a bounded pool each use may take. They overlap, since not all are at their peak at once.
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Share(f64);
+
+impl Share {
+    pub fn of(self, pool_size: usize) -> usize {
+        (pool_size as f64 * self.0) as usize
+    }
+}
+
+/// All hash tables that are alive together. DataFusion cannot spill them.
+pub(crate) const HASH_TABLES: Share = Share(0.55);
+/// One table that serves every partition.
+pub(crate) const BROADCAST: Share = Share(0.2);
+/// The tables of a join's tasks that run at once, as guessed before its inputs are shuffled.
+pub(crate) const JOIN_TASKS: Share = Share(1.0 / 3.0);
+/// The tasks of an aggregate or window that run at once.
+pub(crate) const GROUPING_TASKS: Share = Share(0.25);
+/// Stages that stay in memory.
+pub(crate) const STAGES: Share = Share(0.3);
+/// The part of those that is buffered on a guess.
+pub(crate) const LOOK_AHEAD: Share = Share(0.25);

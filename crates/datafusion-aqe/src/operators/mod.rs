@@ -1,0 +1,28 @@
+//! Every operator and expression of ours, but for `AdaptiveExec`, which starts the loop.
+
+mod balance;
+mod fan_in;
+mod fence;
+mod key_filter;
+mod recorded;
+mod reuse;
+mod sealed;
+mod stage_read;
+mod unspilled;
+
+pub(crate) use balance::BalanceExec;
+pub(crate) use fan_in::FanInExec;
+pub(crate) use fence::FenceExec;
+pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
+pub(crate) use recorded::{RecordedExec, outline};
+pub(crate) use reuse::{ReuseExec, SharedPlan};
+pub(crate) use sealed::SealedExec;
+pub(crate) use stage_read::StageReadExec;
+pub(crate) use unspilled::UnspilledExec;
+
+use crate::plan::Plan;
+
+/// Whether it is one of our own nodes that emits exactly its input's rows.
+pub(crate) fn is_passthrough(plan: &Plan) -> bool {
+    plan.is::<FenceExec>() || plan.is::<BalanceExec>()
+}

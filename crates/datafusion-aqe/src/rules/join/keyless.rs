@@ -1,0 +1,47 @@
+//! A join without keys whose held side does not fit.
+//!
+//! DataFusion's nested-loop join spills, but then misjudges which rows have no partner. With one
+//! constant key it is a hash join, and a single large key is joined a piece at a time.
+//!
+//! ```text
+//! NestedLoopJoin on a < b   =>   HashJoin on 0 = 0, filter a < b
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::projection::ProjectionExec;
+use itertools::Itertools;
+
+use super::Join;
+use crate::plan::expr::column;
+use crate::plan::join::JoinKey;
+use crate::plan::{Plan, select};
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::Subplan;
+
+const KEY: &str = "#constant_key";
+
+pub(super) fn out_of_core(mut join: Join, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+    let [left, right] = join.by_role([&held, &streamed]).map(|side| side.schema().fields().len());
+    join.spec.keys = vec![JoinKey { left, right }];
+    let (held, streamed) = (with_key(held)?, with_key(streamed)?);
+    // In the output, the left side's key comes before the right side's columns or the mark.
+    join.wanted.iter_mut().filter(|at| **at >= left).for_each(|at| *at += 1);
+    let at = left.min(join.output.columns.len());
+    join.output.columns.splice(at..at, held.estimate.columns.last().cloned());
+    join.shuffled(held, streamed).then(|joined| {
+        let own = joined.schema().fields().iter().positions(|f| f.name() != KEY).collect_vec();
+        done(select(joined, &own)?)
+    })
+}
+
+fn with_key(input: Subplan) -> Result<Subplan> {
+    let schema = input.schema();
+    let fields = schema.fields().iter().enumerate();
+    let own = fields.map(|(index, field)| (column(&schema, index), field.name().clone()));
+    let columns = own.chain([(lit(0i32), KEY.to_owned())]);
+    let plan: Plan = Arc::new(ProjectionExec::try_new(columns, input.into_plan())?);
+    Ok(Subplan::estimated(plan))
+}

@@ -1,0 +1,167 @@
+//! A join whose two inputs are shuffled into stages: when shuffles cannot stream, when a key is
+//! hot, or when its hash table would not fit in memory.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinSide, Result, ScalarValue};
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::joins::utils::build_join_schema;
+
+use super::broadcast::cost_to_hash;
+use super::out_of_core::hash_table_need;
+use super::tasks::JoinTasks;
+use super::{Join, Room};
+use crate::memory::{MemoryGrant, shares};
+use crate::plan::expr::column;
+use crate::plan::join::JoinMethod;
+use crate::plan::{Plan, project_as};
+use crate::report::{Decision, DecisionKind};
+use crate::rules::PlanningContext;
+use crate::rules::layout::{Layout, partitions_for};
+use crate::rules::step::{Planned, Request, Then, ask, done};
+use crate::rules::subplan::Subplan;
+
+/// Tasks need no more than this each to be efficient, however large the pool.
+const AMPLE_TASK_BYTES: usize = 256 << 20;
+/// With less than this, tasks would be mostly overhead. They take it and may fail.
+const LEAST_TASK_BYTES: usize = 32 << 10;
+
+impl Join {
+    pub(super) fn shuffled(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+        let context = &self.context;
+        let need = hash_table_need(held.estimate.size());
+        let of_pool = |size| shares::JOIN_TASKS.of(size) / context.tasks_per_pool();
+        let task_guess = context.machine.pool_size.map_or(usize::MAX, of_pool);
+        let partitions =
+            context.stated_partitions().unwrap_or_else(|| partitions_for(need, task_guess));
+        // Either side may turn out empty or small: the first before the other is shuffled at all.
+        self.shuffle_side(held, self.hashed, partitions).then(move |held| {
+            self.unless_simpler(held, streamed, move |join, held, streamed| {
+                join.shuffle_side(streamed, join.hashed.negate(), partitions)
+                    .then(|streamed| join.both_shuffled(held, streamed))
+            })
+        })
+    }
+
+    fn shuffle_side(&self, input: Subplan, side: JoinSide, partitions: usize) -> Planned<Subplan> {
+        let shuffle = self.shuffle(side, &input.schema(), partitions, 0);
+        input.store_anew(Some(shuffle))
+    }
+
+    /// The join without an empty side, or as a broadcast, or else `otherwise`.
+    fn unless_simpler(
+        self,
+        held: Subplan,
+        streamed: Subplan,
+        otherwise: impl FnOnce(Self, Subplan, Subplan) -> Planned<Plan> + Send + 'static,
+    ) -> Planned<Plan> {
+        let [left, right] = self.by_role([&held, &streamed]);
+        if let Some(plan) = self.without_empty_side(left, right)? {
+            return done(plan);
+        }
+        if !self.is_broadcast(&held, &streamed) {
+            return otherwise(self, held, streamed);
+        }
+        self.room_for(&held).then(|room| match room {
+            Room::Enough(_) => done(self.in_memory(JoinMethod::Broadcast, held, streamed, room)?),
+            Room::TooLittle => otherwise(self, held, streamed),
+        })
+    }
+
+    fn both_shuffled(mut self, mut held: Subplan, mut streamed: Subplan) -> Planned<Plan> {
+        if self.context.config().optimizer.join_reordering
+            && cost_to_hash(&streamed.estimate) < cost_to_hash(&held.estimate)
+        {
+            std::mem::swap(&mut held, &mut streamed);
+            self.hashed = self.hashed.negate();
+        }
+        self.unless_simpler(held, streamed, |join, held, streamed| {
+            let need = held.stage().map_or(0, |stage| hash_table_need(stage.size()));
+            TaskMemory::for_tables(Arc::clone(&join.context), need)
+                .then(move |memory| join.in_tasks(held, streamed, need, memory))
+        })
+    }
+
+    fn in_tasks(
+        self,
+        held: Subplan,
+        streamed: Subplan,
+        need: usize,
+        memory: TaskMemory,
+    ) -> Planned<Plan> {
+        let (context, TaskMemory { lanes, task_limit, grant }) =
+            (Arc::clone(&self.context), memory);
+        let exceeds_memory = task_limit.is_some_and(|limit| need > limit * lanes);
+        // Sorting each task's rows is slower than hashing them, and needs memory of its own.
+        let is_sort_merge = self.partitioned_method() == JoinMethod::SortMerge && !exceeds_memory;
+        let method =
+            if is_sort_merge { JoinMethod::SortMerge } else { JoinMethod::PartitionedHash };
+        self.report_broadcast(false, &held, &streamed);
+        if !is_sort_merge {
+            self.report_swap(&held, &streamed);
+        }
+        if let Some(limit) = task_limit.filter(|_| exceeds_memory) {
+            context.decide(
+                Decision::new(DecisionKind::OutOfCore, &self.subject)
+                    .bytes("hash_table", need)
+                    .bytes("task_limit", limit)
+                    .count("partitions", held.stage().map_or(0, |stage| stage.partitions.len()))
+                    .count("at_once", lanes),
+            );
+        }
+        let [left, right] = self.by_role([held, streamed]);
+        let schema = build_join_schema(&left.schema(), &right.schema(), &self.spec.kind).0;
+        let (wanted, mut output) = (self.wanted.clone(), self.output.clone());
+        output.columns = wanted.iter().filter_map(|&at| output.columns.get(at).cloned()).collect();
+        output.work = left.estimate.rows + right.estimate.rows + output.rows;
+        let operator = JoinTasks { join: self, method };
+        let layout = Layout { context: Arc::clone(&context), operator, task_limit };
+        Arc::new(layout).parts(vec![left, right], 0).then(move |parts| {
+            // No projection reaches through the seal, so its parts compute only the wanted columns.
+            let narrow = Arc::new(schema.project(&wanted)?);
+            let columns = schema.fields().iter().enumerate().map(|(at, field)| {
+                match wanted.binary_search(&at) {
+                    Ok(position) => Ok(column(&narrow, position)),
+                    Err(_) => Ok(lit(ScalarValue::try_from(field.data_type())?)),
+                }
+            });
+            let columns = columns.collect::<Result<_>>()?;
+            let grant = grant.filter(|_| !is_sort_merge);
+            done(project_as(context.seal(narrow, parts, lanes, grant, output), columns, &schema)?)
+        })
+    }
+}
+
+/// How many of a join's tasks run at once, and in what memory.
+struct TaskMemory {
+    lanes: usize,
+    task_limit: Option<usize>,
+    grant: Option<MemoryGrant>,
+}
+
+impl TaskMemory {
+    /// For tables that `need` this much together.
+    fn for_tables(context: Arc<PlanningContext>, need: usize) -> Planned<Self> {
+        let cores = context.tasks_per_pool();
+        let Some(memory) = context.join_memory.clone() else {
+            return done(Self { lanes: cores, task_limit: None, grant: None });
+        };
+        // The rest is for the joins that its output flows into.
+        let ample = need.clamp(LEAST_TASK_BYTES, AMPLE_TASK_BYTES) * cores;
+        let wanted = (memory.unpromised() / 3 * 2).min(ample);
+        let room = match wanted.saturating_sub(memory.pool_free()) {
+            0 => done(()),
+            missing => ask(|reply| Request::Evict(missing, reply)),
+        };
+        room.map_done(move |()| {
+            let mut sizes = std::iter::successors(Some(wanted), |size| {
+                Some(size / 2).filter(|s| *s >= LEAST_TASK_BYTES)
+            });
+            let (size, grant) =
+                sizes.find_map(|size| Some((size, memory.try_grant(size, 0)?))).unzip();
+            let size = size.unwrap_or(0).max(LEAST_TASK_BYTES);
+            let lanes = (size / LEAST_TASK_BYTES).min(cores);
+            Self { lanes, task_limit: Some(size / lanes), grant }
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! Builds the plan for a chosen tree of joins.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::{JoinSide, Result, internal_datafusion_err};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use itertools::Itertools;
+
+use super::{JoinInput, Region};
+use crate::compat::filter_by_name::filter_in_place;
+use crate::compat::short_circuit::with_sure_short_circuits;
+use crate::plan::expr::{column, columns_of, substitute};
+use crate::plan::join::{JoinKey, JoinSpec};
+use crate::plan::{Expr, Plan, filter, project_as};
+use crate::rules::join::Join;
+use crate::rules::reorder::{ColumnId, JoinStep, Tree, TreeJoin};
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::Subplan;
+use crate::rules::{Demand, empty};
+use crate::safety::can_fail;
+use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
+
+/// An input that has been taken out of a region, and what is left of the region.
+pub(super) struct Assembled {
+    pub region: Region,
+    pub joined: JoinInput,
+}
+
+impl Region {
+    /// The region's output, in its written columns.
+    pub(super) fn into_plan(self, tree: Arc<Tree>) -> Planned<Plan> {
+        let demand = self.demand;
+        self.assemble(tree, demand).then(|Assembled { region, joined }| {
+            let Self { context, graph, written, .. } = region;
+            written.report(&context, &graph, &joined.label);
+            if joined.subplan.is_empty() {
+                return done(empty::nothing(graph.schema));
+            }
+            let schema = joined.subplan.schema();
+            let columns =
+                graph.output.iter().map(|&id| Ok(column(&schema, position(&joined.columns, id)?)));
+            let columns = columns.collect::<Result<_>>()?;
+            done(project_as(joined.subplan.into_plan(), columns, &graph.schema)?)
+        })
+    }
+
+    /// Takes the inputs of `tree` out of the region, and gives their join as one input.
+    pub(super) fn assemble(mut self, tree: Arc<Tree>, demand: Demand) -> Planned<Assembled> {
+        self.apply_filters(|set| tree.set.contains(set))?;
+        self.subtree(tree, demand)
+    }
+
+    fn subtree(mut self, tree: Arc<Tree>, demand: Demand) -> Planned<Assembled> {
+        let Some(join) = tree.join.clone() else {
+            let index = self.inputs.iter().position(|input| input.set == tree.set);
+            let index = index.ok_or_else(|| internal_datafusion_err!("a join input is missing"))?;
+            let resolved = self.inputs.remove(index).resolve(&self.context, demand);
+            return resolved.map_done(|joined| Assembled { region: self, joined });
+        };
+        let hashed = join.hashed;
+        let demand_on = move |side| if side == hashed { Demand::AllRows } else { demand };
+        let left = self.subtree(Arc::clone(&join.left), demand_on(JoinSide::Left));
+        left.then(move |Assembled { region, joined: left }| {
+            let right = region.subtree(Arc::clone(&join.right), demand_on(JoinSide::Right));
+            right.then(move |Assembled { region, joined: right }| {
+                region.join(&tree, &join, left, right, demand)
+            })
+        })
+    }
+
+    fn join(
+        mut self,
+        tree: &Tree,
+        join: &TreeJoin,
+        left: JoinInput,
+        right: JoinInput,
+        demand: Demand,
+    ) -> Planned<Assembled> {
+        self.written.record(&left, &right);
+        let JoinStep { join: step, then } = self.graph.step(left.set, right.set);
+        let keys = step.keys.iter().map(|key| {
+            Ok(JoinKey {
+                left: position(&left.columns, key.left)?,
+                right: position(&right.columns, key.right)?,
+            })
+        });
+        let spec = JoinSpec {
+            kind: step.kind,
+            keys: keys.collect::<Result<_>>()?,
+            filter: step.filter.map(|filter| join_filter(&filter, &left, &right)).transpose()?,
+            null_equality: step.null_equality,
+            null_aware: step.null_aware,
+        };
+
+        let mut columns = left.columns.clone();
+        let mut estimate = joined_estimate(tree, &left.subplan.estimate, &right.subplan.estimate);
+        if spec.emits_both_sides() {
+            columns.extend(&right.columns);
+            estimate.columns.extend(right.subplan.estimate.columns.iter().cloned());
+        } else if let Some(mark) = step.mark {
+            columns.push(mark);
+            estimate.columns.push(ColumnEstimate::mark());
+        }
+        let label = format!("({} x {})", left.label, right.label);
+        let live = self.graph.live_columns(tree.set);
+        let tested = then.iter().flat_map(columns_of).map(ColumnId).collect_vec();
+        let is_last = self.graph.written.last() == Some(&tree.set);
+        let decided = Join {
+            is_regrouped: is_last && self.graph.are_equal_to(&self.grouped_by, &step.keys),
+            wanted: columns
+                .iter()
+                .positions(|id| live.contains(id) || tested.contains(id))
+                .collect(),
+            context: Arc::clone(&self.context),
+            subject: spec.describe(&left.subplan.schema(), &right.subplan.schema()),
+            can_sort_merge: spec.can_sort_merge(&left.subplan.schema()),
+            spec,
+            hashed: join.hashed,
+            written_first: if step.written_first { JoinSide::Right } else { JoinSide::Left },
+            output: estimate.clone(),
+            demand,
+        };
+        // The rest of each input, such as its key sets, is freed before the join asks for memory.
+        let [left, right] = [left, right].map(|input| input.subplan);
+        let set = tree.set;
+        decided.plan(left, right).then(move |plan| {
+            let joined = JoinInput::decided(set, label, columns, Subplan::planned(plan, estimate));
+            let joined = self.filter_and_narrow(joined, then)?;
+            done(Assembled { region: self, joined })
+        })
+    }
+
+    /// Applies the conditions that a join completes, and drops the columns that nothing else reads.
+    fn filter_and_narrow(&self, joined: JoinInput, then: Vec<Expr>) -> Result<JoinInput> {
+        let JoinInput { set, label, columns, subplan: joined, .. } = joined;
+        let (mut estimate, mut plan) = (joined.estimate.clone(), joined.into_plan());
+        let live = self.graph.live_columns(set);
+        let is_empty = empty::is_nothing(&plan);
+
+        let schema = plan.schema();
+        let local = |id| Some(column(&schema, position(&columns, ColumnId(id)).ok()?));
+        for predicate in then {
+            let predicate = substitute(&predicate, local)?;
+            plan = if can_fail(&predicate, &schema) {
+                filter_in_place(plan, predicate)?
+            } else {
+                filter(plan, predicate)?
+            };
+        }
+
+        let kept = columns.iter().positions(|id| live.contains(id)).collect_vec();
+        let named = kept.iter().map(|&at| {
+            schema.field(at).clone().with_name(self.graph.columns.field(columns[at].0).name())
+        });
+        let named = Schema::new(named.collect_vec());
+        plan = if is_empty {
+            empty::nothing(Arc::new(named))
+        } else {
+            project_as(plan, kept.iter().map(|&at| column(&schema, at)).collect(), &named)?
+        };
+        estimate.columns = kept.iter().map(|&at| estimate.columns[at].clone()).collect();
+        let columns = kept.into_iter().map(|at| columns[at]).collect();
+        Ok(JoinInput::decided(set, label, columns, Subplan::planned(plan, estimate)))
+    }
+}
+
+fn position(columns: &[ColumnId], id: ColumnId) -> Result<usize> {
+    columns
+        .iter()
+        .position(|own| *own == id)
+        .ok_or_else(|| internal_datafusion_err!("a join lost {id:?}"))
+}
+
+/// With the left side's columns only.
+fn joined_estimate(tree: &Tree, left: &Estimate, right: &Estimate) -> Estimate {
+    Estimate {
+        rows: tree.rows,
+        unfiltered_rows: left.unfiltered_rows.max(right.unfiltered_rows).max(tree.rows),
+        work: left.work + right.work + tree.rows,
+        certainty: left.certainty.min(right.certainty).min(Certainty::Guessed),
+        columns: left.columns.clone(),
+    }
+}
+
+/// DataFusion evaluates a join's filter on a batch of just the columns that it reads, left first.
+fn join_filter(predicate: &Expr, left: &JoinInput, right: &JoinInput) -> Result<JoinFilter> {
+    let read = columns_of(predicate);
+    let (mut ids, mut sources, mut fields) = (Vec::new(), Vec::new(), Vec::<Field>::new());
+    for (side, input) in [(JoinSide::Left, left), (JoinSide::Right, right)] {
+        let schema = input.subplan.schema();
+        for (index, id) in input.columns.iter().enumerate().filter(|(_, id)| read.contains(&id.0)) {
+            ids.push(*id);
+            sources.push(ColumnIndex { side, index });
+            fields.push(schema.field(index).clone().with_nullable(true));
+        }
+    }
+    let expression = substitute(predicate, |id| {
+        let at = position(&ids, ColumnId(id)).ok()?;
+        Some(Arc::new(Column::new(fields[at].name(), at)))
+    })?;
+    let schema = Arc::new(Schema::new(fields));
+    Ok(JoinFilter::new(with_sure_short_circuits(&expression, &schema)?.data, sources, schema))
+}

@@ -1,0 +1,230 @@
+//! Offers the keys of a region's finished inputs to its other inputs.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use itertools::Itertools;
+
+use super::Region;
+use crate::operators::RuntimeFilter;
+use crate::plan::expr::column;
+use crate::report::{Decision, DecisionKind, Objection, Quantity};
+use crate::rules::reorder::{ColumnId, KeyLink, RelationSet};
+use crate::rules::runtime_filter::{self, push_down};
+use crate::rules::subplan::{Rows, Subplan};
+use crate::stats::estimate::Estimate;
+
+/// A finished input is copied for a filter only if that at least halves it.
+const WORTH_COPYING: f64 = 0.5;
+
+/// A filter that one input could put on another.
+struct Offer {
+    source: usize,
+    targets: Vec<ColumnId>,
+    filter: RuntimeFilter,
+}
+
+impl Region {
+    /// The best filter for each key of `target` that it has not had yet.
+    fn offers(&mut self, target: usize) -> Vec<Offer> {
+        let mut offers = Vec::new();
+        for source in 0..self.inputs.len() {
+            let (from, to) = (&self.inputs[source], &self.inputs[target]);
+            if self.context.options.enable_runtime_filters
+                && source != target
+                && from.is_finished()
+                && runtime_filter::is_worth_trying(&from.subplan.estimate, &to.subplan.estimate)
+            {
+                let links = self.graph.links(from.set, to.set);
+                offers.extend(self.offers_from(source, target, &links));
+            }
+        }
+        offers.sort_by(|a, b| a.filter.expected_share.total_cmp(&b.filter.expected_share));
+        let mut offers = offers.into_iter().unique_by(|offer| offer.targets.clone()).collect_vec();
+        // One source's keys are not independent, so only its best is counted on.
+        let mut counted = Vec::new();
+        for offer in &mut offers {
+            if counted.contains(&offer.source) {
+                offer.filter.expected_share = 1.0;
+            }
+            counted.push(offer.source);
+        }
+        offers
+    }
+
+    fn offers_from(&mut self, source: usize, target: usize, links: &[KeyLink]) -> Vec<Offer> {
+        let mut offers = Vec::new();
+        for link in links {
+            offers.extend(self.offer(source, target, std::slice::from_ref(link)));
+        }
+        // Each column alone may match where their combination does not.
+        let kept: f64 = offers.iter().map(|offer| offer.filter.expected_share).product();
+        let (from, to) =
+            (&self.inputs[source].subplan.estimate, &self.inputs[target].subplan.estimate);
+        if links.len() > 1
+            && self.missing_keys.is_empty()
+            && kept > 0.1
+            && from.rows * 4.0 < to.rows * kept
+        {
+            offers.extend(self.offer(source, target, links));
+        }
+        offers
+    }
+
+    fn offer(&mut self, source: usize, target: usize, links: &[KeyLink]) -> Option<Offer> {
+        let set = self.key_set(source, links.iter().map(|link| link.source).collect())?;
+        let (from, to) = (&self.inputs[source], &self.inputs[target]);
+        let (from_schema, to_schema) = (from.subplan.schema(), to.subplan.schema());
+        let positions =
+            links.iter().map(|link| Some([from.position(link.source)?, to.position(link.target)?]));
+        let positions = positions.collect::<Option<Vec<_>>>()?;
+        let same_types = positions
+            .iter()
+            .all(|[s, t]| from_schema.field(*s).data_type() == to_schema.field(*t).data_type());
+        if !same_types || to.tried.iter().any(|tried| tried.as_ptr() == Arc::as_ptr(&set)) {
+            return None;
+        }
+        let (from_size, to_size) = (&from.subplan.estimate, &to.subplan.estimate);
+        let share = match positions[..] {
+            [[s, t]] => {
+                runtime_filter::expected_share(&set, &from_size.columns[s], &to_size.columns[t])
+            }
+            _ => Some(from_size.kept_share()),
+        };
+        let share = share.filter(|share| {
+            to.is_finished() || runtime_filter::is_worth_applying(*share, from_size, to_size)
+        });
+        share.map(|expected_share| Offer {
+            source,
+            targets: links.iter().map(|link| link.target).collect(),
+            filter: RuntimeFilter {
+                keys: positions.iter().map(|[_, t]| column(&to_schema, *t)).collect(),
+                null_passes: set.has_null && links.iter().any(|link| link.null_matches),
+                expected_share,
+                // It would let parts of groups through, which the query as written never has.
+                may_rest: !self.graph.can_fail(),
+                rows_to_judge: self.context.options.scale.of(runtime_filter::ROWS_TO_JUDGE),
+                set,
+            },
+        })
+    }
+
+    /// An input's estimate, if it were given its filters now. They are held back until it starts,
+    /// since better ones may come.
+    pub(super) fn filtered_estimate(&mut self, input: usize) -> Estimate {
+        let offers = if self.inputs[input].is_finished() { Vec::new() } else { self.offers(input) };
+        with_filters(self.inputs[input].subplan.estimate.clone(), &offers)
+    }
+
+    /// Puts their filters on the unfinished inputs that are about to start.
+    pub(super) fn apply_filters(
+        &mut self,
+        is_starting: impl Fn(RelationSet) -> bool,
+    ) -> Result<()> {
+        for input in 0..self.inputs.len() {
+            if !self.inputs[input].is_finished() && is_starting(self.inputs[input].set) {
+                let offers = self.offers(input);
+                self.decline_others(input, &offers);
+                self.accept(input, offers)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports the finished inputs that share a key with `target` and will not filter it.
+    fn decline_others(&self, target: usize, offers: &[Offer]) {
+        let (options, to) = (&self.context.options, &self.inputs[target]);
+        let objection = if !options.enable_runtime_filters {
+            Objection::turned_off("aqe.enable_runtime_filters")
+        } else if !options.enable_key_statistics {
+            Objection::turned_off("aqe.enable_key_statistics")
+        } else {
+            Objection::new("it would remove little")
+        };
+        let unused = self
+            .inputs
+            .iter()
+            .enumerate()
+            .filter(|(source, _)| offers.iter().all(|o| o.source != *source));
+        for (_, from) in unused.filter(|(_, from)| from.is_finished() && to.tried.is_empty()) {
+            if !self.graph.links(from.set, to.set).is_empty() {
+                let rewrite = Decision::new(
+                    DecisionKind::RuntimeFilter,
+                    format!("{} by the keys of {}", to.label, from.label),
+                )
+                .count("source_rows", from.subplan.estimate.rows as usize)
+                .count("est_target_rows", to.subplan.estimate.rows as usize);
+                self.context.decline(rewrite, objection);
+            }
+        }
+    }
+
+    fn accept(&mut self, target: usize, offers: Vec<Offer>) -> Result<()> {
+        if offers.is_empty() {
+            return Ok(());
+        }
+        for Offer { source, targets, filter } in &offers {
+            let keys =
+                targets.iter().map(|column| self.graph.columns.field(column.0).name()).join(", ");
+            let subject =
+                format!("{keys} by a {} from {}", filter.set.kind(), self.inputs[*source].label);
+            self.context.decide(
+                Decision::new(DecisionKind::RuntimeFilter, subject)
+                    .count("keys", filter.set.distinct)
+                    .count("est_target_rows", self.inputs[target].subplan.estimate.rows as usize)
+                    .with("est_kept", Quantity::Share(filter.expected_share)),
+            );
+        }
+        let input = &mut self.inputs[target];
+        input.tried.extend(offers.iter().map(|offer| Arc::downgrade(&offer.filter.set)));
+        input.give_another_chance();
+        let estimate = with_filters(input.subplan.estimate.clone(), &offers);
+        let filters = offers.into_iter().map(|offer| offer.filter).collect();
+        input.subplan =
+            Subplan::planned(push_down(&input.subplan.clone().into_plan(), filters)?, estimate);
+        Ok(())
+    }
+
+    /// Filters one finished input by the others, so that a filter travels along a chain of small
+    /// tables that ran side by side. Gives that input, to be stored again, if any would shrink much.
+    pub(super) fn filter_a_finished_input(&mut self) -> Result<Option<usize>> {
+        // With nothing left to filter, the join does as well itself.
+        if self.inputs.len() < 3 || self.inputs.iter().all(|input| input.is_finished()) {
+            return Ok(None);
+        }
+        for target in 0..self.inputs.len() {
+            let Rows::Stored(stage) = self.inputs[target].subplan.rows.clone() else { continue };
+            while let offers = self.offers(target)
+                && !offers.is_empty()
+                && self.missing_keys.is_empty()
+            {
+                let (sample, mut useful) = (stage.sample(), Vec::new());
+                for mut offer in offers {
+                    self.inputs[target].tried.push(Arc::downgrade(&offer.filter.set));
+                    let passed = sample.batches().map(|batch| offer.filter.test(batch));
+                    let passed: usize =
+                        passed.map_ok(|rows| rows.count_set_bits()).sum::<Result<_>>()?;
+                    offer.filter.expected_share = passed as f64 / sample.rows().max(1) as f64;
+                    offer.filter.may_rest = false;
+                    let is_useful =
+                        sample.rows() > 0 && offer.filter.expected_share <= WORTH_COPYING;
+                    useful.extend(is_useful.then_some(offer));
+                }
+                if !useful.is_empty() {
+                    self.accept(target, useful)?;
+                    self.inputs[target].key_sets.clear();
+                    return Ok(Some(target));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn with_filters(mut estimate: Estimate, offers: &[Offer]) -> Estimate {
+    for Offer { filter, .. } in offers {
+        estimate.rows *= filter.expected_share;
+        filter.narrow(&mut estimate.columns);
+    }
+    estimate
+}

@@ -1,0 +1,187 @@
+//! A relation of a region, or several that are joined already.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::lookahead;
+use crate::memory::Claim;
+use crate::plan::source::{is_remote_scan, label};
+use crate::plan::{Plan, as_final_aggregate, nodes};
+use crate::rules::estimator::estimate;
+use crate::rules::reorder::{ColumnId, RelationSet};
+use crate::rules::resolve::resolve;
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::{Rows, Subplan, can_sample};
+use crate::rules::{Demand, PlanningContext, empty};
+use crate::safety::is_repeatable;
+use crate::stage::data_size;
+use crate::stats::estimate::{Certainty, Estimate};
+use crate::stats::keys::KeySet;
+
+/// A remote scan that overruns starts again, so it gets a margin that makes that rare.
+const REMOTE_BYTE_LIMIT: usize = 64 << 20;
+
+pub(super) struct JoinInput {
+    pub set: RelationSet,
+    pub label: String,
+    pub columns: Vec<ColumnId>,
+    pub subplan: Subplan,
+    /// Of a finished input, by key columns. `None` where there was no room for one.
+    pub key_sets: HashMap<Vec<ColumnId>, Option<Arc<KeySet>>>,
+    /// Other inputs' keys that it has been filtered by, or that were found to remove little.
+    pub tried: Vec<std::sync::Weak<KeySet>>,
+    progress: Progress,
+}
+
+#[derive(Default)]
+struct Progress {
+    is_resolved: bool,
+    is_sampled: bool,
+    /// It has used up the look-ahead budget.
+    is_large: bool,
+    /// For what it has buffered while it is paused.
+    claim: Option<Claim>,
+    seen_bytes: usize,
+}
+
+impl JoinInput {
+    pub fn new(relation: usize, plan: Plan, columns: Vec<ColumnId>) -> Self {
+        let (set, label) = (RelationSet::of(relation), label(&plan));
+        let mut input = Self::decided(set, label, columns, Subplan::estimated(plan));
+        input.progress.is_resolved = false;
+        input
+    }
+
+    /// An input whose joins need no deciding.
+    pub fn decided(
+        set: RelationSet,
+        label: String,
+        columns: Vec<ColumnId>,
+        subplan: Subplan,
+    ) -> Self {
+        let progress = Progress { is_resolved: true, ..Progress::default() };
+        Self { set, label, columns, subplan, key_sets: HashMap::new(), tried: Vec::new(), progress }
+    }
+
+    pub fn finished_copy(&self) -> Self {
+        let copy =
+            Self::decided(self.set, self.label.clone(), self.columns.clone(), self.subplan.clone());
+        Self { key_sets: self.key_sets.clone(), tried: self.tried.clone(), ..copy }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.subplan.stage().is_some()
+    }
+
+    pub fn position(&self, column: ColumnId) -> Option<usize> {
+        self.columns.iter().position(|own| *own == column)
+    }
+
+    /// Whether it is worth starting, given its `estimate` with the filters that it would get.
+    pub fn can_run(&self, context: &PlanningContext, estimate: &Estimate) -> bool {
+        let is_known_large = estimate.certainty >= Certainty::Informed
+            && estimate.bytes() > context.look_ahead.total as f64;
+        let is_still_large =
+            self.progress.is_large && estimate.rows > self.subplan.estimate.rows / 2.0;
+        !context.capabilities.can_look_ahead || !is_still_large && !is_known_large
+    }
+
+    /// What it did without its newest filters says little of what it will do with them.
+    pub fn give_another_chance(&mut self) {
+        (self.progress.is_large, self.progress.seen_bytes) = (false, 0);
+    }
+
+    pub fn can_sample(&self) -> bool {
+        let (Rows::Planned(plan), estimate) = (&self.subplan.rows, &self.subplan.estimate) else {
+            return false;
+        };
+        // A remote sample costs a round trip, which is more than a wrong guess about a small input.
+        let is_small_and_remote = nodes(plan).any(is_remote_scan)
+            && estimate.unfiltered_rows * estimate.row_width() <= REMOTE_BYTE_LIMIT as f64;
+        !self.progress.is_sampled
+            && estimate.certainty == Certainty::Guessed
+            && !is_small_and_remote
+            && can_sample(plan)
+            && !plan.children().is_empty()
+    }
+
+    /// Corrects its estimate from a few of its rows.
+    pub fn sample(mut self) -> Planned<Self> {
+        self.progress.is_sampled = true;
+        self.subplan.sample().map_done(|sample| {
+            let (Some(sample), Rows::Planned(plan)) = (sample, &self.subplan.rows) else {
+                return self;
+            };
+            let estimate = &mut self.subplan.estimate;
+            estimate.calibrate_width(sample.rows(), sample.batches().map(data_size).sum());
+            // Groups recur, so for an aggregate that is only an upper bound.
+            let aggregates = nodes(plan).any(|node| as_final_aggregate(node).is_some());
+            let most = if aggregates { estimate.rows } else { estimate.unfiltered_rows };
+            estimate.rows = sample.rows_of_whole().min(most);
+            self
+        })
+    }
+
+    /// Decides the joins inside it.
+    pub fn resolve(mut self, context: &Arc<PlanningContext>, demand: Demand) -> Planned<Self> {
+        let was_resolved = std::mem::replace(&mut self.progress.is_resolved, true);
+        let (Rows::Planned(plan), false) = (&mut self.subplan.rows, was_resolved) else {
+            return done(self);
+        };
+        let is_simple = can_sample(plan);
+        let raw = std::mem::replace(plan, empty::nothing(plan.schema()));
+        resolve(context, raw, demand).map_done(move |plan| {
+            if !is_simple {
+                let unfiltered_rows = self.subplan.estimate.unfiltered_rows;
+                self.subplan.estimate = Estimate { unfiltered_rows, ..estimate(&plan) };
+            }
+            self.subplan.rows = Rows::Planned(plan);
+            self
+        })
+    }
+
+    /// Runs it to its end.
+    pub fn store(mut self) -> Planned<Self> {
+        self.subplan.take().store().map_done(move |stored| Self { subplan: stored, ..self })
+    }
+
+    /// Runs it until it ends or proves larger than was thought, within `share` of the budget.
+    pub fn run(self, context: Arc<PlanningContext>, share: usize) -> Planned<Self> {
+        self.resolve(&context, Demand::AllRows).then(move |resolved| {
+            match context.capabilities.can_look_ahead && !resolved.subplan.is_empty() {
+                true => resolved.look_ahead(&context, share),
+                false => resolved.store(),
+            }
+        })
+    }
+
+    fn look_ahead(mut self, context: &PlanningContext, share: usize) -> Planned<Self> {
+        // A paused request would time out.
+        let restart = match &self.subplan.rows {
+            Rows::Planned(plan) if nodes(plan).any(is_remote_scan) && is_repeatable(plan) => {
+                Some(Arc::clone(plan))
+            }
+            _ => None,
+        };
+        let least = if restart.is_some() { REMOTE_BYTE_LIMIT } else { 0 };
+        let wanted =
+            lookahead::byte_limit(&self.subplan.estimate, context.options.scale).max(least);
+        self.progress.claim = None;
+        let (claim, budget) =
+            (context.look_ahead.claim(wanted.min(share)), context.look_ahead.total);
+        self.subplan.take().look_ahead(claim.bytes).map_done(move |look| {
+            self.subplan = look.subplan;
+            if !self.is_finished() {
+                let progress = &mut self.progress;
+                progress.is_large =
+                    2 * look.seen.bytes > budget || claim.bytes <= progress.seen_bytes;
+                (progress.is_sampled, progress.seen_bytes) = (true, look.seen.bytes);
+                match restart {
+                    Some(plan) => self.subplan.rows = Rows::Planned(plan),
+                    None => progress.claim = Some(claim),
+                }
+            }
+            self
+        })
+    }
+}

@@ -1,0 +1,243 @@
+//! Plans one region of joins, a move at a time.
+//!
+//! First the inputs that are small or selective run, and their keys filter the rest. Then the
+//! order is chosen. Each side that it would hash runs as a stage, and the order is chosen again
+//! from the result. What is left streams through the finished tables.
+
+mod assemble;
+mod filters;
+mod input;
+mod keys;
+mod lookahead;
+mod order;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_datafusion_err};
+use itertools::Itertools;
+
+use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree};
+use super::step::{Planned, Then, as_tasks, done, repeat, side_by_side};
+use super::{Demand, PlanningContext, empty};
+use crate::plan::Plan;
+use assemble::Assembled;
+use input::JoinInput;
+use keys::MissingKeys;
+use lookahead::{Candidate, Choice};
+use order::WrittenOrder;
+
+struct Region {
+    context: Arc<PlanningContext>,
+    graph: JoinGraph,
+    demand: Demand,
+    /// What an aggregate or window above it partitions its rows by.
+    grouped_by: Vec<ColumnId>,
+    /// Together they cover every relation once.
+    inputs: Vec<JoinInput>,
+    /// Least row counts of joins that were abandoned as they exploded.
+    observed: HashMap<RelationSet, f64>,
+    written: WrittenOrder,
+    missing_keys: Vec<MissingKeys>,
+}
+
+/// What to do next.
+enum Move {
+    GatherKeys,
+    /// A finished input that has been given a filter.
+    StoreAgain(usize),
+    Sample(Vec<RelationSet>),
+    Run(Vec<RelationSet>),
+    /// Several inputs, whose join will be hashed.
+    RunJoin(Arc<Tree>),
+    /// All that is hashed has run.
+    Stream(Arc<Tree>),
+}
+
+pub(super) fn resolve(
+    context: Arc<PlanningContext>,
+    flattened: Flattened,
+    demand: Demand,
+    grouped_by: Vec<usize>,
+) -> Planned<Plan> {
+    let Flattened { graph, inputs } = flattened;
+    let inputs = inputs
+        .into_iter()
+        .enumerate()
+        .map(|(n, written)| JoinInput::new(n, written.plan, written.columns))
+        .collect_vec();
+    let written = WrittenOrder::of(&inputs);
+    let grouped_by = grouped_by.iter().filter_map(|&at| graph.output.get(at).copied()).collect();
+    let (observed, missing_keys) = Default::default();
+    let region =
+        Region { context, graph, demand, grouped_by, inputs, observed, written, missing_keys };
+    // As a task, so that nested regions do not add up on the stack.
+    as_tasks([|| repeat(region, Region::make_move).map_done(Continue)])
+        .then(|mut plans| done(plans.pop().ok_or_else(|| internal_datafusion_err!("no plan"))?))
+}
+
+impl Region {
+    fn make_move(mut self) -> Planned<ControlFlow<Plan, Self>> {
+        if let Some(input) = self.inputs.iter().find(|input| self.empties_all(input)) {
+            let rewrite = empty::decision(format!("joins with {}", input.label));
+            self.context.decide(rewrite.count("inputs_dropped", self.inputs.len() - 1));
+            return done(Break(empty::nothing(self.graph.schema)));
+        }
+        let moved = match self.choose_move()? {
+            Move::Stream(tree) => return self.into_plan(tree).map_done(Break),
+            Move::GatherKeys => self.gather_missing_keys(),
+            Move::StoreAgain(input) => {
+                self.inputs.remove(input).store().map_done(|input| self.with([input]))
+            }
+            Move::Sample(sets) => {
+                let samples = self.take(&sets).into_iter().map(|input| || input.sample());
+                side_by_side(samples).map_done(|inputs| self.with(inputs))
+            }
+            Move::Run(sets) => self.run_inputs(&sets),
+            Move::RunJoin(tree) => self.run_join(tree),
+        };
+        moved.map_done(Continue)
+    }
+
+    /// A choice that was made without some key set does not count.
+    fn choose_move(&mut self) -> Result<Move> {
+        let mut chosen = self.filter_a_finished_input()?.map(Move::StoreAgain);
+        for choose in [Self::look_ahead, Self::follow_best_order] {
+            if chosen.is_none() && self.missing_keys.is_empty() {
+                chosen = choose(self);
+            }
+        }
+        match self.missing_keys.is_empty() {
+            true => chosen.ok_or_else(|| internal_datafusion_err!("found no order for the joins")),
+            false => Ok(Move::GatherKeys),
+        }
+    }
+
+    fn empties_all(&self, input: &JoinInput) -> bool {
+        input.subplan.is_empty() && self.graph.is_required(input.set)
+    }
+
+    /// What to run or sample before the order is chosen.
+    fn look_ahead(&mut self) -> Option<Move> {
+        let pending = self.inputs.iter().positions(|input| !input.is_finished()).collect_vec();
+        if pending.len() < 2 {
+            return None;
+        }
+        let mut candidates = Vec::new();
+        for &index in &pending {
+            let estimate = self.filtered_estimate(index);
+            let input = &self.inputs[index];
+            let can_sample = self.context.capabilities.can_look_ahead && input.can_sample();
+            let own = &input.subplan.estimate;
+            let most_rows =
+                own.unfiltered_rows * (estimate.rows / own.rows.max(f64::MIN_POSITIVE)).min(1.0);
+            let mut others = pending
+                .iter()
+                .filter(|&&other| other != index)
+                .map(|&other| self.inputs[other].set);
+            let is_linked = others.any(|other| !self.graph.links(other, input.set).is_empty());
+            candidates.push(Candidate {
+                most_rows,
+                is_linked,
+                can_run: input.can_run(&self.context, &estimate),
+                can_sample,
+                estimate,
+            });
+        }
+        let sets = |chosen: Vec<usize>| {
+            chosen.into_iter().map(|at| self.inputs[pending[at]].set).collect_vec()
+        };
+        match lookahead::choose(&candidates, self.demand, self.context.options.scale) {
+            Choice::Run(chosen) => Some(Move::Run(sets(chosen))),
+            Choice::Sample(chosen) => Some(Move::Sample(sets(chosen))),
+            Choice::ChooseOrder => None,
+        }
+    }
+
+    /// Chooses the order, and the next of the sides that it hashes.
+    fn follow_best_order(&mut self) -> Option<Move> {
+        let tree = self.best_tree()?;
+        let mut hashed = Vec::new();
+        collect_hashed(&tree, &mut hashed);
+        let mut single = Vec::new();
+        for index in 0..self.inputs.len() {
+            let set = self.inputs[index].set;
+            if !self.inputs[index].is_finished() && hashed.iter().any(|tree| tree.set == set) {
+                let estimate = self.filtered_estimate(index);
+                single.extend(self.inputs[index].can_run(&self.context, &estimate).then_some(set));
+            }
+        }
+        Some(match hashed.into_iter().find(|tree| tree.join.is_some()) {
+            _ if !single.is_empty() => Move::Run(single),
+            Some(joined) => Move::RunJoin(Arc::clone(joined)),
+            None => Move::Stream(tree),
+        })
+    }
+
+    fn take(&mut self, sets: &[RelationSet]) -> Vec<JoinInput> {
+        self.inputs.extract_if(.., |input| sets.contains(&input.set)).collect()
+    }
+
+    /// Keeps the inputs in written order, so that decisions do not depend on which ended first.
+    fn with(mut self, inputs: impl IntoIterator<Item = JoinInput>) -> Self {
+        self.inputs.extend(inputs);
+        self.inputs.sort_by_key(|input| input.set.first());
+        self
+    }
+
+    /// Runs the inputs side by side. If one turns out to empty the region, the rest are cancelled.
+    fn run_inputs(mut self, sets: &[RelationSet]) -> Planned<Self> {
+        self.apply_filters(|set| sets.contains(&set))?;
+        let share = self.context.look_ahead.total / sets.len().max(1);
+        let runs = self.take(sets).into_iter().map(|input| {
+            let (context, is_required) =
+                (Arc::clone(&self.context), self.graph.is_required(input.set));
+            move || {
+                input.run(context, share).map_done(move |input| {
+                    if is_required && input.subplan.is_empty() {
+                        Break(input)
+                    } else {
+                        Continue(input)
+                    }
+                })
+            }
+        });
+        as_tasks(runs.collect_vec()).map_done(|inputs| self.with(inputs))
+    }
+
+    /// Runs a join of several inputs, which becomes one. If it explodes and costs little to start
+    /// again, it is abandoned, and the order is chosen anew in the light of that.
+    fn run_join(self, tree: Arc<Tree>) -> Planned<Self> {
+        let inside = self.inputs.iter().filter(|input| tree.set.contains(input.set)).collect_vec();
+        let may_abandon = self.context.objection_to_reordering().is_none()
+            && self.context.join_memory.is_none()
+            && !self.observed.contains_key(&tree.set)
+            && inside.iter().all(|input| input.is_finished())
+            && inside.len() + 1 < self.inputs.len();
+        let kept =
+            may_abandon.then(|| inside.into_iter().map(JoinInput::finished_copy).collect_vec());
+        let joins_before = self.written.joins_run();
+
+        self.assemble(tree, Demand::AllRows).then(move |Assembled { mut region, joined }| {
+            let ran = joined.run(Arc::clone(&region.context), region.context.look_ahead.total);
+            ran.map_done(move |joined| match kept.filter(|_| !joined.is_finished()) {
+                None => region.with([joined]),
+                Some(kept) => {
+                    region.observed.insert(joined.set, 4.0 * joined.subplan.estimate.rows);
+                    region.written.forget_after(joins_before);
+                    region.with(kept)
+                }
+            })
+        })
+    }
+}
+
+/// The subtrees that are hashed, each after those inside it.
+fn collect_hashed<'t>(tree: &'t Arc<Tree>, found: &mut Vec<&'t Arc<Tree>>) {
+    if let Some(join) = &tree.join {
+        collect_hashed(&join.left, found);
+        collect_hashed(&join.right, found);
+        found.push(join.hashed_tree());
+    }
+}

@@ -1,0 +1,41 @@
+//! Reads more of a remote scan's small Parquet files at once.
+//!
+//! Such a scan mostly waits for its store. DataFusion's own plans overlap the waits of several
+//! scans. Stages run in turn, so each scan has to keep as many requests in flight by itself.
+
+use datafusion::common::Result;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
+use datafusion::datasource::source::DataSourceExec;
+
+use super::rearrange_scans;
+use crate::operators::FanInExec;
+use crate::plan::source::is_remote;
+use crate::plan::{Plan, may_stop_early};
+
+const READERS_PER_PARTITION: usize = 3;
+const MOST_READERS: usize = 256;
+/// Each reader may hold a whole file, outside the memory pool.
+const LARGEST_FILE: u64 = 4 << 20;
+
+/// `optimized`, whose every node keeps its partitions.
+pub(crate) fn overlap_scans(optimized: Plan) -> Result<Plan> {
+    if may_stop_early(&optimized) {
+        return Ok(optimized);
+    }
+    rearrange_scans(&optimized, &|scan, _| Ok(is_remote(scan).then(|| overlap(scan)).flatten()))
+}
+
+fn overlap(scan: &FileScanConfig) -> Option<Plan> {
+    let files: FileGroup = scan.file_groups.iter().flat_map(FileGroup::iter).cloned().collect();
+    let partitions = scan.file_groups.len();
+    let readers = (partitions * READERS_PER_PARTITION).min(MOST_READERS).min(files.len());
+    // Other formats keep a request open while they are decoded. One partition reads in order.
+    let pays = scan.file_source.file_type() == "parquet"
+        && (2..readers).contains(&partitions)
+        && files.iter().all(|file| file.effective_size() <= LARGEST_FILE);
+    pays.then(|| {
+        let groups = files.split_files(readers);
+        let scan = FileScanConfigBuilder::from(scan.clone()).with_file_groups(groups).build();
+        FanInExec::over(DataSourceExec::from_data_source(scan), partitions)
+    })
+}

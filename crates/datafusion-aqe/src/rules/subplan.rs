@@ -1,0 +1,142 @@
+//! A part of the plan with its estimate: a finished stage, or a plan that has yet to run.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+
+use super::empty;
+use super::estimator::estimate;
+use super::step::{Planned, Request, Then, ask, done};
+use crate::operators::{StageReadExec, is_passthrough};
+use crate::plan::source::is_scan;
+use crate::plan::{Plan, as_plain_filter, nodes};
+use crate::safety::is_repeatable;
+use crate::stage::{Shuffle, Stage, StageOutcome, StageSpec};
+use crate::stats::estimate::Estimate;
+use crate::stats::{Sample, Size};
+
+#[derive(Clone)]
+pub(super) struct Subplan {
+    pub rows: Rows,
+    pub estimate: Estimate,
+}
+
+#[derive(Clone)]
+pub(super) enum Rows {
+    Stored(Arc<Stage>),
+    Planned(Plan),
+}
+
+impl Subplan {
+    pub fn planned(plan: Plan, estimate: Estimate) -> Self {
+        Self { rows: Rows::Planned(plan), estimate }
+    }
+
+    pub fn estimated(plan: Plan) -> Self {
+        Self { estimate: estimate(&plan), rows: Rows::Planned(plan) }
+    }
+
+    pub fn stored(stage: Stage, estimate: Estimate) -> Self {
+        let Size { rows, bytes } = stage.size();
+        Self { rows: Rows::Stored(Arc::new(stage)), estimate: estimate.measured(rows, bytes) }
+    }
+
+    pub fn stage(&self) -> Option<&Arc<Stage>> {
+        match &self.rows {
+            Rows::Stored(stage) => Some(stage),
+            Rows::Planned(_) => None,
+        }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        match &self.rows {
+            Rows::Stored(stage) => Arc::clone(&stage.schema),
+            Rows::Planned(plan) => plan.schema(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match &self.rows {
+            Rows::Stored(stage) => stage.size().rows == 0,
+            Rows::Planned(plan) => empty::is_nothing(plan),
+        }
+    }
+
+    /// Moves it out, so that nothing pins its stages while it runs.
+    pub fn take(&mut self) -> Self {
+        let nothing = Self::planned(empty::nothing(self.schema()), self.estimate.clone());
+        std::mem::replace(self, nothing)
+    }
+
+    pub fn into_plan(self) -> Plan {
+        match self.rows {
+            Rows::Stored(stage) => StageReadExec::all(&stage, self.estimate).into_plan(),
+            Rows::Planned(plan) => plan,
+        }
+    }
+
+    /// A few of its rows, if they can be had without running all of it.
+    pub fn sample(&self) -> Planned<Option<Sample>> {
+        match &self.rows {
+            Rows::Stored(stage) => done(Some(stage.sample())),
+            Rows::Planned(plan) if can_sample(plan) => {
+                ask(|reply| Request::Sample(Arc::clone(plan), reply))
+            }
+            Rows::Planned(_) => done(None),
+        }
+    }
+
+    /// Runs it to its end, unless that is done.
+    pub fn store(self) -> Planned<Self> {
+        if self.stage().is_some() { done(self) } else { self.store_anew(None) }
+    }
+
+    /// Runs it to its end, into a new stage.
+    pub fn store_anew(self, shuffle: Option<Shuffle>) -> Planned<Self> {
+        let estimate = self.estimate.clone();
+        self.run(shuffle, usize::MAX).map_done(|outcome| Self::stored(outcome.stage, estimate))
+    }
+
+    /// Runs it until it ends or has produced `byte_limit`. In the second case it is paused, and
+    /// the subplan that is returned carries on from there.
+    pub fn look_ahead(self, byte_limit: usize) -> Planned<LookAhead> {
+        let estimate = self.estimate.clone();
+        self.run(None, byte_limit).map_done(|StageOutcome { stage, remainders, report }| {
+            let seen = stage.size();
+            if report.finished {
+                return LookAhead { subplan: Self::stored(stage, estimate), seen };
+            }
+            let estimate = estimate.outgrown(seen.rows, seen.bytes);
+            let rest = StageReadExec::resumed(&stage, remainders, estimate.clone());
+            LookAhead { subplan: Self::planned(rest.into_plan(), estimate), seen }
+        })
+    }
+
+    fn run(self, shuffle: Option<Shuffle>, byte_limit: usize) -> Planned<StageOutcome> {
+        let estimated_rows = self.estimate.rows;
+        ask(|reply| Request::Prepare(self.into_plan(), reply)).then(move |plan| {
+            ask(|reply| {
+                Request::Run(StageSpec { plan, shuffle, estimated_rows, byte_limit }, reply)
+            })
+        })
+    }
+}
+
+pub(super) struct LookAhead {
+    pub subplan: Subplan,
+    pub seen: Size,
+}
+
+/// Whether `plan` is one scan under operators that can run on a part of it, without the rules.
+pub(super) fn can_sample(plan: &Plan) -> bool {
+    let runs_raw = |node: &Plan| {
+        is_scan(node)
+            || as_plain_filter(node).is_some()
+            || node.is::<ProjectionExec>()
+            || is_passthrough(node)
+            || node.is::<AggregateExec>() && node.required_input_ordering() == [None]
+    };
+    nodes(plan).all(runs_raw) && is_repeatable(plan)
+}

@@ -1,0 +1,264 @@
+//! Whether an expression or operator may be moved, merged or repeated. Every rule asks here.
+//!
+//! Each answer comes from a list of what is known to be safe, so anything new is left as written.
+//!
+//! | a rule wants to | it needs |
+//! |---|---|
+//! | evaluate an expression in another place, on the same rows or fewer | [`is_movable`] |
+//! | evaluate it on rows that it does not meet as written | not [`can_fail`] |
+//! | give an operator fewer rows | [`has_movable_expressions`] |
+//! | run a plan twice, or once for two | [`is_repeatable`] |
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::functions::core::getfield::GetFieldFunc;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::{Operator, Signature, Volatility};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
+    IsNullExpr, LambdaExpr, LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr,
+};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::window::{
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
+};
+use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr};
+use datafusion::physical_plan::WindowExpr;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::windows::WindowUDFExpr;
+
+use crate::operators::KeyFilterExpr;
+use crate::plan::expr::{any_expression, columns_of};
+use crate::plan::join::JoinNode;
+use crate::plan::source::is_scan;
+use crate::plan::{Expr, Plan, nodes, window_exprs, window_filter_text};
+
+/// Any other operator may write something, or call something that does.
+const WITHOUT_EFFECTS: &[&str] = &[
+    "AggregateExec",
+    "BalanceExec",
+    "BoundedWindowAggExec",
+    "CoalescePartitionsExec",
+    "CooperativeExec",
+    "CrossJoinExec",
+    "EmptyExec",
+    "FenceExec",
+    "FilterExec",
+    "GlobalLimitExec",
+    "HashJoinExec",
+    "LazyMemoryExec",
+    "LocalLimitExec",
+    "NestedLoopJoinExec",
+    "PlaceholderRowExec",
+    "ProjectionExec",
+    "RepartitionExec",
+    "ReuseExec",
+    "ScalarSubqueryExec",
+    "SortExec",
+    "SortExec(TopK)",
+    "SortMergeJoinExec",
+    "SortPreservingMergeExec",
+    "UnionExec",
+    "UnnestExec",
+    "UnspilledExec",
+    "WindowAggExec",
+];
+
+/// Whether running `plan` a second time gives the same rows and has no other effect.
+pub(crate) fn is_repeatable(plan: &Plan) -> bool {
+    nodes(plan).all(|node| (is_scan(node) || is_known(node)) && has_movable_expressions(node))
+}
+
+/// Whether it is an operator of DataFusion's or ours whose behaviour the rules rely on.
+pub(crate) fn is_known(node: &Plan) -> bool {
+    WITHOUT_EFFECTS.contains(&node.name())
+}
+
+/// Whether `expr` depends on nothing but the columns that it names.
+pub(crate) fn is_movable(expr: &Expr) -> bool {
+    let is_known = never_fails_itself(expr)
+        || expr.is::<BinaryExpr>()
+        || expr.is::<CastExpr>()
+        || expr.is::<LikeExpr>()
+        || expr.is::<NegativeExpr>()
+        || expr.is::<ScalarFunctionExpr>()
+        || expr.is::<HigherOrderFunctionExpr>()
+        || expr.is::<LambdaExpr>()
+        || expr.is::<LambdaVariable>();
+    is_known && !expr.is_volatile_node() && expr.children().into_iter().all(is_movable)
+}
+
+/// Whether all that `node` itself computes is movable, its aggregate and window functions included.
+pub(crate) fn has_movable_expressions(node: &Plan) -> bool {
+    let aggregates = node.downcast_ref::<AggregateExec>().map_or(&[][..], AggregateExec::aggr_expr);
+    !any_expression(node, |expr| !is_movable(expr))
+        && aggregates.iter().all(|call| is_steady(call.fun().signature()))
+        && window_exprs(node).unwrap_or_default().iter().all(is_steady_window)
+}
+
+fn is_steady(function: &Signature) -> bool {
+    function.volatility != Volatility::Volatile
+}
+
+fn is_steady_window(window: &Arc<dyn WindowExpr>) -> bool {
+    let any = window.as_any();
+    if let Some(standard) = any.downcast_ref::<StandardWindowExpr>() {
+        let call = standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>();
+        return call.is_some_and(|call| is_steady(call.fun().signature()));
+    }
+    let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+    let call = plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+    // Nothing but a function call can be volatile.
+    let calls_in_filter = window_filter_text(window).is_some_and(|text| text.contains("Function"));
+    call.is_some_and(|call| is_steady(call.fun().signature())) && !calls_in_filter
+}
+
+/// Whether some row could make `expr` raise an error.
+pub(crate) fn can_fail(expr: &Expr, schema: &Schema) -> bool {
+    !is_safe_node(expr, schema) || expr.children().into_iter().any(|c| can_fail(c, schema))
+}
+
+/// Whether some input row could make one of `node`'s own expressions raise an error.
+pub(crate) fn operator_can_fail(node: &Plan) -> bool {
+    match (JoinNode::of(node), &node.children()[..]) {
+        (Some(join), _) => join.spec.filter.is_some_and(|f| can_fail(f.expression(), f.schema())),
+        (None, [input]) => any_expression(node, |expr| can_fail(expr, &input.schema())),
+        (None, _) => any_expression(node, |_| true),
+    }
+}
+
+/// Whether some group could make the function itself raise an error, whatever its arguments do.
+pub(crate) fn aggregate_can_fail(call: &AggregateFunctionExpr) -> bool {
+    let function = call.fun().inner();
+    !(function.is::<Count>()
+        || function.is::<Min>()
+        || function.is::<Max>()
+        || function.is::<Sum>())
+}
+
+/// Whether it computes something from a float. Joins, groups and windows take -0.0 for 0.0, and
+/// such an expression may not, so it must not cross one of their keys.
+pub(crate) fn tells_zeros_apart(expr: &Expr, schema: &Schema) -> bool {
+    let is_float = |at: usize| schema.fields().get(at).is_some_and(|field| has_floats(field));
+    !expr.is::<Column>() && columns_of(expr).into_iter().any(is_float)
+}
+
+pub(crate) fn has_floats(field: &Field) -> bool {
+    Schema::new(vec![field.clone()]).flattened_fields().iter().any(|part| match part.data_type() {
+        DataType::Dictionary(_, values) => values.is_floating(),
+        other => other.is_floating(),
+    })
+}
+
+fn never_fails_itself(expr: &Expr) -> bool {
+    expr.is::<Column>()
+        || expr.is::<Literal>()
+        || expr.is::<IsNullExpr>()
+        || expr.is::<IsNotNullExpr>()
+        || expr.is::<NotExpr>()
+        || expr.is::<InListExpr>()
+        || expr.is::<CaseExpr>()
+        || expr.is::<TryCastExpr>()
+        || expr.is::<ScalarSubqueryExpr>()
+        || expr.is::<KeyFilterExpr>()
+        || expr.is::<DynamicFilterPhysicalExpr>()
+}
+
+fn is_safe_node(expr: &Expr, schema: &Schema) -> bool {
+    if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
+        return is_safe_binary(binary, schema);
+    }
+    if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+        return cast.expr().data_type(schema).is_ok_and(|from| widens(&from, cast.cast_type()));
+    }
+    if let Some(like) = expr.downcast_ref::<LikeExpr>() {
+        return like.pattern().is::<Literal>();
+    }
+    never_fails_itself(expr)
+        || ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref()).is_some()
+}
+
+fn is_safe_binary(binary: &BinaryExpr, schema: &Schema) -> bool {
+    use Operator::*;
+    let (left, op, right) = (binary.left(), *binary.op(), binary.right());
+    let both = |is: fn(&DataType) -> bool| {
+        [left, right].iter().all(|side| side.data_type(schema).is_ok_and(|t| is(&t)))
+    };
+    // Integers wrap, unless the expression was built to check for overflow.
+    let wraps = || *binary == BinaryExpr::new(Arc::clone(left), op, Arc::clone(right));
+    let is_positive = |value: &ScalarValue| {
+        ScalarValue::new_zero(&value.data_type()).is_ok_and(|zero| *value > zero)
+    };
+    match op {
+        Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or | IsDistinctFrom | IsNotDistinctFrom => true,
+        Plus | Minus | Multiply | Divide | Modulo if both(DataType::is_floating) => true,
+        Plus | Minus | Multiply => both(DataType::is_integer) && wraps(),
+        Divide | Modulo => {
+            both(DataType::is_integer)
+                && right.downcast_ref::<Literal>().is_some_and(|by| is_positive(by.value()))
+        }
+        _ => false,
+    }
+}
+
+fn widens(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        (Dictionary(_, values), _) => **values == *to || widens(values, to),
+        (Utf8 | LargeUtf8 | Utf8View, LargeUtf8 | Utf8View) => true,
+        (Decimal128(p, s), Decimal128(q, t)) => {
+            t >= s && i16::from(*q) - i16::from(*t) >= i16::from(*p) - i16::from(*s)
+        }
+        (_, Float64) => from.is_numeric(),
+        _ if from.is_integer() && to.is_signed_integer() => {
+            to.primitive_width() > from.primitive_width()
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::common::DFSchema;
+    use datafusion::physical_expr::expressions::NoOp;
+    use datafusion::prelude::SessionContext;
+
+    use super::*;
+
+    fn schema() -> Schema {
+        let column = |name, data_type| Field::new(name, data_type, true);
+        Schema::new(vec![
+            column("n", DataType::Int64),
+            column("x", DataType::Float64),
+            column("d", DataType::Decimal128(38, 0)),
+            column("s", DataType::Utf8),
+        ])
+    }
+
+    fn parsed(sql: &str) -> Expr {
+        let (ctx, schema) = (SessionContext::new(), DFSchema::try_from(schema()).unwrap());
+        ctx.create_physical_expr(ctx.parse_sql_expr(sql, &schema).unwrap(), &schema).unwrap()
+    }
+
+    #[test]
+    fn only_what_is_known_not_to_fail_may_meet_new_rows() {
+        for safe in ["n + 1 > n * n", "n % 7", "x / x", "TRY_CAST(s AS INT)", "s LIKE 'a%'"] {
+            assert!(!can_fail(&parsed(safe), &schema()), "{safe}");
+        }
+        for risky in ["1 / n", "n / -1", "n % 0", "d * d", "CAST(s AS INT)", "abs(n)"] {
+            assert!(can_fail(&parsed(risky), &schema()), "{risky}");
+        }
+    }
+
+    #[test]
+    fn volatile_and_unknown_expressions_stay_where_they_are() {
+        assert!(is_movable(&parsed("abs(1 / n)")));
+        assert!(!is_movable(&parsed("x < random()")));
+        assert!(!is_movable(&(Arc::new(NoOp::new()) as Expr)));
+    }
+}

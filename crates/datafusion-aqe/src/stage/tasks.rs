@@ -1,0 +1,26 @@
+//! Running work as tokio tasks, which are cancelled when they are dropped.
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
+use futures::stream::FuturesUnordered;
+use futures::{TryFutureExt, TryStreamExt};
+use tracing::Instrument;
+
+/// A panic is an error.
+pub(crate) fn spawn<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    SpawnedTask::spawn(work.in_current_span())
+        .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
+}
+
+/// The results in order. They are collected as they end, so the first error stops the rest at once.
+pub(crate) async fn spawn_all<T: Send + 'static>(
+    work: Vec<impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    let numbered =
+        work.into_iter().enumerate().map(|(n, work)| spawn(work).map_ok(move |t| (n, t)));
+    let mut ended: Vec<_> = numbered.collect::<FuturesUnordered<_>>().try_collect().await?;
+    ended.sort_by_key(|(number, _)| *number);
+    Ok(ended.into_iter().map(|(_, result)| result).collect())
+}

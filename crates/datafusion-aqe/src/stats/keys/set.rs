@@ -1,0 +1,218 @@
+//! The keys of a finished stage, in a form that tests a batch of other keys quickly.
+
+use std::ops::RangeInclusive;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use datafusion::arrow::compute;
+use datafusion::arrow::datatypes::{
+    DataType, Date32Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type, UInt16Type,
+    UInt32Type,
+};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::execution::memory_pool::MemoryReservation;
+
+use super::bitmap::Bitmap;
+use super::bloom::Bloom;
+use super::{hash_keys, mix};
+
+/// A bitmap this small stays in cache, however few its members.
+const CACHED_BITMAP_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 128 << 20;
+
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct KeySet {
+    members: Members,
+    pub distinct: usize,
+    pub has_null: bool,
+    /// Known for one integer or date column.
+    pub range: Option<RangeInclusive<i64>>,
+    pub values: KeyValues,
+    #[cfg_attr(feature = "cluster", serde(skip))]
+    pub reservation: Option<MemoryReservation>,
+}
+
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+enum Members {
+    Exact(Bitmap),
+    OfIntegers(Bloom),
+    OfHashes(Bloom),
+}
+
+/// What a scan can skip by.
+#[derive(Clone)]
+pub(crate) enum KeyValues {
+    Unordered,
+    Between { min: ScalarValue, max: ScalarValue },
+    OneOf(Vec<ScalarValue>),
+}
+
+/// Keys are users' data, so they stay out of debug output too.
+impl std::fmt::Debug for KeySet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {} keys", self.kind(), self.distinct)
+    }
+}
+
+impl KeySet {
+    /// A set for the keys of `rows` rows that lie within `values`, unless it would be too large or
+    /// `reserve` has no room for it.
+    pub fn empty(
+        values: KeyValues,
+        rows: usize,
+        reserve: impl FnOnce(usize) -> Option<MemoryReservation>,
+    ) -> Option<Self> {
+        let range = match &values {
+            KeyValues::Between { min, max } => integer(min).zip(integer(max)).map(|(a, b)| a..=b),
+            _ => None,
+        };
+        let dense_limit = CACHED_BITMAP_BYTES.max(32 * rows as u64).min(MAX_BYTES);
+        let dense = range.as_ref().filter(|range| Bitmap::bytes_for(range) <= dense_limit);
+        let bytes = dense.map_or(Bloom::bytes_for(rows) as u64, Bitmap::bytes_for);
+        let reservation = Some((bytes <= MAX_BYTES).then(|| reserve(bytes as usize))??);
+        let members = match (dense, &range) {
+            (Some(range), _) => Members::Exact(Bitmap::new(range)),
+            (None, Some(_)) => Members::OfIntegers(Bloom::new(rows)),
+            (None, None) => Members::OfHashes(Bloom::new(rows)),
+        };
+        Some(Self { members, distinct: 0, has_null: false, range, values, reservation })
+    }
+
+    pub fn insert(&mut self, keys: &[ArrayRef]) -> Result<()> {
+        let nulls = nulls_of(keys);
+        self.has_null |= nulls.is_some();
+        match nulls {
+            Some(nulls) => self.members.insert(keys, nulls.valid_indices()),
+            None => self.members.insert(keys, 0..keys.first().map_or(0, |key| key.len())),
+        }
+    }
+
+    /// Adds the keys of a set that was made with the same arguments.
+    pub fn merge(&mut self, mut other: Self) {
+        self.has_null |= other.has_null;
+        let words = self.members.words().iter_mut().zip(other.members.words());
+        words.for_each(|(own, other)| *own |= *other);
+    }
+
+    /// Counts the keys, once all `rows` rows are in.
+    pub fn count(&mut self, rows: usize) {
+        self.distinct = match &self.members {
+            Members::Exact(bitmap) => bitmap.len(),
+            Members::OfIntegers(bloom) | Members::OfHashes(bloom) => {
+                bloom.estimated_len().min(rows)
+            }
+        };
+    }
+
+    pub fn bytes(&mut self) -> usize {
+        size_of_val(self.members.words())
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.members {
+            Members::Exact(_) => "bitmap",
+            Members::OfIntegers(_) | Members::OfHashes(_) => "bloom",
+        }
+    }
+
+    /// About how many keys lie in `range`, if that is known.
+    pub fn distinct_within(&self, range: &RangeInclusive<i64>) -> Option<usize> {
+        match &self.members {
+            Members::Exact(bitmap) => Some(bitmap.len_near(range)),
+            _ => None,
+        }
+    }
+
+    /// True for every row whose key is in the set, and perhaps for a few others. A key with a NULL
+    /// in it gives `null_passes`.
+    pub fn test(&self, keys: &[ArrayRef], null_passes: bool) -> Result<BooleanBuffer> {
+        let rows = keys.first().map_or(0, |key| key.len());
+        let found = match (&self.members, keys.first().and_then(|key| integers(key))) {
+            (Members::OfHashes(bloom), _) => each(&hash_keys(keys, 0)?, |h| bloom.contains(h)),
+            (Members::Exact(bitmap), Some(values)) => each(&values, |v| bitmap.contains(v)),
+            (Members::OfIntegers(bloom), Some(values)) => {
+                each(&values, |v| bloom.contains(mix(v as u64)))
+            }
+            (_, None) => BooleanBuffer::new_set(rows),
+        };
+        Ok(match nulls_of(keys) {
+            None => found,
+            Some(nulls) if null_passes => &found | &!nulls.inner(),
+            Some(nulls) => &found & nulls.inner(),
+        })
+    }
+}
+
+impl Members {
+    fn words(&mut self) -> &mut [u64] {
+        match self {
+            Self::Exact(Bitmap { words, .. })
+            | Self::OfIntegers(Bloom { words })
+            | Self::OfHashes(Bloom { words }) => words,
+        }
+    }
+
+    fn insert(&mut self, keys: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Result<()> {
+        match (self, keys.first().and_then(|key| integers(key))) {
+            (Self::OfHashes(bloom), _) => {
+                let hashes = hash_keys(keys, 0)?;
+                rows.for_each(|row| bloom.insert(hashes[row]));
+            }
+            (Self::Exact(bitmap), Some(values)) => rows.for_each(|row| bitmap.insert(values[row])),
+            (Self::OfIntegers(bloom), Some(values)) => {
+                rows.for_each(|row| bloom.insert(mix(values[row] as u64)));
+            }
+            (_, None) => return datafusion::common::internal_err!("keys are not integers"),
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
+    let pack = |chunk: &[T]| {
+        chunk.iter().enumerate().fold(0u64, |word, (bit, &v)| word | u64::from(test(v)) << bit)
+    };
+    let words: Vec<u64> = values.chunks(64).map(|chunk| pack(chunk).to_le()).collect();
+    BooleanBuffer::new(words.into(), 0, values.len())
+}
+
+pub(super) fn nulls_of(keys: &[ArrayRef]) -> Option<NullBuffer> {
+    let union = |all: Option<NullBuffer>, key: &ArrayRef| {
+        NullBuffer::union(all.as_ref(), key.logical_nulls().as_ref())
+    };
+    keys.iter().fold(None, union).filter(|nulls| nulls.null_count() > 0)
+}
+
+fn integers(array: &dyn Array) -> Option<ScalarBuffer<i64>> {
+    macro_rules! widen {
+        ($type:ty) => {
+            array.as_primitive::<$type>().values().iter().map(|&v| i64::from(v)).collect()
+        };
+    }
+    Some(match array.data_type() {
+        DataType::Int64 => array.as_primitive::<Int64Type>().values().clone(),
+        DataType::Int32 => widen!(Int32Type),
+        DataType::Date32 => widen!(Date32Type),
+        DataType::Int16 => widen!(Int16Type),
+        DataType::Int8 => widen!(Int8Type),
+        DataType::UInt32 => widen!(UInt32Type),
+        DataType::UInt16 => widen!(UInt16Type),
+        DataType::UInt8 => widen!(UInt8Type),
+        _ => return None,
+    })
+}
+
+/// The least and greatest value, if they are of a type that a bitmap can hold.
+pub(crate) fn bounds(array: &dyn Array) -> Option<RangeInclusive<i64>> {
+    let values = Int64Array::new(integers(array)?, array.nulls().cloned());
+    Some(compute::min(&values)?..=compute::max(&values)?)
+}
+
+/// The value, if it is of a type that a bitmap can hold.
+pub(crate) fn integer(value: &ScalarValue) -> Option<i64> {
+    if value.is_null() {
+        return None;
+    }
+    integers(&value.to_array().ok()?)?.first().copied()
+}
