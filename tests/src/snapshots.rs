@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use datafusion::prelude::SessionContext;
+use datafusion_aqe::DecisionKind;
 use datafusion_aqe_bench::case::{Case, Settings};
 use datafusion_aqe_bench::harness::*;
 use datafusion_aqe_bench::{data, tpch};
@@ -23,7 +24,8 @@ const STEADY: &str = "aqe.parallelism=4 execution.target_partitions=4 aqe.enable
 /// Sorted and without numbers, since independent stages end in any order.
 fn lines(name: &str, ran: &Ran) -> String {
     let numbers = Regex::new(r"(stage|partition) \d+").unwrap();
-    let decisions = ran.report.decisions.iter();
+    // How partitions merge depends on which task made which batch.
+    let decisions = ran.report.decisions.iter().filter(|d| d.kind != DecisionKind::Coalesce);
     let lines = decisions.map(|d| format!("  {}: {}\n", d.kind, numbers.replace(&d.subject, "$1")));
     format!("{name}\n{}", lines.sorted().dedup().join(""))
 }

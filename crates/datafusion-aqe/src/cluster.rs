@@ -40,7 +40,8 @@ pub async fn connect(
     (options.cluster, options.mode) = (Some(Arc::clone(&cluster) as _), AdaptiveMode::Staged);
 
     let started = std::time::Instant::now();
-    let (runner, swept) = ClusterRunner::try_new(cluster, &ctx.task_ctx(), &options, started)?;
+    let (runner, swept) =
+        ClusterRunner::try_new(cluster, &ctx.task_ctx(), &options, None, started)?;
     let nothing = empty::nothing(Arc::new(Schema::empty()));
     let probe = runner.run(0, &nothing, None).await.map(drop);
     drop(runner);

@@ -11,7 +11,7 @@ use futures::FutureExt;
 
 use super::{Backend, Opened};
 use crate::config::AdaptiveOptions;
-use crate::memory::JoinMemory;
+use crate::memory::{Broker, JoinMemory};
 use crate::plan::source::is_remote_scan;
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind};
@@ -30,13 +30,18 @@ struct LocalBackend {
 pub(super) fn open(
     options: &AdaptiveOptions,
     ctx: &Arc<TaskContext>,
+    broker: Option<Arc<Broker>>,
     started: Instant,
 ) -> Result<Opened> {
-    let store = Arc::new(StageStore::try_new(&ctx.runtime_env(), options)?);
+    let store = Arc::new(StageStore::try_new(&ctx.runtime_env(), options, broker.clone())?);
     let cleared = store.objects_deleted().boxed();
     let runner = StageRunner::new(store, Arc::clone(ctx), started);
     let backend = Arc::new(LocalBackend { runner, has_reported_coalescing: false.into() });
-    Ok(Opened { backend, join_memory: JoinMemory::of(ctx.memory_pool()), cleared })
+    Ok(Opened {
+        backend,
+        join_memory: broker.map(|broker| JoinMemory::new(broker, ctx.memory_pool())),
+        cleared,
+    })
 }
 
 #[async_trait]

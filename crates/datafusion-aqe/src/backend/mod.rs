@@ -16,7 +16,7 @@ use futures::future::BoxFuture;
 pub(crate) use sample::sample;
 
 use crate::config::{AdaptiveMode, AdaptiveOptions};
-use crate::memory::JoinMemory;
+use crate::memory::{Broker, JoinMemory};
 use crate::plan::Plan;
 use crate::rules::step::Planned;
 use crate::rules::{Capabilities, PlanningContext};
@@ -79,11 +79,12 @@ pub(crate) fn capabilities(options: &AdaptiveOptions) -> Capabilities {
 pub(crate) fn open(
     options: &AdaptiveOptions,
     ctx: &Arc<TaskContext>,
+    broker: Option<Arc<Broker>>,
     started: Instant,
 ) -> Result<Opened> {
     #[cfg(feature = "cluster")]
     if let Some(connection) = options.cluster.clone().and_then(|any| any.downcast().ok()) {
-        return cluster::open(connection, options, ctx, started);
+        return cluster::open(connection, options, ctx, broker, started);
     }
-    local::open(options, ctx, started)
+    local::open(options, ctx, broker, started)
 }

@@ -61,6 +61,8 @@ macro_rules! options {
         pub struct AdaptiveOptions {
             $(#[doc = $doc] pub $name: $type,)*
             pinned: BTreeSet<String>,
+            /// Those that have been set by name, even to their defaults.
+            stated: BTreeSet<String>,
             listener: Option<Arc<dyn QueryListener>>,
             pub(crate) scale: Scale,
             /// The connection to a cluster, whose type only the backend knows.
@@ -72,6 +74,7 @@ macro_rules! options {
                 Self {
                     $($name: $default,)*
                     pinned: BTreeSet::new(),
+                    stated: BTreeSet::new(),
                     listener: None,
                     scale: Scale::FULL,
                     cluster: None,
@@ -88,6 +91,7 @@ macro_rules! options {
                         return config_err!("aqe.{name} is not an option. The options are: {known}");
                     }
                 }
+                self.stated.insert(name.to_owned());
                 Ok(())
             }
 
@@ -107,7 +111,7 @@ options! {
     enabled: bool = true,
     /// `auto` measures what a join would hold anyway; `staged` also measures every shuffle.
     mode: AdaptiveMode = AdaptiveMode::Auto,
-    /// Most bytes that one query buffers on a guess, and never over a quarter of the pool.
+    /// Most bytes that one query buffers on a guess. A bounded pool gives a quarter of itself, or less if this is set.
     lookahead_budget: ByteSize = ByteSize::mib(512),
     /// In `auto`, a plan whose sources are known to hold no more rows than this runs as stock.
     small_plan_rows: u64 = 16_384,
@@ -143,7 +147,7 @@ options! {
     enable_stage_reuse: bool = true,
     /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
     enable_fall_back: bool = true,
-    /// Most stage output that one query keeps in memory, and never over 30% of the pool.
+    /// Most stage output that one query keeps in memory. A bounded pool gives 30% of itself, or less if this is set.
     stage_memory_limit: ByteSize = ByteSize::mib(2048),
     /// Most stage output that one query keeps outside memory. `0` sets no limit of its own.
     stage_spill_limit: ByteSize = ByteSize::new(0),
@@ -196,6 +200,23 @@ impl AdaptiveOptions {
     #[must_use]
     pub fn with_listener(self, listener: Arc<dyn QueryListener>) -> Self {
         Self { listener: Some(listener), ..self }
+    }
+
+    /// `share` is what a bounded pool gives.
+    pub(crate) fn lookahead_within(&self, share: Option<usize>) -> usize {
+        self.within(share, "lookahead_budget", |options| options.lookahead_budget)
+    }
+
+    pub(crate) fn stage_memory_within(&self, share: Option<usize>) -> usize {
+        self.within(share, "stage_memory_limit", |options| options.stage_memory_limit)
+    }
+
+    fn within(&self, share: Option<usize>, name: &str, option: fn(&Self) -> ByteSize) -> usize {
+        let is_default = option(self) == option(&Self::default()) && !self.stated.contains(name);
+        match share {
+            Some(share) if is_default => share,
+            _ => option(self).bytes().min(share.unwrap_or(usize::MAX)),
+        }
     }
 
     pub(crate) fn listener(&self) -> Option<&dyn QueryListener> {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use super::journal::Journal;
 use crate::backend::{self, Backend, Opened};
+use crate::memory::{Broker, Claim};
 use crate::plan::Plan;
 use crate::plan::source::label;
 use crate::report::QueryEvent;
@@ -21,6 +22,18 @@ use crate::rules::resolve::resolve_query;
 use crate::rules::step::{Deferred, Reply, Request, Step, Then};
 use crate::stage::tasks::spawn;
 use crate::stage::{StageOutcome, StageSpec};
+
+pub(super) struct FinalPlan {
+    pub plan: Plan,
+    /// To be held while it runs.
+    _promises: Vec<Claim>,
+}
+
+impl From<Plan> for FinalPlan {
+    fn from(plan: Plan) -> Self {
+        Self { plan, _promises: Vec::new() }
+    }
+}
 
 pub(super) struct Driver {
     context: Arc<PlanningContext>,
@@ -36,10 +49,11 @@ impl Driver {
     pub fn try_new(
         journal: Arc<Journal>,
         ctx: Arc<TaskContext>,
+        broker: Option<Arc<Broker>>,
     ) -> Result<(Arc<Self>, BoxFuture<'static, ()>)> {
         let started = journal.start();
         let Opened { backend, join_memory, cleared } =
-            backend::open(&journal.options, &ctx, started)?;
+            backend::open(&journal.options, &ctx, broker, started)?;
         let (optimizer, can_spill) = (Arc::clone(&journal.optimizer), backend.store().can_spill());
         let log = Arc::clone(&journal);
         let context = PlanningContext::new(optimizer, join_memory, can_spill, log, started);
@@ -49,13 +63,14 @@ impl Driver {
     }
 
     /// Runs the query's stages, and gives the plan whose rows the caller gets.
-    pub async fn final_plan(self: Arc<Self>) -> Result<Plan> {
+    pub async fn final_plan(self: Arc<Self>) -> Result<FinalPlan> {
         let (context, backend) = (Arc::clone(&self.context), Arc::clone(&self.backend));
         let raw = Arc::clone(&self.journal.raw);
         let rule = move || {
             resolve_query(&context, &raw).then(move |last| backend.prepare_last(&context, last))
         };
-        spawn(self.drive(Box::new(rule))).await
+        let plan = spawn(Arc::clone(&self).drive(Box::new(rule))).await?;
+        Ok(FinalPlan { plan, _promises: std::mem::take(&mut *self.context.promises.lock()) })
     }
 
     fn drive<T: Send + 'static>(
@@ -94,7 +109,9 @@ impl Driver {
             Request::GatherKeys { stage, columns, reply } => {
                 send(reply, self.backend.key_set(&self.context, &stage, &columns).await?);
             }
-            Request::Evict(bytes, reply) => send(reply, self.backend.store().evict(bytes).await?),
+            Request::Evict { bytes, kept, reply } => {
+                send(reply, self.backend.store().evict(bytes, kept.as_deref()).await?)
+            }
             Request::SideBySide(rules) => {
                 let tasks = rules.into_iter().map(|rule| spawn(Arc::clone(self).drive(rule)));
                 let mut running: FuturesUnordered<_> = tasks.collect();

@@ -12,12 +12,12 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
-use super::driver::Driver;
+use super::driver::{Driver, FinalPlan};
 use super::journal::Journal;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of};
-use crate::memory::PoolWatch;
-use crate::plan::{Plan, nodes, relabel};
+use crate::memory::{Broker, PoolWatch};
+use crate::plan::{nodes, relabel};
 use crate::report::QueryStatus;
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
@@ -44,13 +44,13 @@ struct Run {
     journal: Arc<Journal>,
     ctx: Arc<TaskContext>,
     pool_watch: PoolWatch,
-    current: Option<FinalPlan>,
+    current: Option<Running>,
     has_emitted: bool,
     objects_deleted: Option<BoxFuture<'static, ()>>,
 }
 
-struct FinalPlan {
-    plan: Plan,
+struct Running {
+    last: FinalPlan,
     stream: SendableRecordBatchStream,
 }
 
@@ -80,8 +80,10 @@ impl Run {
     async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.current.is_none() {
             self.ctx = safe_to_spill_in(&self.ctx)?;
+            let broker = Broker::of(self.ctx.memory_pool());
             let ctx = self.pool_watch.attach(&self.ctx);
-            let (driver, deleted) = Driver::try_new(Arc::clone(&self.journal), Arc::clone(&ctx))?;
+            let (driver, deleted) =
+                Driver::try_new(Arc::clone(&self.journal), Arc::clone(&ctx), broker)?;
             self.objects_deleted = Some(deleted);
             let plan = driver.final_plan().await?;
             self.start(plan, ctx)?;
@@ -96,10 +98,10 @@ impl Run {
         }
     }
 
-    fn start(&mut self, plan: Plan, ctx: Arc<TaskContext>) -> Result<()> {
+    fn start(&mut self, last: FinalPlan, ctx: Arc<TaskContext>) -> Result<()> {
         self.journal.record_final_plan_start();
-        let stream = execute_stream(Arc::clone(&plan), ctx)?;
-        self.current = Some(FinalPlan { plan, stream });
+        let stream = execute_stream(Arc::clone(&last.plan), ctx)?;
+        self.current = Some(Running { last, stream });
         Ok(())
     }
 
@@ -122,7 +124,7 @@ impl Run {
         let subqueries =
             nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
         subqueries.for_each(|exec| exec.results().clear());
-        self.start(self.journal.optimizer.stock(&self.journal.raw)?, Arc::clone(&self.ctx))?;
+        self.start(self.journal.optimizer.stock(&self.journal.raw)?.into(), Arc::clone(&self.ctx))?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,
@@ -130,7 +132,7 @@ impl Run {
     }
 
     fn close(&mut self, status: QueryStatus) {
-        self.journal.close(status, self.current.take().map(|current| current.plan));
+        self.journal.close(status, self.current.take().map(|current| current.last.plan));
     }
 }
 

@@ -1,88 +1,73 @@
-//! One budget for all of a query's hash tables, which DataFusion cannot spill.
+//! Memory for hash tables, which DataFusion cannot spill, set aside before their joins are planned.
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
+use super::{Broker, Claim, shares};
+
+/// One query's way to its broker.
 #[derive(Debug, Clone)]
 pub(crate) struct JoinMemory {
-    pub pool_size: usize,
-    pool: Arc<dyn MemoryPool>,
+    pub broker: Arc<Broker>,
+    /// Always empty: each grant splits off its own.
     reservation: Arc<MemoryReservation>,
-    promised: Arc<AtomicUsize>,
 }
 
 impl JoinMemory {
-    /// `None` if the pool has no limit to plan for.
-    pub fn of(pool: &Arc<dyn MemoryPool>) -> Option<Self> {
-        let MemoryLimit::Finite(pool_size) = pool.memory_limit() else { return None };
-        Some(Self {
-            pool_size,
-            pool: Arc::clone(pool),
-            reservation: Arc::new(MemoryConsumer::new("AdaptiveJoins").register(pool)),
-            promised: Arc::default(),
-        })
+    /// `pool` is the broker's, as this query sees it.
+    pub fn new(broker: Arc<Broker>, pool: &Arc<dyn MemoryPool>) -> Self {
+        Self { broker, reservation: Arc::new(MemoryConsumer::new("AdaptiveJoins").register(pool)) }
     }
 
-    /// What the query's share has left.
+    /// What is left of the share of all hash tables.
     pub fn unpromised(&self) -> usize {
-        self.share().saturating_sub(self.promised.load(Ordering::Relaxed))
+        self.broker.hash_tables.left_of(shares::HASH_TABLES.of(self.broker.pool_size))
     }
 
-    /// What the pool has left, after this query's stages and all other queries.
-    pub fn pool_free(&self) -> usize {
-        self.pool_size.saturating_sub(self.pool.reserved())
-    }
-
-    fn share(&self) -> usize {
-        super::shares::HASH_TABLES.of(self.pool_size)
+    /// Counts `bytes` against that share, and takes nothing from the pool.
+    pub fn try_promise(&self, bytes: usize) -> Option<Claim> {
+        let Broker { pool_size, hash_tables, .. } = &*self.broker;
+        let is_negligible = bytes <= shares::NEGLIGIBLE_TABLE.of(*pool_size);
+        let limit = if is_negligible { *pool_size } else { shares::HASH_TABLES.of(*pool_size) };
+        hash_tables.try_claim(bytes, limit)
     }
 
     /// Sets `bytes` aside, of which `already_held` are charged to a stage that will hand them over.
     pub fn try_grant(&self, bytes: usize, already_held: usize) -> Option<MemoryGrant> {
-        let add = |promised: usize| promised.checked_add(bytes).filter(|sum| *sum <= self.share());
-        self.promised.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
-        let promise = Promise { bytes, promised: Arc::clone(&self.promised) };
+        let promise = self.try_promise(bytes)?;
         let reservation = self.reservation.new_empty();
         reservation.try_grow(bytes.saturating_sub(already_held)).ok()?;
-        Some(MemoryGrant { reservation: Mutex::new(Some(reservation)), promise })
+        Some(MemoryGrant { reservation: Mutex::new(reservation), promise })
     }
 }
 
-#[derive(Debug)]
-struct Promise {
-    bytes: usize,
-    promised: Arc<AtomicUsize>,
-}
-
-impl Drop for Promise {
-    fn drop(&mut self) {
-        self.promised.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-/// A part of the query's share, and the pool's memory to back it until the join starts.
+/// A part of the share, and the pool's memory to back it until the join takes that over.
 #[derive(Debug)]
 pub(crate) struct MemoryGrant {
-    reservation: Mutex<Option<MemoryReservation>>,
-    promise: Promise,
+    reservation: Mutex<MemoryReservation>,
+    promise: Claim,
 }
 
 impl MemoryGrant {
-    pub fn take_reservation(&self) -> Option<MemoryReservation> {
-        self.reservation.lock().take()
+    /// What was granted.
+    pub fn bytes(&self) -> usize {
+        self.promise.bytes
+    }
+
+    /// Returns up to `bytes` to the pool, for the join to reserve next, but holds on to `kept`.
+    pub fn hand_over(&self, bytes: usize, kept: usize) {
+        let reservation = self.reservation.lock();
+        reservation.shrink(bytes.min(reservation.size().saturating_sub(kept)));
     }
 
     /// A pool for tasks that run in turn, so that no one takes their memory between two of them.
-    pub fn into_pool(self) -> Option<Arc<dyn MemoryPool>> {
-        let reservation = self.take_reservation()?;
-        Some(Arc::new(GrantedPool { reservation, used: Mutex::new(0), grant: self }))
+    pub fn into_pool(self) -> Arc<dyn MemoryPool> {
+        let (reservation, promise) = (self.reservation.into_inner(), self.promise);
+        Arc::new(GrantedPool { reservation, used: Mutex::new(0), promise })
     }
 }
 
@@ -91,7 +76,7 @@ impl MemoryGrant {
 struct GrantedPool {
     reservation: MemoryReservation,
     used: Mutex<usize>,
-    grant: MemoryGrant,
+    promise: Claim,
 }
 
 impl MemoryPool for GrantedPool {
@@ -117,7 +102,7 @@ impl MemoryPool for GrantedPool {
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
         let mut used = self.used.lock();
         *used = used.saturating_sub(bytes);
-        let keep = (*used).max(self.grant.promise.bytes);
+        let keep = (*used).max(self.promise.bytes);
         self.reservation.shrink(self.reservation.size().saturating_sub(keep));
     }
 
@@ -129,5 +114,27 @@ impl MemoryPool for GrantedPool {
 impl fmt::Display for GrantedPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::memory_pool::GreedyMemoryPool;
+
+    use super::*;
+
+    fn query_in(pool: &Arc<dyn MemoryPool>) -> JoinMemory {
+        JoinMemory::new(Broker::of(pool).unwrap(), pool)
+    }
+
+    #[test]
+    fn queries_in_one_pool_plan_on_one_share() {
+        let [pool, other] = [(); 2].map(|()| Arc::new(GreedyMemoryPool::new(1000)) as _);
+        let (first, second) = (query_in(&pool), query_in(&pool));
+        let grant = first.try_grant(400, 0).unwrap();
+        assert_eq!((second.unpromised(), query_in(&other).unpromised()), (150, 550));
+        assert!(second.try_grant(400, 0).is_none());
+        drop(grant);
+        assert!(second.try_grant(400, 0).is_some());
     }
 }

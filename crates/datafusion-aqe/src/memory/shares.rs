@@ -9,15 +9,19 @@ impl Share {
     }
 }
 
-/// All hash tables that are alive together. DataFusion cannot spill them.
+/// All hash tables that are alive together, in all queries. DataFusion cannot spill them.
 pub(crate) const HASH_TABLES: Share = Share(0.55);
+/// A table this small is not held to that share: partitioning it would cost more than it frees.
+pub(crate) const NEGLIGIBLE_TABLE: Share = Share(1.0 / 256.0);
 /// One table that serves every partition.
 pub(crate) const BROADCAST: Share = Share(0.2);
 /// The tables of a join's tasks that run at once, as guessed before its inputs are shuffled.
 pub(crate) const JOIN_TASKS: Share = Share(1.0 / 3.0);
 /// The tasks of an aggregate or window that run at once.
 pub(crate) const GROUPING_TASKS: Share = Share(0.25);
-/// Stages that stay in memory.
+/// The stages of all queries that stay in memory.
 pub(crate) const STAGES: Share = Share(0.3);
-/// The part of those that is buffered on a guess.
+/// The buffers of one stage's writers.
+pub(crate) const WRITE_BUFFERS: Share = Share(0.075);
+/// What one query buffers on a guess.
 pub(crate) const LOOK_AHEAD: Share = Share(0.25);

@@ -60,6 +60,13 @@ impl Wake for Waiting {
 }
 
 impl Waiting {
+    /// Each batch wakes all who wait, since waking only one that has stopped polling would strand
+    /// the rest. So only a few may wait, and other helpers move on.
+    fn is_crowded(&self, waker: &Waker) -> bool {
+        const MOST_WAITING: usize = 6;
+        self.0.lock().iter().filter(|other| !other.will_wake(waker)).count() >= MOST_WAITING
+    }
+
     fn add(&self, waker: &Waker) {
         let mut waiting = self.0.lock();
         if !waiting.iter().any(|other| other.will_wake(waker)) {
@@ -141,6 +148,10 @@ impl ExecutionPlan for BalanceExec {
         let mut order = (own..partitions.len()).chain(0..own).peekable();
         let batches = stream::poll_fn(move |cx| {
             while let Some(&next) = order.peek() {
+                if next != own && partitions[next].waiting.is_crowded(cx.waker()) {
+                    order.next();
+                    continue;
+                }
                 match partitions[next].poll(cx, || input.execute(next, Arc::clone(&ctx))) {
                     Poll::Ready(None) => order.next(),
                     poll => return poll,

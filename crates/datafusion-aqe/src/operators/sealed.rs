@@ -57,7 +57,7 @@ impl SealedExec {
         estimate: Estimate,
         query_start: Instant,
     ) -> Self {
-        let pool = grant.and_then(MemoryGrant::into_pool);
+        let pool = grant.map(MemoryGrant::into_pool);
         let mut queue = VecDeque::new();
         for plan in &parts {
             let task = |partition| Task { plan: Arc::clone(plan), partition, pool: pool.clone() };

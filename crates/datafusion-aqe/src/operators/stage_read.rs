@@ -3,7 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Poll;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics, internal_err};
@@ -18,14 +20,14 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::byte_size::ByteSize;
 use crate::memory::MemoryGrant;
 use crate::plan::{Expr, Plan, leaf_methods, leaf_properties};
-use crate::stage::{ReadSpec, Slice, Stage, load, piece_of};
+use crate::stage::{ReadSpec, Slice, Stage, data_size, load, piece_of};
 use crate::stats::Size;
 use crate::stats::estimate::Estimate;
 
@@ -56,7 +58,7 @@ pub(crate) struct StageReadExec {
     usage: Use,
     pub estimate: Estimate,
     /// Memory set aside for the hash table that these rows become.
-    grant: Option<MemoryGrant>,
+    grant: Option<Arc<MemoryGrant>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -68,8 +70,12 @@ impl StageReadExec {
     }
 
     /// All rows in one partition, as the side that a join holds.
-    pub fn held(stage: &Stage, estimate: Estimate, grant: Option<MemoryGrant>) -> Self {
-        Self { usage: Use::AsLaidOut, grant, ..Self::all(stage, estimate) }
+    pub fn held(stage: &Stage, estimate: Estimate) -> Self {
+        Self { usage: Use::AsLaidOut, ..Self::all(stage, estimate) }
+    }
+
+    pub fn with_grant(self, grant: Option<MemoryGrant>) -> Self {
+        Self { grant: grant.map(Arc::new), ..self }
     }
 
     pub fn repeatable(self) -> Self {
@@ -159,6 +165,26 @@ impl StageReadExec {
         Arc::new(self)
     }
 
+    /// A join reserves for each batch as it comes, and for its table after the last. Each part of the
+    /// grant is returned just before, so that no one else can take it.
+    fn handing_over<S: Stream<Item = Result<RecordBatch>> + Send>(
+        &self,
+        grant: Arc<MemoryGrant>,
+        partition: usize,
+        batches: S,
+    ) -> impl Stream<Item = Result<RecordBatch>> + Send + use<S> {
+        let all: Size = self.sizes.iter().copied().sum();
+        let table = grant.bytes().saturating_sub(all.bytes);
+        let own_part = table.div_ceil(all.rows.max(1)) * self.sizes[partition].rows;
+        let at_end = Arc::clone(&grant);
+        batches.inspect_ok(move |batch| grant.hand_over(data_size(batch), table)).chain(
+            stream::poll_fn(move |_| {
+                at_end.hand_over(own_part, 0);
+                Poll::Ready(None)
+            }),
+        )
+    }
+
     pub fn unread_slices(&self, partition: usize) -> Option<Vec<Slice>> {
         self.reads.get(partition)?.lock().as_ref().map(|read| read.slices.clone())
     }
@@ -174,7 +200,7 @@ impl ExecutionPlan for StageReadExec {
         let (before, estimate) = (self.stage_partitions.clone(), self.estimate.clone());
         let read =
             Self::of_slices(self.stage_id, before, self.schema(), slices, estimate, self.usage);
-        Ok(Some(read.into_plan()))
+        Ok(Some(Self { grant: self.grant.clone(), ..read }.into_plan()))
     }
 
     fn execute(
@@ -191,14 +217,13 @@ impl ExecutionPlan for StageReadExec {
             return internal_err!("partition {partition} of stage {} is gone", self.stage_id);
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        // The join reserves for itself as it reads, so from then on the grant would count twice.
-        let mut set_aside = self.grant.as_ref().and_then(MemoryGrant::take_reservation);
         let batches = load(slices, ctx.session_config().batch_size())
             .chain(stream::iter(remainder).flatten())
-            .map_ok(move |batch| {
-                set_aside.take();
-                batch.record_output(&metrics)
-            });
+            .map_ok(move |batch| batch.record_output(&metrics));
+        let batches = match self.grant.clone() {
+            Some(grant) => self.handing_over(grant, partition, batches).left_stream(),
+            None => batches.right_stream(),
+        };
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 

@@ -7,11 +7,12 @@ use std::time::Instant;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::optimizer::FragmentOptimizer;
 use crate::config::AdaptiveOptions;
-use crate::memory::{JoinMemory, LookAheadBudget, MemoryGrant, shares};
+use crate::memory::{Account, Claim, JoinMemory, MemoryGrant, shares};
 use crate::operators::SealedExec;
 use crate::plan::Plan;
 use crate::report::{Decision, Declined, Objection};
@@ -65,7 +66,10 @@ pub(crate) struct PlanningContext {
     pub optimizer: Arc<FragmentOptimizer>,
     /// `None` if the pool is unbounded.
     pub join_memory: Option<JoinMemory>,
-    pub look_ahead: LookAheadBudget,
+    /// For the hash tables that are built as their rows stream. They last as long as the query.
+    pub promises: Mutex<Vec<Claim>>,
+    pub lookahead_budget: usize,
+    pub looked_ahead: Account,
     pub can_spill: bool,
     pub log: Arc<dyn DecisionLog>,
     started: Instant,
@@ -80,12 +84,14 @@ impl PlanningContext {
         started: Instant,
     ) -> Arc<Self> {
         let (options, capabilities) = (optimizer.options(), optimizer.capabilities);
-        let pool_size = join_memory.as_ref().map(|memory| memory.pool_size);
+        let pool_size = join_memory.as_ref().map(|memory| memory.broker.pool_size);
         let cores = capabilities.cores(optimizer.config_options(), &options);
-        let of_pool = pool_size.map_or(usize::MAX, |size| shares::LOOK_AHEAD.of(size));
+        let of_pool = pool_size.map(|size| shares::LOOK_AHEAD.of(size));
         Arc::new(Self {
             machine: Machine { cores, pool_size },
-            look_ahead: LookAheadBudget::new(options.lookahead_budget.bytes().min(of_pool)),
+            lookahead_budget: options.lookahead_within(of_pool),
+            looked_ahead: Account::default(),
+            promises: Mutex::default(),
             options,
             capabilities,
             optimizer,

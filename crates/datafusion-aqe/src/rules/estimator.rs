@@ -9,6 +9,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use super::selectivity::kept_share;
@@ -21,6 +22,8 @@ use crate::plan::{Expr, Plan, as_plain_filter, window_exprs};
 use crate::stats::cardinality::join_rows;
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
 use crate::stats::keys::integer;
+
+const GUESSED_LIST_LENGTH: f64 = 10.0;
 
 pub(crate) fn estimate(plan: &Plan) -> Estimate {
     let mut inputs: Vec<_> = plan.children().into_iter().map(estimate).collect();
@@ -118,6 +121,13 @@ fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
         if reuse.shared.has_started() {
             input.work = input.rows;
         }
+    } else if plan.is::<UnnestExec>() {
+        // A list may be of any length, so nothing may count on this being small.
+        let rows = input.rows * GUESSED_LIST_LENGTH;
+        return Estimate {
+            work: input.work + rows,
+            ..Estimate::new(&schema, rows, Certainty::Unknown)
+        };
     } else if !is_passthrough(plan) {
         return of_many(plan, &[input]);
     }

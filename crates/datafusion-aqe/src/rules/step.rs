@@ -42,8 +42,12 @@ pub(crate) enum Request {
         columns: Vec<usize>,
         reply: Reply<Option<KeySet>>,
     },
-    /// Spill about this many bytes of the query's stages.
-    Evict(usize, Reply<()>),
+    /// Spill this many bytes of the query's stages, but for the one that is `kept`.
+    Evict {
+        bytes: usize,
+        kept: Option<Arc<Stage>>,
+        reply: Reply<()>,
+    },
     /// Drive each rule as a task, until all have ended or one breaks.
     SideBySide(Vec<Deferred<ControlFlow<()>>>),
     /// Give a shared plan's result, from this rule if no other has been asked for it.

@@ -28,7 +28,7 @@ pub(super) struct Partitioner {
     batches: Vec<RecordBatch>,
     /// For each partition, its rows as `interleave` takes them: by batch, then by row.
     rows: Vec<Vec<(usize, usize)>>,
-    buffered_bytes: usize,
+    pub buffered_bytes: usize,
     /// Starts elsewhere for each seed, or a second division would repeat the first.
     rows_seen: u64,
     pub profiler: Option<KeyProfiler>,

@@ -1,30 +1,32 @@
 //! Where a query's stage output lives: in memory while the pool allows, and spilled after that.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::Stage;
 use super::compact::compact;
 use super::spill::{Extent, SpillTarget, Spiller};
 use crate::config::AdaptiveOptions;
-use crate::memory::shares;
+use crate::memory::{Account, Broker, Claim, shares};
 use crate::stats::Size;
 
 #[derive(Debug)]
 pub(crate) struct StageStore {
     /// Always empty: each holder splits off its own.
     reservation: MemoryReservation,
+    /// The query's bytes in memory, and the most that it may have there.
+    resident: Account,
     resident_limit: usize,
-    /// For the writers of one stage together.
-    write_buffers: usize,
-    resident_bytes: Arc<AtomicUsize>,
+    /// Counts the stages of all queries, if the pool is bounded and they can spill.
+    broker: Option<Arc<Broker>>,
     /// Kept only for a bounded pool, where a join may ask for the memory.
     evictable: Option<Mutex<Vec<Weak<Chunk>>>>,
     pub(crate) target: SpillTarget,
@@ -45,14 +47,9 @@ enum Place {
 
 #[derive(Debug)]
 struct Charge {
-    reservation: MemoryReservation,
-    resident_bytes: Arc<AtomicUsize>,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.resident_bytes.fetch_sub(self.reservation.size(), Ordering::Relaxed);
-    }
+    _in_pool: MemoryReservation,
+    _of_query: Claim,
+    _of_all_queries: Option<Claim>,
 }
 
 impl Chunk {
@@ -82,24 +79,21 @@ impl Chunk {
 }
 
 impl StageStore {
-    pub fn try_new(runtime: &RuntimeEnv, options: &AdaptiveOptions) -> Result<Self> {
-        let pool_share = match runtime.memory_pool.memory_limit() {
-            MemoryLimit::Finite(limit) => Some(shares::STAGES.of(limit)),
-            _ => None,
-        };
+    pub fn try_new(
+        runtime: &RuntimeEnv,
+        options: &AdaptiveOptions,
+        broker: Option<Arc<Broker>>,
+    ) -> Result<Self> {
         let target = SpillTarget::try_new(runtime, options)?;
-        let own_limit = options.stage_memory_limit.bytes();
-        let resident_limit = match pool_share {
-            Some(share) if target.is_enabled() => own_limit.min(share),
-            _ => own_limit,
-        };
+        let broker = broker.filter(|_| target.is_enabled());
+        let share = broker.as_ref().map(|broker| shares::STAGES.of(broker.pool_size));
         Ok(Self {
             // Not marked as able to spill: a fair pool would shrink every operator's share for it.
             reservation: MemoryConsumer::new("AdaptiveStages").register(&runtime.memory_pool),
-            resident_limit,
-            write_buffers: resident_limit / 4,
-            resident_bytes: Arc::default(),
-            evictable: pool_share.map(|_| Mutex::default()),
+            resident: Account::default(),
+            resident_limit: options.stage_memory_within(share),
+            evictable: share.map(|_| Mutex::default()),
+            broker,
             target,
         })
     }
@@ -114,9 +108,10 @@ impl StageStore {
         reservation.try_grow(bytes).ok().map(|()| reservation)
     }
 
-    /// How much one of `tasks` writers may buffer before it partitions its rows.
-    pub(crate) fn write_buffer_size(&self, tasks: usize) -> usize {
-        (self.write_buffers / tasks.max(1)).clamp(1 << 20, 16 << 20)
+    /// One of `tasks` writers' part of the memory for rows that are yet to be partitioned.
+    pub(crate) fn write_buffer_share(&self, tasks: usize) -> usize {
+        let of_pool = |broker: &Arc<Broker>| shares::WRITE_BUFFERS.of(broker.pool_size);
+        self.broker.as_ref().map_or(usize::MAX, of_pool) / tasks.max(1)
     }
 
     pub(crate) async fn put(
@@ -138,20 +133,34 @@ impl StageStore {
     }
 
     fn charge(&self, bytes: usize) -> Option<Charge> {
-        if self.resident_bytes.load(Ordering::Relaxed) + bytes >= self.resident_limit {
-            return None;
-        }
-        let reservation = self.try_reserve(bytes)?;
-        self.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
-        Some(Charge { reservation, resident_bytes: Arc::clone(&self.resident_bytes) })
+        let of_all_queries = match &self.broker {
+            Some(all) => Some(all.stages.try_claim(bytes, shares::STAGES.of(all.pool_size))?),
+            None => None,
+        };
+        Some(Charge {
+            _of_all_queries: of_all_queries,
+            _of_query: self
+                .resident
+                .try_claim(bytes, self.resident_limit)
+                .filter(|_| self.resident_limit > 0)?,
+            _in_pool: self.try_reserve(bytes)?,
+        })
     }
 
-    /// Spills all that is in memory. No pool asks a consumer to, so a join that needs room does.
-    pub async fn evict(&self, _bytes: usize) -> Result<()> {
-        let Some(evictable) = self.evictable.as_ref().filter(|_| self.target.is_enabled()) else {
-            return Ok(());
+    /// Spills the oldest `bytes` that are not `kept`'s. No pool asks a consumer to spill, so a join
+    /// that needs room does.
+    pub async fn evict(&self, mut bytes: usize, kept: Option<&Stage>) -> Result<()> {
+        let Some(evictable) = &self.evictable else { return Ok(()) };
+        let kept = kept.into_iter().flat_map(Stage::chunks);
+        let kept: HashSet<_> = kept.map(|chunk| Arc::as_ptr(chunk).addr()).collect();
+        let is_taken = |chunk: &mut Weak<Chunk>| match chunk.upgrade() {
+            Some(_) if bytes == 0 || kept.contains(&chunk.as_ptr().addr()) => false,
+            live => {
+                bytes = bytes.saturating_sub(live.map_or(0, |chunk| chunk.size.bytes));
+                true
+            }
         };
-        let chunks = std::mem::take(&mut *evictable.lock());
+        let chunks = evictable.lock().extract_if(.., is_taken).collect_vec();
         let mut spiller = Spiller::default();
         let mut written = Vec::new();
         for chunk in chunks {
@@ -184,7 +193,10 @@ impl StageStore {
     ) -> Result<Self> {
         let mut options = AdaptiveOptions::default();
         (options.stage_store, options.stage_spill_limit) = (Some(folder.clone()), limit);
-        Ok(Self { resident_limit: 0, ..Self::try_new(runtime, &options)? })
+        Ok(Self {
+            resident_limit: 0,
+            ..Self::try_new(runtime, &options, Broker::of(&runtime.memory_pool))?
+        })
     }
 
     pub fn objects(&self) -> Result<&super::object::ObjectTarget> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::partitioner::{Partitioner, Shuffle};
 use super::spill::Spiller;
@@ -11,11 +12,17 @@ use super::store::{Chunk, StageStore};
 use crate::stats::Size;
 use crate::stats::keys::KeyProfiler;
 
+/// With less, each partition's batches would be mostly overhead. It is taken even from a full pool.
+const LEAST_BUFFER: usize = 1 << 20;
+const LARGEST_BUFFER: usize = 16 << 20;
+
 pub(crate) struct TaskWriter {
     store: Arc<StageStore>,
     spiller: Spiller,
     partitioner: Option<Partitioner>,
-    buffer_size: usize,
+    buffer_share: usize,
+    /// For the partitioner's rows.
+    buffer: Option<MemoryReservation>,
     batch_size: usize,
     output: TaskOutput,
 }
@@ -45,7 +52,8 @@ impl TaskWriter {
     ) -> Self {
         let partitions = vec![Vec::new(); shuffle.as_ref().map_or(1, |s| s.partitions)];
         Self {
-            buffer_size: store.write_buffer_size(tasks),
+            buffer_share: store.write_buffer_share(tasks),
+            buffer: shuffle.as_ref().and_then(|_| store.try_reserve(0)),
             store,
             spiller: Spiller::default(),
             partitioner: shuffle.map(Partitioner::new),
@@ -68,7 +76,11 @@ impl TaskWriter {
                 continue;
             };
             partitioner.push(part)?;
-            if partitioner.is_full(self.buffer_size, self.batch_size) {
+            let charged = partitioner.buffered_bytes.min(self.buffer_share);
+            let has_room =
+                self.buffer.as_ref().is_some_and(|held| held.try_resize(charged).is_ok());
+            let limit = if has_room { self.buffer_share } else { 0 };
+            if partitioner.is_full(limit.clamp(LEAST_BUFFER, LARGEST_BUFFER), self.batch_size) {
                 self.flush().await?;
             }
         }
@@ -90,6 +102,7 @@ impl TaskWriter {
             }
         }
         partitioner.clear();
+        self.buffer.as_ref().map(MemoryReservation::free);
         self.partitioner = Some(partitioner);
         Ok(())
     }

@@ -27,7 +27,7 @@ pub use task::run_task;
 
 use super::{Backend, Opened};
 use crate::config::AdaptiveOptions;
-use crate::memory::JoinMemory;
+use crate::memory::{Broker, JoinMemory};
 use crate::plan::Plan;
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
@@ -62,14 +62,15 @@ pub(super) fn open(
     connection: Arc<ClusterConnection>,
     options: &AdaptiveOptions,
     ctx: &Arc<TaskContext>,
+    broker: Option<Arc<Broker>>,
     started: Instant,
 ) -> Result<Opened> {
     // Tables are planned against a pool that only stands for that of one task.
-    let join_memory = match connection.task_memory.load(Ordering::Relaxed) {
-        usize::MAX => None,
-        bytes => JoinMemory::of(&(Arc::new(GreedyMemoryPool::new(bytes)) as _)),
-    };
-    let (remote, cleared) = ClusterRunner::try_new(connection, ctx, options, started)?;
+    let task_memory =
+        Some(connection.task_memory.load(Ordering::Relaxed)).filter(|&b| b < usize::MAX);
+    let task_pool = task_memory.map(|bytes| Arc::new(GreedyMemoryPool::new(bytes)) as _);
+    let join_memory = task_pool.and_then(|pool| Some(JoinMemory::new(Broker::of(&pool)?, &pool)));
+    let (remote, cleared) = ClusterRunner::try_new(connection, ctx, options, broker, started)?;
     let client = StageRunner::new(Arc::clone(&remote.store), Arc::clone(ctx), started);
     Ok(Opened { backend: Arc::new(ClusterBackend { remote, client }), join_memory, cleared })
 }

@@ -24,6 +24,7 @@ use super::task_inputs::{Needed, needed_by};
 use super::wire::{self, Job, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
 use crate::backend::cluster::manifest::JobObject;
 use crate::config::AdaptiveOptions;
+use crate::memory::Broker;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::Plan;
 use crate::report::TaskReport;
@@ -54,6 +55,7 @@ impl ClusterRunner {
         cluster: Arc<ClusterConnection>,
         ctx: &TaskContext,
         options: &AdaptiveOptions,
+        broker: Option<Arc<Broker>>,
         started: Instant,
     ) -> Result<(Self, BoxFuture<'static, ()>)> {
         let Some(mut folder) = options.stage_store.clone() else {
@@ -65,7 +67,7 @@ impl ClusterRunner {
         folder.set_path(&format!("{parent}/aqe-{}", uuid::Uuid::new_v4()));
         let mut options = options.clone();
         options.stage_store = Some(folder.clone());
-        let store = StageStore::try_new(&ctx.runtime_env(), &options)?;
+        let store = StageStore::try_new(&ctx.runtime_env(), &options, broker)?;
         let folder_store = store.objects()?;
         let held = folder_store.new_object();
         let swept = folder_store.sweep_when_unused(folder.clone()).boxed();

@@ -30,6 +30,7 @@ use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::stats::estimate::Estimate;
 use out_of_core::hash_table_need;
+pub(super) use out_of_core::is_roomy_for;
 
 /// A join in left form: it preserves its left side, or both or neither.
 #[derive(Clone)]
@@ -187,17 +188,24 @@ impl Join {
         let Some(memory) = self.context.join_memory.clone() else {
             return done(Room::Enough(None));
         };
-        let Some(stage) = held.stage().cloned() else { return done(Room::TooLittle) };
-        let need = hash_table_need(stage.size());
-        let (fits_share, missing) =
-            (need <= memory.unpromised(), need.saturating_sub(memory.pool_free()));
+        let Some(stage) = held.stage().cloned() else {
+            let promise = is_roomy_for(&self.context, &held.estimate)
+                .then(|| memory.try_promise(hash_table_need(held.estimate.size())));
+            return done(promise.flatten().map_or(Room::TooLittle, |promise| {
+                self.context.promises.lock().push(promise);
+                Room::Enough(None)
+            }));
+        };
+        let (need, kept) = (hash_table_need(stage.size()), Some(Arc::clone(&stage)));
+        let bytes = need.saturating_sub(stage.resident_bytes() + memory.broker.free());
+        let fits_share = need <= memory.unpromised();
         let try_grant = move || {
             let grant = memory.try_grant(need, stage.resident_bytes());
             grant.map_or(Room::TooLittle, |grant| Room::Enough(Some(grant)))
         };
         match try_grant() {
             Room::TooLittle if fits_share => {
-                ask(|reply| Request::Evict(missing, reply)).map_done(move |()| try_grant())
+                ask(|reply| Request::Evict { bytes, kept, reply }).map_done(move |()| try_grant())
             }
             room => done(room),
         }
@@ -221,11 +229,15 @@ impl Join {
         }
         let grant = if let Room::Enough(grant) = room { grant } else { None };
         let held = match held.rows {
-            Rows::Stored(stage) if self.spec.keys.is_empty() => {
-                StageReadExec::held(&stage, held.estimate, grant).repeatable().into_plan()
-            }
-            Rows::Stored(stage) if method == JoinMethod::Broadcast || grant.is_some() => {
-                StageReadExec::held(&stage, held.estimate, grant).into_plan()
+            Rows::Stored(stage) if method != JoinMethod::SortMerge => {
+                let read = match method {
+                    _ if self.spec.keys.is_empty() => {
+                        StageReadExec::held(&stage, held.estimate).repeatable()
+                    }
+                    JoinMethod::Broadcast => StageReadExec::held(&stage, held.estimate),
+                    _ => StageReadExec::all(&stage, held.estimate),
+                };
+                read.with_grant(grant).into_plan()
             }
             _ => held.into_plan(),
         };

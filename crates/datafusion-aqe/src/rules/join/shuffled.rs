@@ -8,7 +8,7 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::broadcast::cost_to_hash;
-use super::out_of_core::hash_table_need;
+use super::out_of_core::{hash_table_need, is_roomy_for};
 use super::tasks::JoinTasks;
 use super::{Join, Room};
 use crate::memory::{MemoryGrant, shares};
@@ -32,13 +32,29 @@ impl Join {
         let need = hash_table_need(held.estimate.size());
         let of_pool = |size| shares::JOIN_TASKS.of(size) / context.tasks_per_pool();
         let task_guess = context.machine.pool_size.map_or(usize::MAX, of_pool);
-        let partitions =
-            context.stated_partitions().unwrap_or_else(|| partitions_for(need, task_guess));
-        // Either side may turn out empty or small: the first before the other is shuffled at all.
+        // A key stands out only among as many partitions as there are cores to keep busy.
+        let least = context.tasks_per_pool();
+        let partitions = context
+            .stated_partitions()
+            .unwrap_or_else(|| partitions_for(need, task_guess).max(least));
+        let may_yet_fit = context.capabilities.streams_shuffles
+            && held.stage().is_none()
+            && !is_roomy_for(context, &held.estimate);
         self.shuffle_side(held, self.hashed, partitions).then(move |held| {
-            self.unless_simpler(held, streamed, move |join, held, streamed| {
-                join.shuffle_side(streamed, join.hashed.negate(), partitions)
-                    .then(|streamed| join.both_shuffled(held, streamed))
+            let room = if may_yet_fit && !held.is_empty() {
+                self.room_for(&held)
+            } else {
+                done(Room::TooLittle)
+            };
+            room.then(move |room| match room {
+                Room::Enough(_) => self.choose_method(held, streamed, room),
+                // Either side may turn out empty or small: the first before the other is shuffled.
+                Room::TooLittle => {
+                    self.unless_simpler(held, streamed, move |join, held, streamed| {
+                        join.shuffle_side(streamed, join.hashed.negate(), partitions)
+                            .then(|streamed| join.both_shuffled(held, streamed))
+                    })
+                }
             })
         })
     }
@@ -149,9 +165,9 @@ impl TaskMemory {
         // The rest is for the joins that its output flows into.
         let ample = need.clamp(LEAST_TASK_BYTES, AMPLE_TASK_BYTES) * cores;
         let wanted = (memory.unpromised() / 3 * 2).min(ample);
-        let room = match wanted.saturating_sub(memory.pool_free()) {
+        let room = match wanted.saturating_sub(memory.broker.free()) {
             0 => done(()),
-            missing => ask(|reply| Request::Evict(missing, reply)),
+            bytes => ask(|reply| Request::Evict { bytes, kept: None, reply }),
         };
         room.map_done(move |()| {
             let mut sizes = std::iter::successors(Some(wanted), |size| {

@@ -80,7 +80,7 @@ impl JoinInput {
     /// Whether it is worth starting, given its `estimate` with the filters that it would get.
     pub fn can_run(&self, context: &PlanningContext, estimate: &Estimate) -> bool {
         let is_known_large = estimate.certainty >= Certainty::Informed
-            && estimate.bytes() > context.look_ahead.total as f64;
+            && estimate.bytes() > context.lookahead_budget as f64;
         let is_still_large =
             self.progress.is_large && estimate.rows > self.subplan.estimate.rows / 2.0;
         !context.capabilities.can_look_ahead || !is_still_large && !is_known_large
@@ -167,8 +167,10 @@ impl JoinInput {
         let wanted =
             lookahead::byte_limit(&self.subplan.estimate, context.options.scale).max(least);
         self.progress.claim = None;
-        let (claim, budget) =
-            (context.look_ahead.claim(wanted.min(share)), context.look_ahead.total);
+        let (claim, budget) = (
+            context.looked_ahead.claim_up_to(wanted.min(share), context.lookahead_budget),
+            context.lookahead_budget,
+        );
         self.subplan.take().look_ahead(claim.bytes).map_done(move |look| {
             self.subplan = look.subplan;
             if !self.is_finished() {

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, internal_datafusion_err};
 use itertools::Itertools;
 
+use super::join::is_roomy_for;
 use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree};
 use super::step::{Planned, Then, as_tasks, done, repeat, side_by_side};
 use super::{Demand, PlanningContext, empty};
@@ -189,7 +190,7 @@ impl Region {
     /// Runs the inputs side by side. If one turns out to empty the region, the rest are cancelled.
     fn run_inputs(mut self, sets: &[RelationSet]) -> Planned<Self> {
         self.apply_filters(|set| sets.contains(&set))?;
-        let share = self.context.look_ahead.total / sets.len().max(1);
+        let share = self.context.lookahead_budget / sets.len().max(1);
         let runs = self.take(sets).into_iter().map(|input| {
             let (context, is_required) =
                 (Arc::clone(&self.context), self.graph.is_required(input.set));
@@ -211,7 +212,7 @@ impl Region {
     fn run_join(self, tree: Arc<Tree>) -> Planned<Self> {
         let inside = self.inputs.iter().filter(|input| tree.set.contains(input.set)).collect_vec();
         let may_abandon = self.context.objection_to_reordering().is_none()
-            && self.context.join_memory.is_none()
+            && inside.iter().all(|input| is_roomy_for(&self.context, &input.subplan.estimate))
             && !self.observed.contains_key(&tree.set)
             && inside.iter().all(|input| input.is_finished())
             && inside.len() + 1 < self.inputs.len();
@@ -220,7 +221,7 @@ impl Region {
         let joins_before = self.written.joins_run();
 
         self.assemble(tree, Demand::AllRows).then(move |Assembled { mut region, joined }| {
-            let ran = joined.run(Arc::clone(&region.context), region.context.look_ahead.total);
+            let ran = joined.run(Arc::clone(&region.context), region.context.lookahead_budget);
             ran.map_done(move |joined| match kept.filter(|_| !joined.is_finished()) {
                 None => region.with([joined]),
                 Some(kept) => {

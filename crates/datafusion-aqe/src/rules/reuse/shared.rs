@@ -63,7 +63,7 @@ fn share_if_it_pays(
         return run(context, &shared.plan, table, readers, usize::MAX);
     }
     error_in_guesses(&shared.plan).then(move |error| {
-        let (cost, byte_limit) = (shared.cost.corrected(error), context.look_ahead.total / 4);
+        let (cost, byte_limit) = (shared.cost.corrected(error), context.lookahead_budget / 4);
         if cost.pays() {
             return run(context, &shared.plan, table, readers, byte_limit);
         }
