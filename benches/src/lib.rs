@@ -14,6 +14,7 @@ pub mod matrix;
 pub mod mock_cluster;
 pub mod order_check;
 pub mod search;
+pub mod serial;
 pub mod slow_store;
 pub mod summary;
 pub mod tpch;

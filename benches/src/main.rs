@@ -14,7 +14,7 @@ use datafusion_aqe_bench::cluster::servers;
 use datafusion_aqe_bench::compare::Comparison;
 use datafusion_aqe_bench::generated::{Place, Repertoire};
 use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
-use datafusion_aqe_bench::{data, generated, load, matrix, search, tpch, worker};
+use datafusion_aqe_bench::{data, generated, load, matrix, search, serial, tpch, worker};
 use itertools::Itertools;
 use tracing_subscriber::EnvFilter;
 
@@ -106,7 +106,7 @@ struct Options {
     /// Scale factor of TPC-H, TPC-DS or the search's tables.
     #[arg(long, global = true, default_value_t = 1.0)]
     scale: f64,
-    /// Only these, such as 3,q17 or hot-key.
+    /// Only these, such as 3,q17 or hot-key, or seeds of the search.
     #[arg(long, global = true, value_delimiter = ',')]
     queries: Vec<String>,
     /// DataFusion's target_partitions.
@@ -148,6 +148,10 @@ struct Options {
     /// prefer_hash_join on and off.
     #[arg(long, global = true)]
     check_matrix: bool,
+    /// Time nothing. Plan for this many cores, and report the share of each query's CPU time that no
+    /// second core could have taken.
+    #[arg(long, global = true, value_name = "CORES", num_args = 0..=1, default_missing_value = "64", value_parser = clap::value_parser!(u16).range(2..))]
+    serial_share: Option<u16>,
     /// Start a Ballista cluster with this many one-core executors on loopback, and compare our
     /// planner with Ballista's two. --memory-limit is then that of each executor.
     #[cfg(feature = "cluster")]
@@ -260,7 +264,13 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
         }
         Suite::Search { cases, first_seed, seed } => {
             let seeds = seed.map_or(seeds(*first_seed, *cases), |seed| seeds(seed, 1));
-            Ok(over_tables(seeds.map(search::case).collect(), search::write_tables(&root, scale)?))
+            let is_asked = |seed: &u64| {
+                options.queries.is_empty() || options.queries.contains(&seed.to_string())
+            };
+            Ok(over_tables(
+                seeds.filter(is_asked).map(search::case).collect(),
+                search::write_tables(&root, scale)?,
+            ))
         }
         Suite::Sql { files } => {
             let here = std::env::current_dir()?;
@@ -335,6 +345,17 @@ async fn run(
         compare_orders(comparison, cases, orders).await
     } else if let Suite::Load { clients, each } = *suite {
         load::compare(comparison, cases, clients, each).await
+    } else if let Some(cores) = options.serial_share {
+        let measure = async |case: &Case| {
+            std::env::set_current_dir(&case.folder)?;
+            let cpu = tokio::task::block_in_place(|| {
+                serial::measure(case, &comparison.on, cores.into())
+            })?;
+            Ok((case.name.clone(), cpu))
+        };
+        let outcomes = run_each(cases, failed, measure).await;
+        serial::print(&outcomes);
+        Ok(serde_json::to_value(outcomes)?)
     } else if options.check_matrix {
         for case in cases {
             failed.extend(matrix::check(case, &comparison.on).await?);
@@ -393,6 +414,8 @@ async fn main() -> Result<()> {
     let results = run(&suite, &options, &comparison, &cases, &mut failed).await?;
     json.map(|file| serde_json::to_writer_pretty(file, &results)).transpose()?;
     ensure!(failed.is_empty(), "{} runs failed\n{}", failed.len(), failed.join("\n"));
-    println!("All answers are right.");
+    if options.serial_share.is_none() {
+        println!("All answers are right.");
+    }
     Ok(())
 }

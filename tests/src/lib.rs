@@ -7,6 +7,8 @@ mod cluster_scans;
 mod faults;
 mod flaky_store;
 mod generated;
+mod imports;
+mod many_cores;
 mod memory;
 mod other_code;
 mod promises;

@@ -21,6 +21,8 @@ use crate::harness::{MODES, THRESHOLD_DIVISOR, pool, session_on, set};
 use crate::mock_cluster::on_mock_cluster;
 use crate::order_check::CheckEveryOrder;
 
+const MANY_CORES: &str = " aqe.parallelism=64 execution.target_partitions=64";
+
 pub struct Case {
     pub ctx: SessionContext,
     pub place: Place,
@@ -65,6 +67,7 @@ struct Variation {
     wants_parquet: bool,
     threshold_divisor: u32,
     checks_inner_orders: bool,
+    has_many_cores: bool,
 }
 
 impl Variation {
@@ -75,6 +78,7 @@ impl Variation {
         wants_parquet: false,
         threshold_divisor: 1,
         checks_inner_orders: false,
+        has_many_cores: false,
     };
 
     fn draw(seed: u64) -> Self {
@@ -93,6 +97,7 @@ impl Variation {
             wants_parquet: !is_joins && rng.random_bool(0.3),
             threshold_divisor: *[1, 1, 1_000, 10_000, 10_000].choose(rng).unwrap(),
             checks_inner_orders: rng.random_bool(0.3),
+            has_many_cores: rng.random_bool(0.05),
         }
     }
 }
@@ -108,8 +113,9 @@ impl Case {
         let memory_limit = memory_limit.filter(|_| variation.allows_memory_limit);
         // Stock's own plan hangs now and then if it spills into files of more than one batch.
         let options = format!(
-            "{} aqe.enable_fall_back={} execution.max_spill_file_size_bytes=1 {THRESHOLD_DIVISOR}={}",
+            "{}{} aqe.enable_fall_back={} execution.max_spill_file_size_bytes=1 {THRESHOLD_DIVISOR}={}",
             random_options(rng),
+            if variation.has_many_cores { MANY_CORES } else { "" },
             memory_limit.is_some(),
             variation.threshold_divisor
         );
@@ -144,6 +150,7 @@ impl Case {
         let mut kinds = generator.kinds;
         kinds.extend(memory_limit.map(|_| Kind::MemoryLimit));
         kinds.extend((variation.threshold_divisor > 1).then_some(Kind::SmallThresholds));
+        kinds.extend(variation.has_many_cores.then_some(Kind::ManyCores));
         if kinds.contains(&Kind::Lambda) {
             set(&ctx, "sql_parser.dialect=duckdb");
         }

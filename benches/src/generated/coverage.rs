@@ -50,6 +50,8 @@ kinds! {
     MemoryLimit,
     SmallThresholds,
     InnerOrdersChecked,
+    /// Planned for 64 cores, in 64 partitions.
+    ManyCores,
 }
 
 #[derive(Debug, Default, Clone, Copy)]

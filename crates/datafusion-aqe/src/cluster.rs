@@ -11,11 +11,11 @@ use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 
-use crate::AdaptiveExt;
 use crate::backend::cluster::{ClusterConnection, ClusterRunner};
 pub use crate::backend::cluster::{JobScheduler, run_task};
 use crate::config::{AdaptiveMode, AdaptiveOptions};
 use crate::rules::empty;
+use crate::session::AdaptiveExt;
 
 /// Sends the stages of `ctx`'s queries to `scheduler`, and turns adaptive execution on.
 ///

@@ -20,7 +20,7 @@ async fn a_runtime_filter_does_not_make_a_scan_read_a_whole_struct() {
 
 #[tokio::test]
 async fn a_file_is_divided_by_rows_only_if_its_row_groups_are_few_and_no_top_k_skips_them() {
-    let scene = Scene::new("", DIM).await;
+    let scene = Scene::new("test.threshold_divisor=20", DIM).await;
     // In time order, but not declared to be.
     let rows = "SELECT value % 300000 AS ts, value % 1000 AS k FROM range(300000)";
     scene.parquet("coarse", rows, 150_000).await;
@@ -59,4 +59,41 @@ async fn a_top_k_above_a_join_skips_the_row_groups_that_cannot_beat_its_bound() 
     scene.parquet("log", rows, 10_000).await;
     let ran = scene.gives("SELECT ts FROM log JOIN dim USING (k) ORDER BY ts LIMIT 2", "0 1").await;
     assert!(ran.metric("DataSourceExec", "output_rows") < 100_000, "{}", ran.text());
+}
+
+#[tokio::test]
+async fn a_joins_own_filter_does_not_stop_a_top_k_from_skipping_row_groups() {
+    let scene = Scene::new("execution.target_partitions=2", DIM).await;
+    let rows = "SELECT value % 300000 AS ts, value % 1100 AS k FROM range(300000)";
+    scene.parquet("log", rows, 10_000).await;
+    let ran = scene.gives("SELECT ts FROM log JOIN dim USING (k) ORDER BY ts LIMIT 2", "0 1").await;
+    assert!(ran.metric("DataSourceExec", "output_rows") < 200_000, "{}", ran.text());
+}
+
+#[tokio::test]
+async fn an_unfiltered_table_whose_keys_cover_little_of_anothers_range_filters_it() {
+    let scene = Scene::new("", "").await;
+    for key in ["value", "'id-' || lpad(CAST(value AS VARCHAR), 6, '0')"] {
+        let name = key.len();
+        for (table, rows) in [("few", 20_000), ("many", 200_000)] {
+            scene
+                .parquet(
+                    &format!("{table}{name}"),
+                    &format!("SELECT {key} AS k FROM range({rows})"),
+                    50_000,
+                )
+                .await;
+        }
+        let sql = format!("SELECT count(*) FROM many{name} JOIN few{name} USING (k)");
+        scene.gives(&sql, "20000").await.fired(RuntimeFilter);
+    }
+}
+
+#[tokio::test]
+async fn a_limit_does_not_wait_for_a_runtime_filter_to_fill_a_batch() {
+    let scene = Scene::new("execution.target_partitions=1", DIM).await;
+    scene.parquet("log", "SELECT value % 1000 AS k FROM range(300000)", 300_000).await;
+    let sql = "SELECT kind FROM log JOIN dim USING (k) WHERE kind = 3 LIMIT 1";
+    let ran = scene.gives(sql, "3").await;
+    assert!(ran.metric("DataSourceExec", "output_rows") < 30_000, "{}", ran.text());
 }

@@ -5,16 +5,22 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, collect};
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use crate::compat::stale_state::fresh;
+use crate::plan::expr::columns_of;
 use crate::plan::source::reading_only_its_fields;
-use crate::plan::{Plan, map_children, nodes, only_child, with_child};
+use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, select, with_child};
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;
 use crate::stats::Sample;
@@ -22,34 +28,77 @@ use crate::stats::Sample;
 /// Data is often sorted, so one place in it says little.
 const PLACES: usize = 2;
 
+/// Columns that neither `columns` nor a filter depends on are not read, and come out as NULL.
 pub(crate) async fn sample(
     plan: &Plan,
+    columns: Vec<usize>,
     config: &ConfigOptions,
     ctx: &Arc<TaskContext>,
 ) -> Result<Option<Sample>> {
     let plan = &with_fields_in_scan(plan)?;
-    let Some(scan) = nodes(plan).last() else { return Ok(None) };
-    let total_rows = estimate(scan).rows;
+    let Some(whole) = nodes(plan).last() else { return Ok(None) };
+    let (total_rows, schema) = (estimate(whole).rows, whole.schema());
+    let narrowed =
+        needed_of_scan(plan, columns).and_then(|read| Some((reading(whole, &read)?, read)));
+    let (scan, read) =
+        narrowed.unwrap_or_else(|| (Arc::clone(whole), (0..schema.fields().len()).collect()));
     let divided = match config.optimizer.repartition_file_scans {
         true => scan.repartitioned(PLACES, config)?,
         false => None,
     };
-    let scan = fresh(divided.unwrap_or_else(|| Arc::clone(scan)))?;
+    let scan = fresh(divided.unwrap_or(scan))?;
     let places = (0..scan.output_partitioning().partition_count().min(PLACES)).map(|place| {
-        let (plan, scan, context) = (Arc::clone(plan), Arc::clone(&scan), Arc::clone(ctx));
+        let (plan, scan, ctx) = (Arc::clone(plan), Arc::clone(&scan), Arc::clone(ctx));
+        let (schema, read) = (Arc::clone(&schema), read.clone());
         async move {
-            let Some(batch) = scan.execute(place, Arc::clone(&context))?.try_next().await? else {
+            let Some(batch) = scan.execute(place, Arc::clone(&ctx))?.try_next().await? else {
                 return Ok(None);
             };
-            let rows = batch.num_rows();
-            let source = MemorySourceConfig::try_new_exec(&[vec![batch]], scan.schema(), None)?;
-            Ok(Some((rows, collect(fresh(over(&plan, source)?)?, context).await?)))
+            let batch = padded(&batch, &read, &schema)?;
+            let (rows, schema) = (batch.num_rows(), batch.schema());
+            let source = MemorySourceConfig::try_new_exec(&[vec![batch]], schema, None)?;
+            Ok(Some((rows, collect(fresh(over(&plan, source)?)?, ctx).await?)))
         }
     });
     let (rows, places): (Vec<usize>, Vec<_>) =
         spawn_all(places.collect()).await?.into_iter().flatten().unzip();
     let rows: usize = rows.into_iter().sum();
     Ok((rows > 0).then(|| Sample { places, scale: (total_rows / rows as f64).max(1.0) }))
+}
+
+/// The scan's columns behind `plan`'s filters and its `columns`. `None` if it aggregates them.
+fn needed_of_scan(plan: &Plan, mut columns: Vec<usize>) -> Option<Vec<usize>> {
+    for node in nodes(plan) {
+        if let Some(filter) = as_plain_filter(node) {
+            columns.extend(columns_of(filter.predicate()));
+        } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+            let computed = columns.iter().filter_map(|&at| projection.expr().get(at));
+            columns = computed.flat_map(|column| columns_of(&column.expr)).collect();
+        } else if node.is::<AggregateExec>() {
+            return None;
+        }
+    }
+    Some(columns.into_iter().sorted().dedup().collect())
+}
+
+fn reading(scan: &Plan, columns: &[usize]) -> Option<Plan> {
+    let narrow = select(Arc::clone(scan), columns).ok()?;
+    scan.try_swapping_with_projection(narrow.downcast_ref()?).ok()?
+}
+
+/// `batch`, which holds the columns `read` of `schema`, with NULLs for the rest.
+fn padded(batch: &RecordBatch, read: &[usize], schema: &Schema) -> Result<RecordBatch> {
+    let (fields, columns): (Vec<_>, _) = (schema.fields().iter().enumerate())
+        .map(|(at, field)| match read.binary_search(&at) {
+            Ok(position) => (Arc::clone(field), Arc::clone(batch.column(position))),
+            Err(_) => (
+                Arc::new(field.as_ref().clone().with_nullable(true)),
+                new_null_array(field.data_type(), batch.num_rows()),
+            ),
+        })
+        .unzip();
+    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &rows)?)
 }
 
 fn with_fields_in_scan(plan: &Plan) -> Result<Plan> {

@@ -102,8 +102,9 @@ impl Driver {
             Request::Execute(plan, reply) => {
                 send(reply, collect(plan, Arc::clone(&self.ctx)).await.map(drop)?);
             }
-            Request::Sample(plan, reply) => {
-                let sample = backend::sample(&plan, self.context.config(), &self.ctx).await;
+            Request::Sample { plan, columns, reply } => {
+                let sample =
+                    backend::sample(&plan, columns, self.context.config(), &self.ctx).await;
                 send(reply, sample.ok().flatten());
             }
             Request::GatherKeys { stage, columns, reply } => {

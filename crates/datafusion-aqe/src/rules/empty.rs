@@ -1,4 +1,11 @@
 //! Removes work that an empty input makes pointless.
+//!
+//! Most operators give no rows from none. A join that preserves its other side gives those rows,
+//! unmatched.
+//!
+//! ```text
+//! a JOIN empty   =>   empty            a LEFT JOIN empty   =>   a, with NULLs
+//! ```
 
 use std::sync::Arc;
 

@@ -1,10 +1,13 @@
 //! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
 //! say nothing of the work behind a result, which is what decides what to run first.
 
-use datafusion::common::{JoinSide, JoinType};
+use datafusion::common::stats::Precision;
+use datafusion::common::{JoinSide, JoinType, ScalarValue};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -18,8 +21,8 @@ use crate::operators::{SealedExec, StageReadExec, is_passthrough};
 use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::as_file_scan;
-use crate::plan::{Expr, Plan, as_plain_filter, window_exprs};
-use crate::stats::cardinality::join_rows;
+use crate::plan::{Expr, Plan, as_plain_filter, nodes, window_exprs};
+use crate::stats::cardinality::{JoinFacts, JoinSize};
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
 use crate::stats::keys::integer;
 
@@ -40,9 +43,21 @@ pub(crate) fn estimate(plan: &Plan) -> Estimate {
     output.rows = output.rows.min(MAX_ROWS);
     output.unfiltered_rows = output.unfiltered_rows.clamp(output.rows, MAX_ROWS);
     if let Some(fetch) = plan.fetch() {
+        // A limit over nothing but a scan and its filters stops that scan early.
+        if nodes(plan).all(passes_rows_on) {
+            output.work *= (fetch as f64 / output.rows.max(1.0)).min(1.0);
+        }
         output.rows = output.rows.min(fetch as f64);
     }
     output
+}
+
+fn passes_rows_on(node: &Plan) -> bool {
+    node.children().is_empty()
+        || node.is::<FilterExec>()
+        || node.is::<ProjectionExec>()
+        || node.is::<GlobalLimitExec>()
+        || node.is::<LocalLimitExec>()
 }
 
 fn of_leaf(plan: &Plan) -> Estimate {
@@ -68,6 +83,9 @@ fn of_leaf(plan: &Plan) -> Estimate {
             column.domain = column.domain.min(max.abs_diff(min) as f64 + 1.0);
             column.range = Some(min..=max);
         }
+        let text = |bound: &Precision<ScalarValue>| Some(bound.get_value()?.try_as_str()??.into());
+        column.text_range =
+            text(&known.min_value).zip(text(&known.max_value)).map(|(min, max)| min..=max);
         if let Some(&distinct) = known.distinct_count.get_value() {
             column.domain = column.domain.min(distinct.max(1) as f64);
         }
@@ -186,16 +204,23 @@ fn of_join(join: &JoinNode, left: &Estimate, right: &Estimate) -> Estimate {
                 // A side that a runtime filter has narrowed has lost the rows without a partner already.
                 let narrowed = if other.distinct < other.domain { of.rows } else { f64::MAX };
                 // A column that is joined with a smaller table's most likely takes no more values.
-                let referred =
-                    if to.unfiltered_rows < of.unfiltered_rows { other.domain } else { f64::MAX };
+                let referred = if to.unfiltered_rows < of.unfiltered_rows {
+                    own.values_if_it_refers_to(other)
+                } else {
+                    f64::MAX
+                };
                 own.distinct.min(narrowed).min(referred)
             };
         Some(values(of_left, left, of_right, right).max(values(of_right, right, of_left, left)))
     });
-    let distinct = distinct.fold(1.0, f64::max);
-    let passing = spec.filter.as_ref().map_or(1.0, |f| kept_share(f.expression(), &[]));
-    let pairs = left.rows * right.rows / distinct;
-    let rows = join_rows(spec.kind, left.rows, right.rows, pairs * passing);
+    let JoinSize { pairs, rows } = JoinFacts {
+        kind: spec.kind,
+        left_rows: left.rows,
+        right_rows: right.rows,
+        key_values: distinct,
+        kept_share: spec.filter.as_ref().map_or(1.0, |f| kept_share(f.expression(), &[])),
+    }
+    .size();
     let (all_left, all_right) = (left.unfiltered_rows, right.unfiltered_rows);
     let unfiltered_rows = match spec.kind {
         JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => all_left,
@@ -236,4 +261,38 @@ fn of_many(plan: &Plan, inputs: &[Estimate]) -> Estimate {
         column.width = most(|c| c.width);
     }
     output
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::made_up::plan_over;
+
+    fn of(sql: &str) -> Estimate {
+        estimate(&plan_over([1_000_000, 1000, 1], sql))
+    }
+
+    #[test]
+    fn bounds_on_one_column_keep_their_part_of_its_range() {
+        assert_eq!(of("SELECT * FROM a WHERE ak >= 250000 AND ak < 500000").rows, 250_000.0);
+        assert_eq!(of("SELECT * FROM a WHERE ak < 500000 AND av < 500000").rows, 250_000.0);
+    }
+
+    #[test]
+    fn keys_outside_the_other_sides_range_match_nothing_but_an_outer_join_keeps_them() {
+        assert_eq!(of("SELECT * FROM a JOIN b ON ak = bk").rows.round(), 1000.0);
+        assert_eq!(of("SELECT * FROM a LEFT JOIN b ON ak = bk").rows, 1_000_000.0);
+        assert_eq!(of("SELECT * FROM a, b").rows, 1e9);
+    }
+
+    #[test]
+    fn a_limit_saves_work_only_if_nothing_beneath_it_needs_all_rows() {
+        assert!(of("SELECT * FROM a WHERE ak < 500000 LIMIT 5").work < 100.0);
+        assert!(of("SELECT * FROM a ORDER BY ak LIMIT 5").work > 1e6);
+    }
+
+    #[test]
+    fn nothing_is_known_of_an_unnested_list() {
+        assert_eq!(of("SELECT unnest(range(ck)) FROM c").certainty, Certainty::Unknown);
+    }
 }

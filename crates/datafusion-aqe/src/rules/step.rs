@@ -35,7 +35,11 @@ pub(crate) enum Request {
     /// Run a plan here, for its effect alone.
     Execute(Plan, Reply<()>),
     /// Try a plan on a few rows. `None` if that fails, as a part of a group can where the whole would not.
-    Sample(Plan, Reply<Option<Sample>>),
+    Sample {
+        plan: Plan,
+        columns: Vec<usize>,
+        reply: Reply<Option<Sample>>,
+    },
     /// `None` if there is no room for the set.
     GatherKeys {
         stage: Arc<Stage>,

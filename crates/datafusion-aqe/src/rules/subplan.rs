@@ -77,12 +77,13 @@ impl Subplan {
         }
     }
 
-    /// A few of its rows, if they can be had without running all of it.
-    pub fn sample(&self) -> Planned<Option<Sample>> {
+    /// A few of its rows, if they can be had without running all of it. Only `columns` are sure to
+    /// hold their values.
+    pub fn sample(&self, columns: Vec<usize>) -> Planned<Option<Sample>> {
         match &self.rows {
             Rows::Stored(stage) => done(Some(stage.sample())),
             Rows::Planned(plan) if can_sample(plan) => {
-                ask(|reply| Request::Sample(Arc::clone(plan), reply))
+                ask(|reply| Request::Sample { plan: Arc::clone(plan), columns, reply })
             }
             Rows::Planned(_) => done(None),
         }

@@ -204,3 +204,17 @@ impl StageStore {
         self.target.objects.as_ref().ok_or_else(unset)
     }
 }
+
+#[cfg(test)]
+impl Chunk {
+    /// One that claims `size`, and holds no rows.
+    pub fn made_up(size: Size, schema: &datafusion::arrow::datatypes::SchemaRef) -> Arc<Self> {
+        let store =
+            StageStore::try_new(&RuntimeEnv::default(), &AdaptiveOptions::default(), None).unwrap();
+        let batch = RecordBatch::new_empty(Arc::clone(schema));
+        Arc::new(Self {
+            size,
+            place: Mutex::new(Place::Memory { batch, _charge: store.charge(0).unwrap() }),
+        })
+    }
+}

@@ -1,9 +1,41 @@
-//! How many rows a join gives.
+//! How many rows a join gives. The estimator and the search for an order both ask here.
 
 use datafusion::common::JoinType;
 
+use super::estimate::MAX_ROWS;
+
+/// What is known of a join.
+pub(crate) struct JoinFacts<Keys> {
+    pub kind: JoinType,
+    pub left_rows: f64,
+    pub right_rows: f64,
+    /// For each pair of key columns, the distinct values of the one that has more.
+    pub key_values: Keys,
+    /// Of the pairs with equal keys, the share that its other conditions keep.
+    pub kept_share: f64,
+}
+
+pub(crate) struct JoinSize {
+    /// Pairs of rows with equal keys.
+    pub pairs: f64,
+    pub rows: f64,
+}
+
+impl<Keys: Iterator<Item = f64>> JoinFacts<Keys> {
+    pub fn size(self) -> JoinSize {
+        let (left, right) = (self.left_rows, self.right_rows);
+        let (product, largest) = self
+            .key_values
+            .fold((1.0, 1.0), |(product, largest), values| (product * values, values.max(largest)));
+        // Key columns are seldom independent, and too low a row count is the costlier mistake.
+        let keys = f64::min(product, left.min(right)).max(largest);
+        let pairs = (left * right / keys).min(MAX_ROWS);
+        JoinSize { pairs, rows: output_rows(self.kind, left, right, pairs * self.kept_share) }
+    }
+}
+
 /// Output rows of a join in which `matches` pairs of rows match.
-pub(crate) fn join_rows(kind: JoinType, left: f64, right: f64, matches: f64) -> f64 {
+fn output_rows(kind: JoinType, left: f64, right: f64, matches: f64) -> f64 {
     match kind {
         JoinType::Inner => matches,
         JoinType::Left => matches.max(left),
@@ -11,32 +43,6 @@ pub(crate) fn join_rows(kind: JoinType, left: f64, right: f64, matches: f64) -> 
         JoinType::LeftSemi => matches.min(left),
         JoinType::LeftAnti => left - matches.min(left) / 2.0,
         JoinType::LeftMark => left,
-        _ => join_rows(kind.swap(), right, left, matches),
-    }
-}
-
-/// Distinct values of a key of several columns.
-pub(crate) struct KeyCombinations {
-    pub columns: usize,
-    product: f64,
-    largest: f64,
-}
-
-impl Default for KeyCombinations {
-    fn default() -> Self {
-        Self { columns: 0, product: 1.0, largest: 1.0 }
-    }
-}
-
-impl KeyCombinations {
-    pub fn add(&mut self, distinct: f64) {
-        self.columns += 1;
-        self.product *= distinct;
-        self.largest = self.largest.max(distinct);
-    }
-
-    /// Key columns are seldom independent, and too low a row count is the costlier mistake.
-    pub fn count(&self, smaller_side_rows: f64) -> f64 {
-        self.product.min(smaller_side_rows).max(self.largest)
+        _ => output_rows(kind.swap(), right, left, matches),
     }
 }

@@ -1,6 +1,7 @@
 //! What we believe about a plan's output.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 
@@ -33,7 +34,7 @@ pub(crate) struct Estimate {
     pub columns: Vec<ColumnEstimate>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct ColumnEstimate {
     /// Values that the column can hold at its source.
     pub domain: f64,
@@ -41,18 +42,33 @@ pub(crate) struct ColumnEstimate {
     pub distinct: f64,
     /// Bounds of an integer or date column.
     pub range: Option<RangeInclusive<i64>>,
+    /// Bounds of a text column.
+    pub text_range: Option<RangeInclusive<Arc<str>>>,
     /// Bytes for each row.
     pub width: f64,
 }
 
+/// Bounds are users' data, so they stay out of debug output.
+impl std::fmt::Debug for ColumnEstimate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} values of {} bytes", self.distinct, self.width)
+    }
+}
+
 impl ColumnEstimate {
+    /// The most values that it is likely to take if it is joined with `parent`, a column of a
+    /// smaller table: the parent's, and as many again for each such span that the parent's misses.
+    pub fn values_if_it_refers_to(&self, parent: &Self) -> f64 {
+        parent.domain / self.share_within(parent).max(f64::EPSILON)
+    }
+
     pub fn new(data_type: &DataType, domain: f64) -> Self {
         let width = match data_type {
             DataType::Boolean | DataType::Null => 1,
             other => other.primitive_width().unwrap_or(32),
         };
         let domain = domain.max(1.0);
-        Self { domain, distinct: domain, range: None, width: width as f64 }
+        Self { domain, distinct: domain, range: None, text_range: None, width: width as f64 }
     }
 
     /// The column that a mark join adds.

@@ -3,6 +3,7 @@
 pub(crate) mod cardinality;
 pub(crate) mod estimate;
 pub(crate) mod keys;
+mod overlap;
 pub(crate) mod sharing_cost;
 
 use datafusion::arrow::array::RecordBatch;
@@ -45,6 +46,13 @@ impl Sample {
 
     pub fn rows(&self) -> usize {
         self.batches().map(RecordBatch::num_rows).sum()
+    }
+
+    /// Whether its plan kept all that was read, or rows at one place and none at another.
+    pub fn looks_sorted(&self, source_rows: f64) -> bool {
+        let is_empty = |place: &Vec<RecordBatch>| place.iter().all(|batch| batch.num_rows() == 0);
+        self.rows_of_whole() > 0.99 * source_rows
+            || self.rows() > 64 && self.places.iter().any(is_empty)
     }
 
     /// The rows that the plan would give from all of its source. Never none.

@@ -13,6 +13,10 @@
 //!   shuffle(small)                 large
 //! ```
 
+use std::ops::RangeInclusive;
+
+use datafusion::config::ConfigOptions;
+
 use super::out_of_core::hash_table_need;
 use crate::config::AdaptiveOptions;
 use crate::memory::shares;
@@ -25,10 +29,14 @@ const NEGLIGIBLE_ROWS: usize = 131_072;
 const COST_TO_INDEX_ROW: f64 = 0.5;
 const COST_TO_HASH_ROW: f64 = 10.0;
 const COST_TO_GROUP_ROW: f64 = 4.0;
+/// Copying this many bytes costs as much as one probe.
+const BYTES_FOR_UNIT_COST: f64 = 12.0;
+/// Wider rows are mostly strings, of which a shuffle moves only the views.
+const MOST_SHUFFLED_WIDTH: f64 = 32.0;
 
 /// Costs are in units of one probe of a small hash table.
 pub(crate) fn hashing_cost(rows: f64, row_width: f64) -> f64 {
-    rows * (3.0 + row_width / 12.0)
+    rows * (3.0 + row_width / BYTES_FOR_UNIT_COST)
 }
 
 pub(crate) fn cost_to_hash(side: &Estimate) -> f64 {
@@ -36,7 +44,13 @@ pub(crate) fn cost_to_hash(side: &Estimate) -> f64 {
 }
 
 fn cost_to_shuffle(side: &Estimate) -> f64 {
-    side.rows * (1.0 + side.row_width() / 12.0)
+    side.rows * (1.0 + side.row_width().min(MOST_SHUFFLED_WIDTH) / BYTES_FOR_UNIT_COST)
+}
+
+/// Whether DataFusion would index an array with `rows` integer keys from `range`.
+pub(crate) fn is_dense(rows: f64, range: &RangeInclusive<i64>, config: &ConfigOptions) -> bool {
+    let least = config.execution.perfect_hash_join_min_key_density;
+    rows > least * range.end().abs_diff(*range.start()) as f64
 }
 
 /// A join, as far as the choice between one table and several depends on it.
@@ -53,13 +67,16 @@ impl Sides<'_> {
     /// What the other cores could have done while one builds the table.
     fn cost_of_broadcast(&self, cores: usize) -> f64 {
         let per_row = if self.has_dense_keys { COST_TO_INDEX_ROW } else { COST_TO_HASH_ROW };
-        self.build.rows * (per_row + self.build.row_width() / 12.0) * (cores - 1) as f64
+        self.build.rows
+            * (per_row + self.build.row_width() / BYTES_FOR_UNIT_COST)
+            * (cores - 1) as f64
     }
 
     fn cost_of_partitioning(&self) -> f64 {
         // Rows that arrive partitioned are grouped once, and not shuffled again.
         let saved_above = self.regrouped.map_or(0.0, |output| {
-            output.rows.min(2.0 * self.build.rows) * (COST_TO_GROUP_ROW + output.row_width() / 12.0)
+            output.rows.min(2.0 * self.build.rows)
+                * (COST_TO_GROUP_ROW + output.row_width() / BYTES_FOR_UNIT_COST)
         });
         cost_to_shuffle(self.build) + cost_to_shuffle(self.probe) - saved_above
     }

@@ -17,12 +17,15 @@ use crate::stats::estimate::Estimate;
 use crate::stats::keys::{KeyProfile, hash_keys, partition_of, spread_nulls};
 use crate::stats::{Sample, Size};
 
+/// How many times its estimate a hot key is feared to make a join.
+const MOST_GROWTH: f64 = 16.0;
+
 impl Join {
     /// Whether the first rows show a key that would overload one partition of a streaming join.
     pub(super) fn looks_skewed(&self, held: &Subplan, streamed: &Subplan) -> Planned<bool> {
         let (options, cores) = (&self.context.options, self.context.machine.cores);
         let could_matter = held.estimate.bytes() + streamed.estimate.bytes() + self.output.bytes()
-            > options.skew_threshold.bytes() as f64 / 16.0;
+            > options.skew_threshold.bytes() as f64 / MOST_GROWTH;
         if !could_matter || cores == 1 || self.demand == Demand::FirstRows {
             return done(false);
         }
@@ -35,7 +38,7 @@ impl Join {
         let forecast = |(input, side): (&Subplan, JoinSide)| {
             let (join, input) = (self.clone(), input.clone());
             move || {
-                input.sample().then(move |sample| {
+                input.sample(join.spec.key_columns(side)).then(move |sample| {
                     done(ShuffleForecast::of(
                         &join,
                         side,

@@ -1,10 +1,18 @@
 //! Chooses how one join runs, from what is known of its two inputs.
+//!
+//! Hashing either side, in one table or in partitions, gives the same rows: a swap also swaps the
+//! join type, and a projection restores the columns.
+//!
+//! ```text
+//! large LEFT JOIN small   =>   Projection over (small RIGHT JOIN large)
+//! ```
 
 pub(super) mod broadcast;
 mod forecast;
 mod keyless;
 mod not_in;
 mod out_of_core;
+mod room;
 mod shuffled;
 mod skew_split;
 mod tasks;
@@ -19,18 +27,17 @@ use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::step::{Planned, Request, Then, ask, done};
+use super::step::{Planned, Then, done};
 use super::subplan::{Rows, Subplan};
 use super::{Demand, PlanningContext, empty};
-use crate::memory::MemoryGrant;
 use crate::operators::{BalanceExec, StageReadExec};
 use crate::plan::join::{JoinMethod, JoinSpec};
 use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::stats::estimate::Estimate;
-use out_of_core::hash_table_need;
-pub(super) use out_of_core::is_roomy_for;
+use room::Room;
+pub(super) use room::is_roomy_for;
 
 /// A join in left form: it preserves its left side, or both or neither.
 #[derive(Clone)]
@@ -48,13 +55,6 @@ pub(super) struct Join {
     pub demand: Demand,
     /// Whether an aggregate or window above it partitions its rows by its keys.
     pub is_regrouped: bool,
-}
-
-/// Whether a hash table can be built in memory.
-enum Room {
-    /// With a grant, if the pool is bounded.
-    Enough(Option<MemoryGrant>),
-    TooLittle,
 }
 
 impl Join {
@@ -105,6 +105,9 @@ impl Join {
                 self.context
                     .decline(self.decision(DecisionKind::OutOfCore, &held, &streamed), objection);
                 partitioned
+            }
+            Room::TooLittle if streams && held.stage().is_none() => {
+                return self.measure_first(held, streamed);
             }
             _ => return self.shuffled(held, streamed),
         };
@@ -165,10 +168,10 @@ impl Join {
         let column = key.on(self.hashed);
         let of_source = || held.estimate.columns.get(column)?.range.clone();
         let range = held.stage().and_then(|stage| stage.sampled_range(column)).or_else(of_source);
-        let least = self.context.config().execution.perfect_hash_join_min_key_density;
         held.schema().field(column).data_type().is_integer()
-            && range
-                .is_some_and(|r| held.estimate.rows > least * r.end().abs_diff(*r.start()) as f64)
+            && range.is_some_and(|range| {
+                broadcast::is_dense(held.estimate.rows, &range, self.context.config())
+            })
     }
 
     /// Reports a broadcast, or why there is none.
@@ -181,33 +184,6 @@ impl Join {
                 rewrite,
                 refusal.err().unwrap_or(Objection::new("other joins hold the memory")),
             ),
-        }
-    }
-
-    fn room_for(&self, held: &Subplan) -> Planned<Room> {
-        let Some(memory) = self.context.join_memory.clone() else {
-            return done(Room::Enough(None));
-        };
-        let Some(stage) = held.stage().cloned() else {
-            let promise = is_roomy_for(&self.context, &held.estimate)
-                .then(|| memory.try_promise(hash_table_need(held.estimate.size())));
-            return done(promise.flatten().map_or(Room::TooLittle, |promise| {
-                self.context.promises.lock().push(promise);
-                Room::Enough(None)
-            }));
-        };
-        let (need, kept) = (hash_table_need(stage.size()), Some(Arc::clone(&stage)));
-        let bytes = need.saturating_sub(stage.resident_bytes() + memory.broker.free());
-        let fits_share = need <= memory.unpromised();
-        let try_grant = move || {
-            let grant = memory.try_grant(need, stage.resident_bytes());
-            grant.map_or(Room::TooLittle, |grant| Room::Enough(Some(grant)))
-        };
-        match try_grant() {
-            Room::TooLittle if fits_share => {
-                ask(|reply| Request::Evict { bytes, kept, reply }).map_done(move |()| try_grant())
-            }
-            room => done(room),
         }
     }
 

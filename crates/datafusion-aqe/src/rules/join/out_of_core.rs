@@ -10,10 +10,8 @@
 
 use datafusion::common::JoinSide;
 
-use crate::rules::PlanningContext;
 use crate::rules::layout::Load;
 use crate::stats::Size;
-use crate::stats::estimate::{Certainty, Estimate};
 
 /// The most that DataFusion reserves for a row: 17 bytes a bucket, in a table under half full.
 const TABLE_BYTES_PER_ROW: usize = 39;
@@ -21,17 +19,6 @@ const TABLE_BYTES_PER_ROW: usize = 39;
 /// What a hash join reserves for a side of this size.
 pub(crate) fn hash_table_need(size: Size) -> usize {
     size.bytes.saturating_add(size.rows.saturating_mul(TABLE_BYTES_PER_ROW))
-}
-
-/// Whether the pool has so much room that a side's table fits even if its estimate is far off.
-pub(in crate::rules) fn is_roomy_for(context: &PlanningContext, side: &Estimate) -> bool {
-    let Some(memory) = &context.join_memory else { return true };
-    let (rows, margin) = match side.certainty {
-        Certainty::Unknown => return false,
-        Certainty::Guessed => (side.unfiltered_rows, 8),
-        Certainty::Informed | Certainty::Measured => (side.rows, 2),
-    };
-    hash_table_need(Estimate { rows, ..side.clone() }.size()) <= memory.unpromised() / margin
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

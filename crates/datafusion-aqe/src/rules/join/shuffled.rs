@@ -1,5 +1,11 @@
 //! A join whose two inputs are shuffled into stages: when shuffles cannot stream, when a key is
 //! hot, or when its hash table would not fit in memory.
+//!
+//! Equal keys meet in the same partition, so the [layout](crate::rules::layout) may join each alone.
+//!
+//! ```text
+//! a JOIN b   =>   Sealed: tasks over StageRead(a by key) and StageRead(b by key)
+//! ```
 
 use std::sync::Arc;
 
@@ -8,7 +14,7 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::broadcast::cost_to_hash;
-use super::out_of_core::{hash_table_need, is_roomy_for};
+use super::out_of_core::hash_table_need;
 use super::tasks::JoinTasks;
 use super::{Join, Room};
 use crate::memory::{MemoryGrant, shares};
@@ -28,34 +34,35 @@ const LEAST_TASK_BYTES: usize = 32 << 10;
 
 impl Join {
     pub(super) fn shuffled(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+        self.shuffle_held(held).then(|held| self.shuffle_streamed(held, streamed))
+    }
+
+    /// For a held side that may not fit. If it turns out to, the other side is not stored.
+    pub(super) fn measure_first(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+        self.shuffle_held(held).then(|held| {
+            self.room_for(&held).then(|room| match room {
+                Room::Enough(_) if !held.is_empty() => self.choose_method(held, streamed, room),
+                _ => self.shuffle_streamed(held, streamed),
+            })
+        })
+    }
+
+    fn shuffle_held(&self, held: Subplan) -> Planned<Subplan> {
         let context = &self.context;
         let need = hash_table_need(held.estimate.size());
         let of_pool = |size| shares::JOIN_TASKS.of(size) / context.tasks_per_pool();
         let task_guess = context.machine.pool_size.map_or(usize::MAX, of_pool);
         // A key stands out only among as many partitions as there are cores to keep busy.
-        let least = context.tasks_per_pool();
-        let partitions = context
-            .stated_partitions()
-            .unwrap_or_else(|| partitions_for(need, task_guess).max(least));
-        let may_yet_fit = context.capabilities.streams_shuffles
-            && held.stage().is_none()
-            && !is_roomy_for(context, &held.estimate);
-        self.shuffle_side(held, self.hashed, partitions).then(move |held| {
-            let room = if may_yet_fit && !held.is_empty() {
-                self.room_for(&held)
-            } else {
-                done(Room::TooLittle)
-            };
-            room.then(move |room| match room {
-                Room::Enough(_) => self.choose_method(held, streamed, room),
-                // Either side may turn out empty or small: the first before the other is shuffled.
-                Room::TooLittle => {
-                    self.unless_simpler(held, streamed, move |join, held, streamed| {
-                        join.shuffle_side(streamed, join.hashed.negate(), partitions)
-                            .then(|streamed| join.both_shuffled(held, streamed))
-                    })
-                }
-            })
+        let fitting = partitions_for(need, task_guess).max(context.tasks_per_pool());
+        self.shuffle_side(held, self.hashed, context.stated_partitions().unwrap_or(fitting))
+    }
+
+    /// Either side may turn out empty or small: the first before the other is shuffled at all.
+    fn shuffle_streamed(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+        let partitions = held.stage().map_or(1, |stage| stage.partitions.len());
+        self.unless_simpler(held, streamed, move |join, held, streamed| {
+            join.shuffle_side(streamed, join.hashed.negate(), partitions)
+                .then(|streamed| join.both_shuffled(held, streamed))
         })
     }
 

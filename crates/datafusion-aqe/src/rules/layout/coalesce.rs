@@ -2,6 +2,10 @@
 //!
 //! Neighbouring hash partitions, read together, still hold every row of each of their keys. So a
 //! join, aggregate or window gives the same rows, as long as all of its inputs are merged alike.
+//!
+//! ```text
+//! [0] [1] [2] [3] [4] [5]   =>   [0..4] [4..6]
+//! ```
 
 use std::ops::Range;
 

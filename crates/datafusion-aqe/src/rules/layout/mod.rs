@@ -158,3 +158,85 @@ impl<Operator: KeyedOperator> Layout<Operator> {
         load.bytes().max(by_memory.ceil() as usize)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::made_up::context_with;
+
+    /// An operator of one input that needs as much memory as it reads, and can be cut anywhere.
+    struct Divisible;
+
+    impl KeyedOperator for Divisible {
+        type Method = ();
+
+        fn subject(&self) -> &str {
+            "test"
+        }
+
+        fn usual_method(&self) {}
+
+        fn shuffle(&self, _: usize, _: &Schema, _: usize, _: u64) -> Shuffle {
+            unreachable!("the loads are made up")
+        }
+
+        fn loads(&self, _: &[&Stage]) -> Vec<Load> {
+            unreachable!("the loads are made up")
+        }
+
+        fn memory_for(&self, load: &Load) -> usize {
+            load.bytes()
+        }
+
+        fn least_memory_for(&self, load: &Load) -> usize {
+            load.bytes()
+        }
+
+        fn can_split(&self, _: &Load, _: usize) -> bool {
+            true
+        }
+
+        fn own_tasks(
+            &self,
+            at: usize,
+            load: &Load,
+            split_to: Option<usize>,
+            _: usize,
+        ) -> Vec<Task<()>> {
+            let pieces = split_to.map_or(0, |size| load.bytes().div_ceil(size));
+            ReadSpec::cut(at..at + 1, pieces)
+                .map(|read| Task { method: (), reads: vec![read] })
+                .collect()
+        }
+
+        fn plan(&self, (): (), _: Vec<Plan>) -> Result<Plan> {
+            unreachable!("nothing is run")
+        }
+    }
+
+    fn reads(megabytes: &[usize], task_limit: Option<usize>, elsewhere: &[usize]) -> String {
+        let load = |mb: &usize| Load {
+            inputs: vec![Size { rows: 1000, bytes: mb << 20 }],
+            output_bytes: 0,
+        };
+        let layout = Layout {
+            context: context_with(1, &Default::default()),
+            operator: Divisible,
+            task_limit,
+        };
+        let tasks = layout.tasks(&megabytes.iter().map(load).collect_vec(), elsewhere);
+        tasks.iter().map(|task| format!("{:?}", task.reads[0].partitions)).join(" ")
+    }
+
+    #[test]
+    fn a_skewed_partition_is_split_and_its_neighbours_are_merged_round_it() {
+        assert_eq!(reads(&[10, 10, 190, 10, 10], None, &[]), "2..3 2..3 2..3 0..2 3..5");
+    }
+
+    #[test]
+    fn no_merging_passes_the_memory_of_a_task_or_a_partition_that_runs_elsewhere() {
+        assert_eq!(reads(&[10; 6], None, &[]), "0..6");
+        assert_eq!(reads(&[10; 6], Some(25 << 20), &[]), "0..2 2..4 4..6");
+        assert_eq!(reads(&[10; 6], None, &[1]), "0..1 2..6");
+    }
+}

@@ -6,14 +6,15 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::{JoinSide, Result, internal_datafusion_err};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
 use super::{JoinInput, Region};
 use crate::compat::filter_by_name::filter_in_place;
 use crate::compat::short_circuit::with_sure_short_circuits;
-use crate::plan::expr::{column, columns_of, substitute};
+use crate::plan::expr::{as_column, column, columns_of, substitute};
 use crate::plan::join::{JoinKey, JoinSpec};
-use crate::plan::{Expr, Plan, filter, project_as};
+use crate::plan::{Expr, Plan, bare, filter, project_as};
 use crate::rules::join::Join;
 use crate::rules::reorder::{ColumnId, JoinStep, Tree, TreeJoin};
 use crate::rules::step::{Planned, Then, done};
@@ -38,17 +39,21 @@ impl Region {
             if joined.subplan.is_empty() {
                 return done(empty::nothing(graph.schema));
             }
-            let schema = joined.subplan.schema();
-            let columns =
-                graph.output.iter().map(|&id| Ok(column(&schema, position(&joined.columns, id)?)));
-            let columns = columns.collect::<Result<_>>()?;
-            done(project_as(joined.subplan.into_plan(), columns, &graph.schema)?)
+            let columns = graph.output.iter().map(|&id| position(&joined.columns, id));
+            let columns: Vec<_> = columns.try_collect()?;
+            done(pick(joined.subplan.into_plan(), &columns, &graph.schema)?)
         })
     }
 
     /// Takes the inputs of `tree` out of the region, and gives their join as one input.
     pub(super) fn assemble(mut self, tree: Arc<Tree>, demand: Demand) -> Planned<Assembled> {
-        self.apply_filters(|set| tree.set.contains(set))?;
+        // A filter gathers a whole batch of survivors before it passes any on, which a LIMIT waits for.
+        let mut streamed = &tree;
+        while let Some(join) = &streamed.join {
+            streamed = join.streamed_tree();
+        }
+        let stops_early = |set| demand == Demand::FirstRows && set == streamed.set;
+        self.apply_filters(|set| tree.set.contains(set) && !stops_early(set))?;
         self.subtree(tree, demand)
     }
 
@@ -155,14 +160,26 @@ impl Region {
             schema.field(at).clone().with_name(self.graph.columns.field(columns[at].0).name())
         });
         let named = Schema::new(named.collect_vec());
-        plan = if is_empty {
-            empty::nothing(Arc::new(named))
-        } else {
-            project_as(plan, kept.iter().map(|&at| column(&schema, at)).collect(), &named)?
-        };
+        plan = if is_empty { empty::nothing(Arc::new(named)) } else { pick(plan, &kept, &named)? };
         estimate.columns = kept.iter().map(|&at| estimate.columns[at].clone()).collect();
         let columns = kept.into_iter().map(|at| columns[at]).collect();
         Ok(JoinInput::decided(set, label, columns, Subplan::planned(plan, estimate)))
+    }
+}
+
+/// Some columns of `plan`, named as in `schema`. With two projections over a join, DataFusion may
+/// give the join only the first, and have it copy columns that the second drops.
+fn pick(plan: Plan, columns: &[usize], schema: &Schema) -> Result<Plan> {
+    let is_plain = |own: &&ProjectionExec| own.expr().iter().all(|p| as_column(&p.expr).is_some());
+    match bare::<ProjectionExec>(&plan).filter(is_plain) {
+        Some(own) => {
+            let sources = columns.iter().map(|&at| Arc::clone(&own.expr()[at].expr));
+            project_as(Arc::clone(own.input()), sources.collect(), schema)
+        }
+        None => {
+            let own = plan.schema();
+            project_as(plan, columns.iter().map(|&at| column(&own, at)).collect(), schema)
+        }
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use itertools::Itertools;
 
-use super::Region;
+use super::{JoinInput, Region};
 use crate::operators::RuntimeFilter;
 use crate::plan::expr::column;
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
+use crate::rules::Demand;
 use crate::rules::reorder::{ColumnId, KeyLink, RelationSet};
 use crate::rules::runtime_filter::{self, push_down};
 use crate::rules::subplan::{Rows, Subplan};
@@ -16,6 +17,8 @@ use crate::stats::estimate::Estimate;
 
 /// A finished input is copied for a filter only if that at least halves it.
 const WORTH_COPYING: f64 = 0.5;
+/// Keys that span less of the other input's keys than this are worth gathering for that alone.
+const NARROW_SPAN: f64 = 0.26;
 
 /// A filter that one input could put on another.
 struct Offer {
@@ -25,16 +28,30 @@ struct Offer {
 }
 
 impl Region {
+    /// Whether the keys of `from` are worth gathering for the sake of `to`.
+    pub(super) fn could_filter(&self, from: &JoinInput, to: &JoinInput) -> bool {
+        let links = self.graph.links(from.set, to.set);
+        let covered = links.iter().filter_map(|link| {
+            Some(to.column(link.target)?.share_within(from.column(link.source)?))
+        });
+        let covered = covered
+            .filter(|share| *share < NARROW_SPAN && self.demand == Demand::AllRows)
+            .fold(1.0, f64::min);
+        self.context.options.enable_runtime_filters
+            && !links.is_empty()
+            && runtime_filter::is_worth_trying(
+                &from.subplan.estimate,
+                &to.subplan.estimate,
+                covered,
+            )
+    }
+
     /// The best filter for each key of `target` that it has not had yet.
     fn offers(&mut self, target: usize) -> Vec<Offer> {
         let mut offers = Vec::new();
         for source in 0..self.inputs.len() {
             let (from, to) = (&self.inputs[source], &self.inputs[target]);
-            if self.context.options.enable_runtime_filters
-                && source != target
-                && from.is_finished()
-                && runtime_filter::is_worth_trying(&from.subplan.estimate, &to.subplan.estimate)
-            {
+            if source != target && from.is_finished() && self.could_filter(from, to) {
                 let links = self.graph.links(from.set, to.set);
                 offers.extend(self.offers_from(source, target, &links));
             }

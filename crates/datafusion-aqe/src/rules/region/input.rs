@@ -6,16 +6,16 @@ use std::sync::Arc;
 use super::lookahead;
 use crate::memory::Claim;
 use crate::plan::source::{is_remote_scan, label};
-use crate::plan::{Plan, as_final_aggregate, nodes};
-use crate::rules::estimator::estimate;
+use crate::plan::{Plan, as_final_aggregate, as_plain_filter, nodes};
+use crate::rules::estimator::{self, estimate};
 use crate::rules::reorder::{ColumnId, RelationSet};
 use crate::rules::resolve::resolve;
+use crate::rules::selectivity::share_within_bounds;
 use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::{Rows, Subplan, can_sample};
 use crate::rules::{Demand, PlanningContext, empty};
 use crate::safety::is_repeatable;
-use crate::stage::data_size;
-use crate::stats::estimate::{Certainty, Estimate};
+use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 use crate::stats::keys::KeySet;
 
 /// A remote scan that overruns starts again, so it gets a margin that makes that rare.
@@ -77,6 +77,10 @@ impl JoinInput {
         self.columns.iter().position(|own| *own == column)
     }
 
+    pub fn column(&self, column: ColumnId) -> Option<&ColumnEstimate> {
+        self.subplan.estimate.columns.get(self.position(column)?)
+    }
+
     /// Whether it is worth starting, given its `estimate` with the filters that it would get.
     pub fn can_run(&self, context: &PlanningContext, estimate: &Estimate) -> bool {
         let is_known_large = estimate.certainty >= Certainty::Informed
@@ -108,16 +112,24 @@ impl JoinInput {
     /// Corrects its estimate from a few of its rows.
     pub fn sample(mut self) -> Planned<Self> {
         self.progress.is_sampled = true;
-        self.subplan.sample().map_done(|sample| {
+        self.subplan.sample(Vec::new()).map_done(|sample| {
             let (Some(sample), Rows::Planned(plan)) = (sample, &self.subplan.rows) else {
                 return self;
             };
             let estimate = &mut self.subplan.estimate;
-            estimate.calibrate_width(sample.rows(), sample.batches().map(data_size).sum());
             // Groups recur, so for an aggregate that is only an upper bound.
             let aggregates = nodes(plan).any(|node| as_final_aggregate(node).is_some());
             let most = if aggregates { estimate.rows } else { estimate.unfiltered_rows };
-            estimate.rows = sample.rows_of_whole().min(most);
+            // Where the rows are sorted by a bounded column, its range says more than their first few.
+            let filters = nodes(plan).filter_map(as_plain_filter);
+            let bounded: f64 = filters
+                .map(|f| {
+                    share_within_bounds(f.predicate(), &estimator::estimate(f.input()).columns)
+                })
+                .product();
+            if bounded == 1.0 || !sample.looks_sorted(estimate.unfiltered_rows) {
+                estimate.rows = sample.rows_of_whole().min(most);
+            }
             self
         })
     }

@@ -15,6 +15,8 @@ use crate::stats::estimate::{Certainty, Estimate};
 const SMALL_WORK: usize = 131_072;
 /// An input that keeps more of its rows than this has little to tell the others.
 const SHRUNK: f64 = 0.8;
+/// A sample decodes whole pages, so that of a smaller input costs nearly as much as running it.
+const WORK_WORTH_A_SAMPLE: usize = 300_000;
 const MIN_BYTE_LIMIT: usize = 4 << 20;
 
 pub(crate) struct Candidate {
@@ -24,8 +26,8 @@ pub(crate) struct Candidate {
     pub can_sample: bool,
     /// Its rows if its own predicates removed none.
     pub most_rows: f64,
-    /// Whether it shares a key with another of the candidates, which could filter it.
-    pub is_linked: bool,
+    /// The other candidates that share a key with it, and so could filter it.
+    pub linked: Vec<usize>,
 }
 
 /// Inputs, by their position among the candidates.
@@ -51,7 +53,7 @@ pub(crate) fn choose(inputs: &[Candidate], demand: Demand, scale: Scale) -> Choi
     let is_unknown = |input: &usize| estimate(input).certainty == Certainty::Unknown;
     // Such as an ungrouped aggregate: it costs nothing to hold, and nothing could shrink it.
     let is_independent =
-        |input: &usize| !inputs[*input].is_linked && estimate(input).unfiltered_rows <= 1.0;
+        |input: &usize| inputs[*input].linked.is_empty() && estimate(input).unfiltered_rows <= 1.0;
     let runnable = || all().filter(|&input| inputs[input].can_run);
 
     // Sources of unknown size race: the one that ends first is the small one.
@@ -69,16 +71,28 @@ pub(crate) fn choose(inputs: &[Candidate], demand: Demand, scale: Scale) -> Choi
         (estimate.work + cost_to_hash(estimate)) / (1.0 - estimate.kept_share())
     };
     let shrunk = runnable().filter(|i| Some(*i) != streamed && estimate(i).kept_share() < SHRUNK);
-    let best = shrunk.min_by(|a, b| price(a).total_cmp(&price(b)));
+    let shrunk = shrunk.collect_vec();
+    let best = shrunk.iter().copied().min_by(|a, b| price(a).total_cmp(&price(b)));
     // A wrong guess about it would cost less than the samples.
     let total_work: f64 = all().map(|input| estimate(&input).work).sum();
     let is_safe_guess = best.is_some_and(|best| estimate(&best).work * 12.0 < total_work);
     let unsampled = all()
         .filter(|&i| inputs[i].can_sample && inputs[i].most_rows * 200.0 > estimate(&i).work)
+        .filter(|i| estimate(i).work > scale.of(WORK_WORTH_A_SAMPLE) as f64)
         .collect_vec();
     match best {
         _ if !is_safe_guess && !unsampled.is_empty() => Choice::Sample(unsampled),
-        Some(best) => Choice::Run(vec![best]),
+        Some(best) => {
+            // Those that none of the others could filter have nothing to wait for.
+            let is_free =
+                |input: usize| inputs[input].linked.iter().all(|&other| Some(other) == streamed);
+            Choice::Run(
+                shrunk
+                    .into_iter()
+                    .filter(|&input| input == best || is_free(input) && unsampled.is_empty())
+                    .collect(),
+            )
+        }
         None => Choice::ChooseOrder,
     }
 }
@@ -96,7 +110,7 @@ mod tests {
 
     fn input(rows: f64, kept: f64, can_sample: bool) -> Candidate {
         let estimate = Estimate { rows: rows * kept, ..made_up(rows, 2) };
-        Candidate { estimate, can_run: true, can_sample, most_rows: rows, is_linked: true }
+        Candidate { estimate, can_run: true, can_sample, most_rows: rows, linked: vec![0, 1] }
     }
 
     #[test]

@@ -3,6 +3,12 @@
 //! First the inputs that are small or selective run, and their keys filter the rest. Then the
 //! order is chosen. Each side that it would hash runs as a stage, and the order is chosen again
 //! from the result. What is left streams through the finished tables.
+//!
+//! A stage holds exactly the rows of the subplan that it stands for.
+//!
+//! ```text
+//! (a x b) x c   =>   stage 1 = c;   stage 2 = b, filtered by 1;   (a, filtered by 2) x 2 x 1
+//! ```
 
 mod assemble;
 mod filters;
@@ -18,16 +24,23 @@ use std::sync::Arc;
 use datafusion::common::{Result, internal_datafusion_err};
 use itertools::Itertools;
 
+use super::join::broadcast::{self, cost_to_hash, is_dense};
 use super::join::is_roomy_for;
-use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree};
+use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin};
 use super::step::{Planned, Then, as_tasks, done, repeat, side_by_side};
 use super::{Demand, PlanningContext, empty};
 use crate::plan::Plan;
+use crate::stats::estimate::{Certainty, Estimate};
 use assemble::Assembled;
 use input::JoinInput;
 use keys::MissingKeys;
 use lookahead::{Candidate, Choice};
 use order::WrittenOrder;
+
+/// Hashed inputs run together if they cost at most this many times the cheapest.
+const ROUND_COST_RATIO: f64 = 3.0;
+/// A hashed input that costs less than this never waits for a later round.
+const CHEAP_TO_HASH: usize = 1_000_000;
 
 struct Region {
     context: Arc<PlanningContext>,
@@ -133,14 +146,13 @@ impl Region {
             let own = &input.subplan.estimate;
             let most_rows =
                 own.unfiltered_rows * (estimate.rows / own.rows.max(f64::MIN_POSITIVE)).min(1.0);
-            let mut others = pending
-                .iter()
-                .filter(|&&other| other != index)
-                .map(|&other| self.inputs[other].set);
-            let is_linked = others.any(|other| !self.graph.links(other, input.set).is_empty());
+            let is_linked = |other: usize| {
+                other != index && !self.graph.links(self.inputs[other].set, input.set).is_empty()
+            };
+            let linked = pending.iter().copied().positions(is_linked).collect();
             candidates.push(Candidate {
                 most_rows,
-                is_linked,
+                linked,
                 can_run: input.can_run(&self.context, &estimate),
                 can_sample,
                 estimate,
@@ -159,21 +171,53 @@ impl Region {
     /// Chooses the order, and the next of the sides that it hashes.
     fn follow_best_order(&mut self) -> Option<Move> {
         let tree = self.best_tree()?;
-        let mut hashed = Vec::new();
-        collect_hashed(&tree, &mut hashed);
+        let mut joins = Vec::new();
+        collect_joins(&tree, &mut joins);
         let mut single = Vec::new();
         for index in 0..self.inputs.len() {
             let set = self.inputs[index].set;
-            if !self.inputs[index].is_finished() && hashed.iter().any(|tree| tree.set == set) {
+            let join = joins.iter().find(|join| join.hashed_tree().set == set);
+            if let Some(join) = join.filter(|_| !self.inputs[index].is_finished()) {
                 let estimate = self.filtered_estimate(index);
-                single.extend(self.inputs[index].can_run(&self.context, &estimate).then_some(set));
+                if self.inputs[index].can_run(&self.context, &estimate)
+                    && !self.is_settled(join, index, &estimate)
+                {
+                    single.push((set, cost_to_hash(&estimate)));
+                }
             }
         }
-        Some(match hashed.into_iter().find(|tree| tree.join.is_some()) {
+        // What the cheap ones show may change the order, so that a costly one streams after all.
+        let cheapest = single.iter().map(|(_, cost)| *cost).fold(f64::MAX, f64::min);
+        let limit =
+            (ROUND_COST_RATIO * cheapest).max(self.context.options.scale.of(CHEAP_TO_HASH) as f64);
+        let single =
+            single.into_iter().filter(|(_, cost)| *cost <= limit).map(|(set, _)| set).collect_vec();
+        Some(match joins.iter().map(|join| join.hashed_tree()).find(|tree| tree.join.is_some()) {
             _ if !single.is_empty() => Move::Run(single),
             Some(joined) => Move::RunJoin(Arc::clone(joined)),
             None => Move::Stream(tree),
         })
+    }
+
+    /// Whether running a hashed input could change nothing: its size is known, its keys would filter
+    /// no other input, and its table will be built in partitions, which can take rows as they stream.
+    fn is_settled(&self, join: &TreeJoin, index: usize, estimate: &Estimate) -> bool {
+        let (context, input) = (&self.context, &self.inputs[index]);
+        let keys = self.graph.key_columns(input.set);
+        let has_dense_keys = keys
+            .iter()
+            .filter_map(|&key| input.column(key)?.range.clone())
+            .any(|range| is_dense(estimate.rows, &range, context.config()));
+        let probe = join.streamed_tree().as_estimate();
+        let sides =
+            broadcast::Sides { build: estimate, probe: &probe, has_dense_keys, regrouped: None };
+        let mut others =
+            self.inputs.iter().filter(|other| other.set != input.set && !other.is_finished());
+        context.capabilities.streams_shuffles
+            && estimate.certainty == Certainty::Informed
+            && is_roomy_for(context, estimate)
+            && broadcast::check(&sides, &context.options, context.machine).is_err()
+            && !others.any(|other| self.could_filter(input, other))
     }
 
     fn take(&mut self, sets: &[RelationSet]) -> Vec<JoinInput> {
@@ -211,8 +255,19 @@ impl Region {
     /// again, it is abandoned, and the order is chosen anew in the light of that.
     fn run_join(self, tree: Arc<Tree>) -> Planned<Self> {
         let inside = self.inputs.iter().filter(|input| tree.set.contains(input.set)).collect_vec();
+        // The kept inputs stay charged while their tables are, so they need a guess's margin.
+        let has_room_for_copies = |input: &JoinInput| {
+            is_roomy_for(
+                &self.context,
+                &Estimate {
+                    certainty: Certainty::Guessed,
+                    unfiltered_rows: input.subplan.estimate.rows,
+                    ..input.subplan.estimate.clone()
+                },
+            )
+        };
         let may_abandon = self.context.objection_to_reordering().is_none()
-            && inside.iter().all(|input| is_roomy_for(&self.context, &input.subplan.estimate))
+            && inside.iter().all(|input| has_room_for_copies(input))
             && !self.observed.contains_key(&tree.set)
             && inside.iter().all(|input| input.is_finished())
             && inside.len() + 1 < self.inputs.len();
@@ -234,11 +289,11 @@ impl Region {
     }
 }
 
-/// The subtrees that are hashed, each after those inside it.
-fn collect_hashed<'t>(tree: &'t Arc<Tree>, found: &mut Vec<&'t Arc<Tree>>) {
+/// Each join after those inside it.
+fn collect_joins<'t>(tree: &'t Tree, found: &mut Vec<&'t TreeJoin>) {
     if let Some(join) = &tree.join {
-        collect_hashed(&join.left, found);
-        collect_hashed(&join.right, found);
-        found.push(join.hashed_tree());
+        collect_joins(&join.left, found);
+        collect_joins(&join.right, found);
+        found.push(join);
     }
 }

@@ -72,9 +72,7 @@ impl Region {
                 .links(other.set, self.inputs[index].set)
                 .into_iter()
                 .filter(|link| link.target == column);
-            links.filter_map(|link| {
-                Some(other.subplan.estimate.columns.get(other.position(link.source)?)?.domain)
-            })
+            links.filter_map(|link| Some(own.values_if_it_refers_to(other.column(link.source)?)))
         });
         domains.fold(own.distinct, f64::min)
     }

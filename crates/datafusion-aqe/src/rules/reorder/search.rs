@@ -3,19 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::JoinSide;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{JoinSide, JoinType};
 use itertools::Itertools;
 
 use super::graph::{ColumnId, JoinGraph, RelationSet};
 use crate::rules::join::broadcast::hashing_cost;
 use crate::rules::selectivity::kept_share;
-use crate::stats::cardinality::{KeyCombinations, join_rows};
-use crate::stats::estimate::MAX_ROWS;
+use crate::stats::cardinality::{JoinFacts, JoinSize};
+use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 
 /// The exact search takes up to 3 to this power steps.
 const MAX_EXACT: usize = 9;
 /// A hash table of more rows than this no longer stays in cache.
 const CACHED_ROWS: f64 = 200_000.0;
+/// A join that is hashed is stored first, which adds this share to the cost of hashing it.
+const COST_OF_STORING: f64 = 0.3;
 
 /// An input as the search sees it: a relation, or several that are joined already.
 pub(crate) struct Operand {
@@ -49,7 +52,22 @@ pub(crate) struct TreeJoin {
     pub hashed: JoinSide,
 }
 
+impl Tree {
+    /// As one column of its whole width.
+    pub fn as_estimate(&self) -> Estimate {
+        let column = ColumnEstimate { width: self.row_width, ..ColumnEstimate::mark() };
+        Estimate {
+            columns: vec![column],
+            ..Estimate::new(&Schema::empty(), self.rows, Certainty::Guessed)
+        }
+    }
+}
+
 impl TreeJoin {
+    pub fn streamed_tree(&self) -> &Arc<Tree> {
+        if self.hashed == JoinSide::Left { &self.right } else { &self.left }
+    }
+
     pub fn hashed_tree(&self) -> &Arc<Tree> {
         if self.hashed == JoinSide::Left { &self.left } else { &self.right }
     }
@@ -181,30 +199,32 @@ impl Search<'_> {
             return None;
         }
 
-        let mut keys = KeyCombinations::default();
-        match attachment {
-            Some(attachment) => attachment.keys.iter().for_each(|key| {
-                keys.add(self.distinct_of(key.left).max(self.distinct_of(key.right)));
-            }),
-            None => {
-                let of_classes = left.distinct.iter().zip(&right.distinct).map(|(l, r)| l.max(*r));
-                of_classes
-                    .filter(|distinct| distinct.is_finite())
-                    .for_each(|distinct| keys.add(distinct));
-            }
+        let of_keys = attachment.iter().flat_map(|attachment| &attachment.keys);
+        let of_keys =
+            of_keys.map(|key| self.distinct_of(key.left).max(self.distinct_of(key.right)));
+        let of_classes = left.distinct.iter().zip(&right.distinct).map(|(l, r)| l.max(*r));
+        let of_classes = of_classes.filter(|values| attachment.is_none() && values.is_finite());
+        let has_keys = of_classes.clone().next().is_some();
+        let JoinSize { pairs, rows } = JoinFacts {
+            kind: attachment.map_or(JoinType::Inner, |attachment| attachment.kind),
+            left_rows: left.rows,
+            right_rows: right.rows,
+            key_values: of_keys.chain(of_classes),
+            kept_share: attachment
+                .and_then(|a| a.filter.as_ref())
+                .map_or(1.0, |filter| kept_share(filter, &[])),
         }
-        let pairs = (left.rows * right.rows / keys.count(left.rows.min(right.rows))).min(MAX_ROWS);
-        let rows = attachment.map_or(pairs, |attachment| {
-            let passing = attachment.filter.as_ref().map_or(1.0, |filter| kept_share(filter, &[]));
-            join_rows(attachment.kind, left.rows, right.rows, pairs * passing)
-        });
+        .size();
         let kept: f64 =
             self.graph.completed_by(left.set, right.set).map(|p| p.kept_share).product();
         let rows = (rows * kept).max(self.observed.get(&set).copied().unwrap_or(0.0));
 
         let cost_hashing = |held: &Tree, streamed: &Tree| {
             let probe = if held.rows > CACHED_ROWS { 2.0 } else { 1.0 };
-            hashing_cost(held.rows, held.row_width) + held.avoidable_work + probe * streamed.rows
+            let storing = if held.join.is_some() { COST_OF_STORING } else { 0.0 };
+            (1.0 + storing) * hashing_cost(held.rows, held.row_width)
+                + held.avoidable_work
+                + probe * streamed.rows
         };
         let (hashing_left, hashing_right) = (cost_hashing(left, right), cost_hashing(right, left));
         // NOT IN can be turned round only once its right side is known to hold no NULL.
@@ -223,14 +243,12 @@ impl Search<'_> {
             hashed,
             rows,
             own_cost: hashing + pairs / 2.0 + rows * (0.5 + self.joined_width(left, right) / 32.0),
-            is_connected: keys.columns > 0
-                || attachment.is_some()
-                || left.rows.min(right.rows) <= 1.0,
+            is_connected: has_keys || attachment.is_some() || left.rows.min(right.rows) <= 1.0,
         })
     }
 
     fn joined_width(&self, left: &Tree, right: &Tree) -> f64 {
-        use datafusion::common::JoinType::{LeftAnti, LeftMark, LeftSemi};
+        use JoinType::{LeftAnti, LeftMark, LeftSemi};
         match self.graph.attachment(right.set).map(|attachment| attachment.kind) {
             Some(LeftSemi | LeftAnti | LeftMark) => left.row_width,
             // The keys that it has used are mostly dropped.

@@ -3,6 +3,13 @@
 //! DataFusion plans each use of a CTE or view apart, and pushes different filters and columns into
 //! each. [`fuse`] finds one plan that yields the rows of several copies. Each copy is then wrapped
 //! in a [`ReuseExec`], which keeps the copy too: a runtime filter may yet make it the cheaper way.
+//!
+//! A copy's rows are those of the shared result that meet its own condition, so nothing changes as
+//! long as the copies are repeatable and no expression meets rows that could make it fail.
+//!
+//! ```text
+//! f(t where p), f(t where q)   =>   s = f(t where p OR q);   s where p,   s where q
+//! ```
 
 mod candidates;
 mod cost;
@@ -145,5 +152,25 @@ impl<'a> Family<'a> {
             return None;
         }
         Some(Self { copies: copies.to_vec(), cost: sharing_cost(copies, &fused), fused })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::made_up::raw_plan;
+
+    fn marked_copies(copies: [&str; 2]) -> usize {
+        let plan = raw_plan(&copies.join(" UNION ALL "));
+        let marked = mark_copies(&plan, &AdaptiveOptions::default(), &mut |_, _| {}).unwrap();
+        nodes(&marked).filter(|node| node.is::<ReuseExec>()).count()
+    }
+
+    #[test]
+    fn only_repeatable_copies_over_one_table_are_shared() {
+        let sums = "SELECT ak, sum(av) FROM a GROUP BY ak";
+        assert_eq!(marked_copies([sums, sums]), 2);
+        assert_eq!(marked_copies([sums, "SELECT bk, sum(bv) FROM b GROUP BY bk"]), 0);
+        assert_eq!(marked_copies(["SELECT ak, sum(av * random()) FROM a GROUP BY ak"; 2]), 0);
     }
 }

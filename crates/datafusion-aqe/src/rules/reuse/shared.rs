@@ -110,7 +110,9 @@ fn error_in_guesses(plan: &Plan) -> Planned<f64> {
     filtered_scans.retain(|scan| scan.estimate.certainty == Certainty::Guessed);
     let error = |scan: Subplan| {
         let guess = scan.estimate.rows.max(1.0);
-        move || scan.sample().map_done(move |sample| Some(sample?.rows_of_whole() / guess))
+        move || {
+            scan.sample(Vec::new()).map_done(move |sample| Some(sample?.rows_of_whole() / guess))
+        }
     };
     side_by_side(filtered_scans.into_iter().map(error).collect_vec())
         .map_done(|errors| errors.into_iter().flatten().product())

@@ -2,6 +2,14 @@
 //!
 //! A row whose key is not among the other side's can match nothing, so it may be dropped at its
 //! source. The filter may let such rows through, and the join still removes them.
+//!
+//! ```text
+//! Join on k                 Join on k
+//!   small            =>       StageRead(small)
+//!   Aggregate by k            Aggregate by k
+//!     large                     Filter: k in keys(small)
+//!                                 large, which skips by the keys' bounds
+//! ```
 
 mod pushdown;
 mod scan;
@@ -20,8 +28,9 @@ const NEGLIGIBLE_RATIO: f64 = 50.0;
 pub(crate) const ROWS_TO_JUDGE: usize = 256;
 
 /// Whether the keys of `source` are worth gathering for the sake of `target`.
-pub(crate) fn is_worth_trying(source: &Estimate, target: &Estimate) -> bool {
-    source.kept_share() < USEFUL_SHARE && source.rows < 4.0 * target.unfiltered_rows
+/// `covered` is the share of the target's span of keys that the source's covers.
+pub(crate) fn is_worth_trying(source: &Estimate, target: &Estimate, covered: f64) -> bool {
+    source.kept_share() * covered < USEFUL_SHARE && source.rows < 4.0 * target.unfiltered_rows
         || source.rows * NEGLIGIBLE_RATIO < target.rows
 }
 
@@ -37,7 +46,8 @@ pub(crate) fn expected_share(
             && keys > USEFUL_SHARE * (range.end().abs_diff(*range.start()) as f64 + 1.0)
     });
     // A foreign key takes no more values than its parent has, however wide its range.
-    (!covers_range).then(|| (keys / target.distinct.min(source.domain)).min(1.0))
+    (!covers_range)
+        .then(|| (keys / target.distinct.min(target.values_if_it_refers_to(source))).min(1.0))
 }
 
 /// Whether to apply a filter that may remove little. It rests if it does.

@@ -55,8 +55,10 @@ pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<
     if let Some(own) = as_plain_filter(plan).filter(|f| f.input().children().is_empty()) {
         // One filter copies the surviving rows once.
         let scan = skip_by_keys(own.input(), &filters)?;
+        // Other keys are hashed, which costs more than most predicates.
+        let are_integers = filters.iter().all(|filter| filter.set.range.is_some());
         let keys = KeyFilterExpr::new(filters);
-        let goes_first = keys.expected_share() < SHORT_CIRCUIT_SHARE;
+        let goes_first = are_integers && keys.expected_share() < SHORT_CIRCUIT_SHARE;
         let (keys, own): (Expr, _) = (Arc::new(keys), Arc::clone(own.predicate()));
         let (first, second) = if goes_first { (keys, own) } else { (own, keys) };
         return filter(scan, binary(first, Operator::And, second));
@@ -159,5 +161,55 @@ impl RuntimeFilter {
         let keys =
             self.keys.iter().map(|key| substitute(key, &source_of).ok()).collect::<Option<_>>()?;
         Some(Self { keys, ..self.clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
+
+    use super::*;
+    use crate::plan::nodes;
+    use crate::rules::made_up::plan_over;
+    use crate::stats::keys::{KeySet, KeyValues};
+
+    /// The columns that a filter on the query's first column is tested on, directly over a source.
+    fn filtered_at_sources(sql: &str) -> Vec<String> {
+        let plan = plan_over([1000; 3], sql);
+        let pool = Arc::new(UnboundedMemoryPool::default()) as _;
+        let set = KeySet::empty(KeyValues::Unordered, 1, |_| {
+            Some(MemoryConsumer::new("").register(&pool))
+        });
+        let filter = RuntimeFilter {
+            set: Arc::new(set.unwrap()),
+            keys: vec![column(&plan.schema(), 0)],
+            null_passes: false,
+            expected_share: 0.1,
+            may_rest: true,
+            rows_to_judge: 1,
+        };
+        let pushed = push_down(&plan, vec![filter]).unwrap();
+        let at_sources =
+            nodes(&pushed).filter_map(as_plain_filter).filter(|f| f.input().children().is_empty());
+        let keys = at_sources.filter(|f| f.predicate().is::<KeyFilterExpr>());
+        keys.map(|f| f.predicate().children()[0].to_string()).collect()
+    }
+
+    #[test]
+    fn a_filter_passes_a_group_key_and_reaches_both_sides_of_a_join_key() {
+        assert_eq!(filtered_at_sources("SELECT ak, sum(av) FROM a GROUP BY ak"), ["ak@0"]);
+        assert_eq!(filtered_at_sources("SELECT ak FROM a JOIN b ON ak = bk"), ["ak@0", "bk@0"]);
+    }
+
+    #[test]
+    fn a_filter_stops_at_a_sum_a_limit_a_padded_column_and_a_division() {
+        for sql in [
+            "SELECT sum(av), ak FROM a GROUP BY ak",
+            "SELECT ak FROM a ORDER BY av LIMIT 5",
+            "SELECT bv FROM a LEFT JOIN b ON ak = bk",
+            "SELECT 10 / ak FROM a JOIN b ON av = bk",
+        ] {
+            assert_eq!(filtered_at_sources(sql), [""; 0], "{sql}");
+        }
     }
 }

@@ -2,6 +2,12 @@
 //!
 //! Such a scan mostly waits for its store. DataFusion's own plans overlap the waits of several
 //! scans. Stages run in turn, so each scan has to keep as many requests in flight by itself.
+//!
+//! Each file is still read once, and no operator above relies on their order.
+//!
+//! ```text
+//! scan in 4 partitions   =>   FanIn to 4 partitions, over the scan in 12
+//! ```
 
 use datafusion::common::Result;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};

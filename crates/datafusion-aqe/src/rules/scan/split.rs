@@ -3,6 +3,12 @@
 //! DataFusion divides a file at row groups, which often hold a million rows each. Its own plans hide
 //! that by running many scans at once. Stages run in turn, so that each can filter the next, and a
 //! scan of one row group would leave every other core idle.
+//!
+//! The pieces select every row once, and no operator above them relies on their order.
+//!
+//! ```text
+//! [file]   =>   [file, first half of its rows] [file, second half]
+//! ```
 
 use std::sync::Arc;
 
@@ -16,18 +22,23 @@ use datafusion::datasource::physical_plan::{
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
-use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use datafusion::parquet::file::statistics::Statistics;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::rearrange_scans;
 use crate::config::Scale;
+use crate::plan::join::is_join;
 use crate::plan::source::is_remote;
 use crate::plan::{Plan, may_stop_early, window_exprs};
 
 /// Each piece decodes its columns' dictionaries again.
 const LEAST_PIECE_ROWS: usize = 48 << 10;
+/// A second piece for each partition evens out their work, which pays only if the pieces are large.
 const PIECES_PER_PARTITION: usize = 2;
+const LARGE_PIECE_ROWS: usize = 512 << 10;
 
 pub(crate) struct ScanSplit<'a> {
     pub partitions: usize,
@@ -47,7 +58,14 @@ impl ScanSplit<'_> {
             if is_remote(scan) {
                 return Ok(None);
             }
-            let pieces = self.split(scan, skips_by_bound(ancestors));
+            let bounding = bounding_operator(ancestors);
+            let pieces = self.split(scan, bounding.is_some()).or_else(|| {
+                let top_k = bounding?.downcast_ref::<SortExec>()?;
+                ancestors
+                    .iter()
+                    .any(|node| is_join(node))
+                    .then(|| self.without_page_index(scan, top_k))?
+            });
             Ok(pieces.map(|pieces| DataSourceExec::from_data_source(pieces) as Plan))
         })
     }
@@ -58,6 +76,23 @@ impl ScanSplit<'_> {
         let footer = cached.file_metadata.as_any().downcast_ref::<CachedParquetMetaData>()?;
         (is_whole && cached.is_valid_for(&file.object_meta))
             .then(|| footer.parquet_metadata().clone())
+    }
+
+    /// For a file that is in the order of a top-k's first key. A join's filter would select rows by
+    /// the page index, and so stop the top-k from skipping nearly every row group.
+    fn without_page_index(
+        &self,
+        scan: &FileScanConfig,
+        top_k: &SortExec,
+    ) -> Option<FileScanConfig> {
+        let footer = self.footer(scan.file_groups.first()?.iter().next()?)?;
+        let key = top_k.expr().first().expr.downcast_ref::<Column>()?;
+        let source = scan
+            .file_source
+            .downcast_ref::<ParquetSource>()
+            .filter(|_| is_ordered_by(&footer, key.name()))?;
+        let source = Arc::new(source.clone().with_enable_page_index(false));
+        Some(FileScanConfigBuilder::from(scan.clone()).with_source(source).build())
     }
 
     fn split(&self, scan: &FileScanConfig, skips_row_groups: bool) -> Option<FileScanConfig> {
@@ -75,7 +110,9 @@ impl ScanSplit<'_> {
         let largest_group = groups.map(|group| group.num_rows() as usize).max()?;
         let rows = footers.iter().map(|footer| footer.file_metadata().num_rows() as usize);
         let (total, least_rows) = (rows.clone().sum::<usize>(), self.scale.of(LEAST_PIECE_ROWS));
-        let piece_rows = total.div_ceil(wanted).max(least_rows);
+        let are_large = total / wanted >= self.scale.of(LARGE_PIECE_ROWS);
+        let piece_rows =
+            total.div_ceil(if are_large { wanted } else { self.partitions }).max(least_rows);
         if total < 2 * least_rows || largest_group <= piece_rows {
             return None;
         }
@@ -95,16 +132,33 @@ impl ScanSplit<'_> {
     }
 }
 
-/// Whether a top-k, `min` or `max` above a scan skips row groups by the bound that it has reached.
+/// Whether there are several row groups, and their bounds on an integer or time column rise or fall.
+fn is_ordered_by(footer: &ParquetMetaData, name: &str) -> bool {
+    let least = |group: &RowGroupMetaData| match group
+        .columns()
+        .iter()
+        .find(|chunk| chunk.column_path().parts() == [name])?
+        .statistics()?
+    {
+        Statistics::Int32(values) => values.min_opt().map(|&min| i64::from(min)),
+        Statistics::Int64(values) => values.min_opt().copied(),
+        _ => None,
+    };
+    let starts: Vec<_> =
+        footer.row_groups().iter().map(least).collect::<Option<_>>().unwrap_or_default();
+    starts.len() > 2 && (starts.is_sorted_by(|a, b| a < b) || starts.is_sorted_by(|a, b| a > b))
+}
+
+/// The top-k, `min` or `max` above a scan that skips row groups by the bound that it has reached.
 /// DataFusion does not do that in a file with a selection of rows.
-fn skips_by_bound(ancestors: &[&Plan]) -> bool {
+fn bounding_operator<'a>(ancestors: &[&'a Plan]) -> Option<&'a Plan> {
     let is_bounding = |node: &Plan| {
         node.is::<SortExec>() && node.fetch().is_some()
             || node.is::<AggregateExec>() && !node.dynamic_expressions_produced().is_empty()
     };
     let reads_all = |node: &Plan| node.is::<AggregateExec>() || window_exprs(node).is_some();
     let nearest = ancestors.iter().rev().find(|node| is_bounding(node) || reads_all(node));
-    nearest.is_some_and(|node| is_bounding(node))
+    nearest.copied().filter(|node| is_bounding(node))
 }
 
 /// The file's bounds hold for each piece of it, but its row count does not.

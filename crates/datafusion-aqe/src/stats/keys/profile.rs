@@ -1,7 +1,5 @@
 //! How rows are spread over a shuffle's keys: how many keys there are, and which are heavy.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 
 use super::mix;
@@ -76,12 +74,6 @@ impl KeyProfiler {
     }
 }
 
-#[derive(Default)]
-struct Sightings {
-    hits: usize,
-    rows: usize,
-}
-
 impl KeyProfile {
     /// From the hashes of a few rows at each of several places, in an input of `rows` rows. A key
     /// counts only if it recurs, and only as much as it does at every place: sorted data has runs
@@ -112,20 +104,18 @@ impl KeyProfile {
 
     pub fn merge(tasks: Vec<KeyProfiler>) -> Self {
         let mut registers = vec![0u8; 1 << REGISTER_BITS];
-        let mut sightings = BTreeMap::<u64, Sightings>::new();
+        let mut sightings = Vec::new();
         for task in tasks {
             registers.iter_mut().zip(task.registers).for_each(|(all, own)| *all = own.max(*all));
-            for hash in task.sample {
-                let seen = sightings.entry(hash).or_default();
-                seen.hits += 1;
-                seen.rows += task.stride;
-            }
+            let rows = task.stride as f64;
+            sightings.extend(task.sample.into_iter().map(|hash| HeavyKey { hash, rows }));
         }
-        let heavy = sightings.into_iter().filter(|(_, seen)| seen.hits >= HEAVY_HITS);
-        Self {
-            distinct: count_distinct(&registers),
-            heavy: heavy.map(|(hash, seen)| HeavyKey { hash, rows: seen.rows as f64 }).collect(),
-        }
+        sightings.sort_unstable_by_key(|key| key.hash);
+        let heavy =
+            sightings.chunk_by(|a, b| a.hash == b.hash).filter(|hits| hits.len() >= HEAVY_HITS);
+        let total =
+            |hits: &[HeavyKey]| HeavyKey { rows: hits.iter().map(|hit| hit.rows).sum(), ..hits[0] };
+        Self { distinct: count_distinct(&registers), heavy: heavy.map(total).collect() }
     }
 }
 

@@ -1,0 +1,76 @@
+//! Plans for 64 cores, and for pools with room to spare.
+
+use datafusion_aqe::DecisionKind::{OutOfCore, SkewSplit};
+use datafusion_aqe_bench::harness::*;
+use itertools::Itertools;
+
+use crate::rewrites::skew_split::table;
+
+const CORES: &str = "aqe.parallelism=64 execution.target_partitions=64";
+const JOIN: &str = "SELECT count(*), sum(l.v) FROM l JOIN r USING (k)";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_a_memory_limit_a_partitioned_build_is_read_by_many_tasks() {
+    let options = format!("{CORES} aqe.broadcast_threshold=0 aqe.enable_runtime_filters=false");
+    let ctx = session_on(pool(1 << 30, false), &options);
+    table(&ctx, "l", 200_000, 0).await;
+    table(&ctx, "r", 100_000, 0).await;
+    let ran = checked(&ctx, &format!("{JOIN} WHERE r.v % 9 > 0")).await;
+    let text = ran.text();
+    let read = text.lines().find(|line| line.contains("StageReadExec")).unwrap();
+    assert!(text.contains("mode=Partitioned") && !read.contains("->1,"), "{text}");
+    assert_all_freed(&ctx).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_that_stands_out_among_64_partitions_is_split() {
+    let limits =
+        "aqe.skew_threshold=100KB aqe.advisory_partition_size=100KB aqe.min_partition_size=1KB";
+    let ctx = session(&format!(
+        "{CORES} {limits} aqe.broadcast_threshold=0 aqe.enable_runtime_filters=false"
+    ));
+    table(&ctx, "l", 200_000, 8).await;
+    table(&ctx, "r", 200_000, 0).await;
+    checked(&ctx, JOIN).await.fired(SkewSplit);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn unnested_rows_are_aggregated_on_every_core() {
+    let ctx = session(&format!("{CORES} aqe.small_plan_rows=0"));
+    table(&ctx, "l", 50, 0).await;
+    table(&ctx, "r", 50, 0).await;
+    let sql = "SELECT n % 999, count(*) FROM (SELECT unnest(range(l.v + 2000)) AS n FROM l JOIN r USING (k)) GROUP BY 1";
+    let text = checked(&ctx, sql).await.text();
+    assert!(text.lines().any(|line| line.contains("Hash(") && line.contains("], 64)")), "{text}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_roomy_pool_changes_no_decision_and_stores_no_more() {
+    let options = "aqe.lookahead_budget=100KB";
+    let mut runs = Vec::new();
+    for ctx in [session(options), session_on(pool(8 << 30, false), options)] {
+        table(&ctx, "l", 200_000, 0).await;
+        table(&ctx, "r", 100_000, 0).await;
+        let ran = checked(&ctx, JOIN).await;
+        ran.did_not_fire(OutOfCore);
+        assert!(ran.report.stages.iter().all(|stage| !stage.shuffled), "{}", ran.text());
+        runs.push((
+            ran.report.decisions.iter().map(|d| d.kind).collect_vec(),
+            ran.report.stages.len(),
+        ));
+    }
+    assert_eq!(runs[0], runs[1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_build_of_unknown_size_that_fits_leaves_the_other_side_streaming() {
+    let ctx = session_on(pool(64 << 20, false), "aqe.lookahead_budget=0 aqe.broadcast_threshold=0");
+    let sql = "SELECT count(*) FROM (SELECT unnest(range(50000)) AS k) JOIN (SELECT unnest(range(60000)) AS k) USING (k)";
+    let ran = checked(&variant(&ctx, "aqe.small_plan_rows=0"), sql).await;
+    assert_eq!(
+        ran.report.stages.iter().filter(|stage| stage.shuffled).count(),
+        1,
+        "{}",
+        ran.text()
+    );
+}
