@@ -1,11 +1,14 @@
 #!/usr/bin/env python3
-"""Runs the benchmark, then DuckDB on the same files and queries.
+"""Runs the benchmark, then DuckDB on the same files and queries, with the same memory limit.
 
     pip install duckdb
     benches/with_duckdb.py target/release/datafusion-aqe-bench tpch --scale 10 --json results.json
 """
 
+import argparse
+import contextlib
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -16,14 +19,54 @@ from pathlib import Path
 import duckdb
 
 
-def median_seconds(case, iterations):
-    with duckdb.connect() as db:
-        for table in Path(case["folder"]).iterdir():
+EXTERNAL_TABLE = re.compile(r"CREATE EXTERNAL TABLE (\S+).*?STORED AS (\w+).*?LOCATION '([^']*)'", re.I | re.S)
+MEMORY_LIMIT = re.compile(r"SET datafusion\.runtime\.memory_limit\s*(?:=|TO)\s*'([^']*)'", re.I)
+
+
+def statements_of(sql):
+    """DuckDB cannot parse all of them, but it can tell where they start and end."""
+    text, start = sql.encode(), None
+    for position, _ in duckdb.tokenize(sql):
+        if text[position : position + 1] != b";":
+            start = position if start is None else start
+        elif start is not None:
+            yield text[start:position].decode()
+            start = None
+    if start is not None:
+        yield text[start:].decode()
+
+
+def limit_memory(db, size):
+    """DataFusion's units are binary."""
+    db.execute("SET memory_limit = ?", [re.sub(r"(?i)([KMGT])i?B?$", r"\1iB", size.strip())])
+
+
+def set_up(db, statement):
+    if table := EXTERNAL_TABLE.match(statement):
+        name, kind, location = table.groups()
+        read = {"PARQUET": db.read_parquet, "CSV": db.read_csv, "JSON": db.read_json}[kind.upper()]
+        read(str(Path(location) / "**" / "*") if Path(location).is_dir() else location).create_view(name)
+    elif limit := MEMORY_LIMIT.match(statement):
+        limit_memory(db, limit[1])
+    # The benchmark has written the files, and other options are DataFusion's own.
+    elif not re.match(r"(?i)(COPY|SET)\b", statement):
+        db.execute(statement)
+
+
+def median_seconds(case, iterations, memory_limit):
+    with contextlib.chdir(case["folder"]), tempfile.TemporaryDirectory() as spill, duckdb.connect() as db:
+        db.execute("SET temp_directory = ?", [spill])
+        for table in Path().iterdir() if case["has_tables"] else []:
             db.read_parquet(str(table / "*.parquet")).create_view(table.name)
-        statements = db.extract_statements(case["sql"])
-        last = max(i for i, s in enumerate(statements) if s.type == duckdb.StatementType.SELECT)
+        statements = list(statements_of(case["sql"]))
+        queries = [i for i, s in enumerate(statements) if re.match(r"(?i)\(|(SELECT|WITH|VALUES|FROM)\b", s)]
+        if not queries or statements[-1].upper().startswith("COPY"):
+            raise duckdb.NotImplementedException("only queries are compared")
+        last = queries[-1]
         for statement in statements[:last]:
-            db.execute(statement)
+            set_up(db, statement)
+        if memory_limit:
+            limit_memory(db, memory_limit)
         times = []
         for _ in range(iterations):
             start = time.perf_counter()
@@ -33,8 +76,11 @@ def median_seconds(case, iterations):
 
 
 def main(command):
-    if not {"tpch", "tpcds"} & set(command):
+    if not {"tpch", "tpcds", "workloads", "sql"} & set(command):
         sys.exit(__doc__)
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--memory-limit")
+    memory_limit = flags.parse_known_args(command)[0].memory_limit
     with tempfile.TemporaryDirectory() as folder:
         if "--json" not in command[:-1]:
             command += ["--json", str(Path(folder) / "results.json")]
@@ -43,18 +89,18 @@ def main(command):
             sys.exit(status)
         results = json.loads(results_file.read_text(encoding="utf-8"))
 
-        print(f"\n{'query':<8}{'off ms':>10}{'on ms':>10}{'DuckDB ms':>11}")
+        print(f"\n{'query':<26}{'off ms':>10}{'on ms':>10}{'DuckDB ms':>11}")
         rows = []
         for query in results["queries"]:
             name = query["case"]["name"]
             try:
-                query["duckdb_seconds"] = median_seconds(query["case"], len(query["on"]["seconds"]))
-            except duckdb.Error as error:
-                print(f"{name:<8} left out of all three totals: {str(error).splitlines()[0]}")
+                query["duckdb_seconds"] = median_seconds(query["case"], len(query["on"]["seconds"]), memory_limit)
+            except (duckdb.Error, KeyError) as error:
+                print(f"{name:<26} left out of all three totals: {str(error).splitlines()[0]}")
                 continue
             off, on, duck = query["off"]["median_seconds"], query["on"]["median_seconds"], query["duckdb_seconds"]
             rows.append((off, on, duck))
-            print(f"{name:<8}{off * 1e3:>10.1f}{on * 1e3:>10.1f}{duck * 1e3:>11.1f}")
+            print(f"{name:<26}{off * 1e3:>10.1f}{on * 1e3:>10.1f}{duck * 1e3:>11.1f}")
         results_file.write_text(json.dumps(results, indent=2), encoding="utf-8")
 
     for column, name in enumerate(["off", "on", f"DuckDB {duckdb.__version__}"] if rows else []):

@@ -68,6 +68,9 @@ enum Suite {
         /// Draw only joins of plain columns, whose seeds the tests pin.
         #[arg(long)]
         plain_joins: bool,
+        /// Draw only aggregates and windows.
+        #[arg(long, conflicts_with = "plain_joins")]
+        grouped: bool,
     },
     /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
     /// slows down. Each runs three times, and again for --iterations if it seems slower.
@@ -393,9 +396,13 @@ async fn main() -> Result<()> {
         Suite::Scheduler { flags } => return servers::scheduler(flags).await,
         #[cfg(feature = "cluster")]
         Suite::Executor { flags } => return servers::executor(flags).await,
-        Suite::Generated { cases, first_seed, mock_cluster, plain_joins } => {
+        Suite::Generated { cases, first_seed, mock_cluster, plain_joins, grouped } => {
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
-            let repertoire = if plain_joins { Repertoire::PlainJoins } else { Repertoire::All };
+            let repertoire = match (plain_joins, grouped) {
+                (true, _) => Repertoire::PlainJoins,
+                (_, true) => Repertoire::Grouped,
+                _ => Repertoire::All,
+            };
             let coverage = generated::run_cases(seeds(first_seed, cases), place, repertoire).await;
             println!("{coverage}");
             ensure!(coverage.failed_seeds.is_empty(), "some cases failed");

@@ -6,10 +6,10 @@ use itertools::Itertools;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
-    let coverage = run_cases(0..800, Place::InProcess, Repertoire::All).await;
+    let coverage = run_cases(0..1000, Place::InProcess, Repertoire::All).await;
     println!("{coverage}");
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
-    assert!(coverage.compared >= 700, "too few cases ran");
+    assert!(coverage.compared >= 880, "too few cases ran");
     for kind in Kind::ALL {
         let tally = coverage.kinds.get(kind).copied().unwrap_or_default();
         assert!(tally.compared >= 5 && tally.compared * 2 > tally.generated, "{kind:?}: {tally:?}");
@@ -28,6 +28,17 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
             coverage.cases_with[&kind] * 20 >= coverage.kinds[&Kind::NestedJoins].compared,
             "{kind} fired less than once for every 20 cases of nested joins"
         );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn generated_aggregates_and_windows_reach_each_of_their_rewrites() {
+    let coverage = run_cases(1000..1600, Place::InProcess, Repertoire::Grouped).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    for kind in
+        [FinestFirst, DistinctSplit, EarlyAggregate, GroupTable, TopN, WindowJoin, BatchWindow]
+    {
+        assert!(coverage.cases_with.get(&kind) >= Some(&2), "{kind}: {coverage}");
     }
 }
 

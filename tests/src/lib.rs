@@ -7,6 +7,7 @@ mod cluster_scans;
 mod faults;
 mod flaky_store;
 mod generated;
+mod grouping_memory;
 mod imports;
 mod many_cores;
 mod memory;

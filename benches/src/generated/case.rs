@@ -81,9 +81,14 @@ impl Variation {
         has_many_cores: false,
     };
 
-    fn draw(seed: u64) -> Self {
+    fn draw(seed: u64, is_grouped: bool) -> Self {
         let rng = &mut StdRng::seed_from_u64(!seed);
-        let family = Family::draw(rng);
+        let family = if is_grouped { Family::Grouped } else { Family::draw(rng) };
+        let divisors = if is_grouped {
+            [1, 30_000, 100_000, 100_000, 1_000_000]
+        } else {
+            [1, 1, 1_000, 10_000, 10_000]
+        };
         let is_joins = matches!(family, Family::PlainJoins | Family::JoinsWithExpressions);
         let extra_columns = ExtraColumns {
             declares_order: family == Family::Ordered || rng.random_bool(0.2),
@@ -95,7 +100,7 @@ impl Variation {
             extra_columns: (!is_joins).then_some(extra_columns),
             allows_memory_limit: is_joins || rng.random_bool(0.3),
             wants_parquet: !is_joins && rng.random_bool(0.3),
-            threshold_divisor: *[1, 1, 1_000, 10_000, 10_000].choose(rng).unwrap(),
+            threshold_divisor: *divisors.choose(rng).unwrap(),
             checks_inner_orders: rng.random_bool(0.3),
             has_many_cores: rng.random_bool(0.05),
         }
@@ -105,7 +110,8 @@ impl Variation {
 impl Case {
     pub async fn draw(seed: u64, place: Place, repertoire: Repertoire) -> Result<Self> {
         let variation = match repertoire {
-            Repertoire::All => Variation::draw(seed),
+            Repertoire::All => Variation::draw(seed, seed % 5 == 4),
+            Repertoire::Grouped => Variation::draw(seed, true),
             Repertoire::PlainJoins => Variation::NONE,
         };
         let rng = &mut StdRng::seed_from_u64(seed);

@@ -31,6 +31,8 @@ pub enum Repertoire {
     All,
     /// Joins of plain columns. These seeds keep their cases as the generator grows, so tests pin them.
     PlainJoins,
+    /// Aggregates and windows.
+    Grouped,
 }
 
 struct Judged {

@@ -1,5 +1,6 @@
 //! A timed search for queries that adaptation slows down.
 
+mod grouped;
 mod joins;
 mod shapes;
 mod tables;
@@ -80,7 +81,7 @@ mod tests {
         let root = tempfile::tempdir()?;
         let folder = write_tables(root.path(), 0.001)?;
         let mut shapes = BTreeSet::new();
-        for seed in 0..40 {
+        for seed in 0..100 {
             let case = Case { folder: folder.clone(), has_tables: true, ..case(seed) };
             let answer = async |setting| -> Result<_> {
                 let session = case.open(&Settings::default().with([setting])).await?;

@@ -6,6 +6,7 @@
 use itertools::Itertools;
 use rand::prelude::*;
 
+use super::grouped;
 use super::joins::{Joins, ROOT, filter};
 
 pub struct Shape {
@@ -14,7 +15,7 @@ pub struct Shape {
     pub query: fn(&mut StdRng) -> String,
 }
 
-pub const SHAPES: [Shape; 8] = [
+pub const SHAPES: [Shape; 13] = [
     Shape { name: "totals", weight: 5, query: totals },
     Shape { name: "group-by-key", weight: 3, query: group_by_key },
     Shape { name: "few-groups", weight: 2, query: few_groups },
@@ -23,6 +24,11 @@ pub const SHAPES: [Shape; 8] = [
     Shape { name: "limit", weight: 1, query: limit },
     Shape { name: "segments", weight: 2, query: segments },
     Shape { name: "shared-cte", weight: 1, query: shared_cte },
+    Shape { name: "aggregate", weight: 2, query: grouped::aggregate },
+    Shape { name: "grouping-sets", weight: 1, query: grouped::grouping_sets },
+    Shape { name: "distinct-counts", weight: 1, query: grouped::distinct_counts },
+    Shape { name: "window", weight: 2, query: grouped::window },
+    Shape { name: "group-join", weight: 1, query: grouped::group_join },
 ];
 
 /// Aggregates that read nothing, a little or much of each table.

@@ -1,5 +1,6 @@
 //! Each rewrite fires where it should, and gives stock's answer.
 
+mod aggregates;
 mod broadcast;
 mod coalesce;
 mod empty;
@@ -9,6 +10,7 @@ mod reorder;
 mod reuse;
 mod runtime_filter;
 pub mod skew_split;
+mod windows;
 
 /// A query over tables `l` and `r`, with columns `k` and `v`, for every type of join.
 pub fn every_join() -> Vec<String> {

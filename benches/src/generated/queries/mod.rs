@@ -2,6 +2,7 @@
 
 mod copies;
 mod expressions;
+mod grouped;
 mod guarded;
 mod joins;
 mod ordered;
@@ -28,15 +29,17 @@ pub enum Family {
     Guarded,
     Payload,
     Ordered,
+    Grouped,
 }
 
 impl Family {
+    /// Any but `Grouped`, which has seeds of its own.
     pub fn draw(rng: &mut StdRng) -> Self {
         let weight = |family: &Self| match family {
             Self::PlainJoins => 25,
             Self::JoinsWithExpressions | Self::Copies => 20,
             Self::Volatile => 5,
-            Self::Guarded | Self::Payload | Self::Ordered => 10,
+            Self::Guarded | Self::Payload | Self::Ordered | Self::Grouped => 10,
         };
         use Family::*;
         let all = [PlainJoins, JoinsWithExpressions, Copies, Volatile, Guarded, Payload, Ordered];
@@ -104,6 +107,7 @@ impl<'a> Generator<'a> {
             Family::Volatile => self.volatile(),
             Family::Guarded => self.guarded(),
             Family::Payload => self.payload(),
+            Family::Grouped => self.grouped(),
             Family::Ordered => return self.ordered(),
         };
         let parameters = self.parameters.take().unwrap_or_default();

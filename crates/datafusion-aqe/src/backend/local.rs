@@ -51,13 +51,13 @@ impl Backend for LocalBackend {
     }
 
     fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
-        let PlanningContext { options, machine, optimizer, .. } = &**context;
+        let PlanningContext { options, machine, .. } = &**context;
         let requested = context.config().execution.target_partitions;
         let may_divide_scans =
             options.enable_scan_split && context.config().optimizer.repartition_file_scans;
         // More partitions than cores keep more requests in flight.
         if nodes(&fragment).any(is_remote_scan) {
-            let plan = optimizer.fragment(fragment, requested)?;
+            let plan = context.runnable(fragment, requested)?;
             return done(if may_divide_scans { overlap_scans(plan)? } else { plan });
         }
         let partitions =
@@ -84,9 +84,9 @@ impl Backend for LocalBackend {
                     .cache_manager
                     .get_file_metadata_cache(),
             };
-            return done(optimizer.fragment(split.apply(fragment)?, partitions)?);
+            return done(context.runnable(split.apply(fragment)?, partitions)?);
         }
-        done(optimizer.fragment(fragment, partitions)?)
+        done(context.runnable(fragment, partitions)?)
     }
 
     async fn run(&self, _: &PlanningContext, id: usize, spec: StageSpec) -> Result<StageOutcome> {

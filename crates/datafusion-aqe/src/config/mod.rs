@@ -131,7 +131,7 @@ options! {
     initial_partitions: u16 = 0,
     /// Largest side to broadcast, and never over 20% of the pool with its hash table. `0` never.
     broadcast_threshold: ByteSize = ByteSize::mib(256),
-    /// Whether to split a join's skewed partitions.
+    /// Whether to split the skewed partitions of a join or window.
     enable_skew_split: bool = true,
     /// A skewed partition has more than this many times the median load of the others.
     skew_factor: f64 = 3.0,
@@ -145,6 +145,20 @@ options! {
     enable_runtime_filters: bool = true,
     /// Whether equal subplans run once.
     enable_stage_reuse: bool = true,
+    /// Whether ROLLUP, CUBE and grouping sets aggregate their finest grouping first.
+    enable_finest_first: bool = true,
+    /// Whether distinct aggregates with large or many sets become groups that can spill.
+    enable_distinct_split: bool = true,
+    /// Whether an aggregate moves below a join whose input it shrinks.
+    enable_early_aggregate: bool = true,
+    /// Whether measured keys choose an array, a dictionary or runs in place of a hash table.
+    enable_group_tables: bool = true,
+    /// Whether a filter on a rank drops the other rows before they are sorted.
+    enable_top_n: bool = true,
+    /// Whether an aggregate over whole window partitions becomes an aggregate joined back.
+    enable_window_join: bool = true,
+    /// Whether ranks, `lag`, `lead` and running aggregates are computed a batch at a time.
+    enable_batch_windows: bool = true,
     /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
     enable_fall_back: bool = true,
     /// Most stage output that one query keeps in memory. A bounded pool gives 30% of itself, or less if this is set.

@@ -1,23 +1,35 @@
 //! Every operator and expression of ours, but for `AdaptiveExec`, which starts the loop.
 
 mod balance;
+mod batch_window;
+mod best_rows;
+mod compact;
+mod expand;
 mod fan_in;
 mod fence;
+mod group_table;
 mod key_filter;
 mod recorded;
 mod reuse;
 mod sealed;
 mod stage_read;
+mod stream;
 mod unspilled;
 
 pub(crate) use balance::BalanceExec;
+pub(crate) use batch_window::BatchWindow;
+pub(crate) use best_rows::BestRows;
+pub(crate) use compact::Compact;
+pub(crate) use expand::Expand;
 pub(crate) use fan_in::FanInExec;
 pub(crate) use fence::FenceExec;
+pub(crate) use group_table::{GroupTable, TableKind, can_index_array, has_cheap_codes};
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
 pub(crate) use recorded::{RecordedExec, outline};
 pub(crate) use reuse::{ReuseExec, SharedPlan};
 pub(crate) use sealed::SealedExec;
 pub(crate) use stage_read::StageReadExec;
+pub(crate) use stream::StreamExec;
 pub(crate) use unspilled::UnspilledExec;
 
 use crate::plan::Plan;

@@ -1,10 +1,12 @@
 //! Reading and building DataFusion's physical plans. Nothing here decides or runs anything.
 
+pub(crate) mod aggregate;
 pub(crate) mod expr;
 pub(crate) mod join;
 pub(crate) mod lambda;
 pub(crate) mod order;
 pub(crate) mod source;
+pub(crate) mod window;
 
 use std::any::Any;
 use std::sync::Arc;

@@ -33,6 +33,20 @@ pub enum DecisionKind {
     OutOfCore,
     /// A stage was sent to the cluster. Only declines are reported: their stages ran in the client.
     Distribute,
+    /// Grouping sets were merged from the groups of all their keys.
+    FinestFirst,
+    /// The sets of distinct aggregates became groups, which can spill.
+    DistinctSplit,
+    /// One side of a join was aggregated before the join.
+    EarlyAggregate,
+    /// An aggregate found its groups by array, dictionary or runs.
+    GroupTable,
+    /// Rows that could not rank high enough were dropped before a window sorted them.
+    TopN,
+    /// A window over whole partitions became an aggregate and a join.
+    WindowJoin,
+    /// Window functions were computed a batch at a time.
+    BatchWindow,
 }
 
 impl fmt::Display for DecisionKind {
@@ -48,6 +62,13 @@ impl fmt::Display for DecisionKind {
             Self::Reuse => "reuse",
             Self::OutOfCore => "out_of_core",
             Self::Distribute => "distribute",
+            Self::FinestFirst => "finest_first",
+            Self::DistinctSplit => "distinct_split",
+            Self::EarlyAggregate => "early_aggregate",
+            Self::GroupTable => "group_table",
+            Self::TopN => "top_n",
+            Self::WindowJoin => "window_join",
+            Self::BatchWindow => "batch_window",
         })
     }
 }

@@ -3,17 +3,17 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
 use super::estimator::estimate;
-use super::{Capabilities, reuse};
+use super::exchange::{exchange_keys, may_outgrow};
+use super::{Capabilities, aggregate, reuse, window};
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
 use crate::plan::source::{as_file_scan, as_memory_scan};
-use crate::plan::{Expr, Plan, as_final_aggregate, nodes, window_exprs};
+use crate::plan::{Plan, nodes};
 use crate::report::StaticReason;
 use crate::stage::data_size;
 use crate::stats::estimate::Certainty;
@@ -29,6 +29,7 @@ pub(crate) fn check(
     config: &ConfigOptions,
     options: &AdaptiveOptions,
     capabilities: Capabilities,
+    pool_size: Option<usize>,
 ) -> Result<(), StaticReason> {
     check_reach(raw, options)?;
     let has_spare_partitions =
@@ -39,6 +40,9 @@ pub(crate) fn check(
         JoinNode::of(node).is_some()
             || adapts_exchanges && exchange_keys(node).is_some()
             || !capabilities.tasks_share_memory && as_file_scan(node).is_some()
+            || exchange_keys(node).is_some() && may_outgrow(node, pool_size)
+            || aggregate::may_gain(node, options, pool_size)
+            || window::may_gain(node, options)
     };
     if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
         return Err(StaticReason::NothingToGain);
@@ -81,17 +85,6 @@ fn check_reach(plan: &Plan, options: &AdaptiveOptions) -> Result<(), StaticReaso
     } else {
         return Ok(());
     })
-}
-
-/// The keys that an aggregate or window needs its input partitioned by.
-pub(crate) fn exchange_keys(plan: &Plan) -> Option<Vec<Expr>> {
-    if as_final_aggregate(plan).is_none() && window_exprs(plan).is_none() {
-        return None;
-    }
-    match plan.input_distribution_requirements().into_per_child().pop()? {
-        Distribution::KeyPartitioned(keys) if !keys.is_empty() => Some(keys),
-        _ => None,
-    }
 }
 
 fn is_too_large(plan: &Plan) -> bool {

@@ -14,10 +14,11 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use itertools::Itertools;
 
 use super::selectivity::kept_share;
 use crate::operators::{KeyFilterExpr, ReuseExec};
-use crate::operators::{SealedExec, StageReadExec, is_passthrough};
+use crate::operators::{SealedExec, StageReadExec, StreamExec, is_passthrough};
 use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::as_file_scan;
@@ -29,6 +30,9 @@ use crate::stats::keys::integer;
 const GUESSED_LIST_LENGTH: f64 = 10.0;
 
 pub(crate) fn estimate(plan: &Plan) -> Estimate {
+    if let Some(known) = plan.downcast_ref::<StreamExec>().and_then(|own| own.estimate.clone()) {
+        return known;
+    }
     let mut inputs: Vec<_> = plan.children().into_iter().map(estimate).collect();
     if inputs.is_empty() {
         return of_leaf(plan);
@@ -50,6 +54,15 @@ pub(crate) fn estimate(plan: &Plan) -> Estimate {
         output.rows = output.rows.min(fetch as f64);
     }
     output
+}
+
+/// The most values that `keys` can take together, as far as their sources' statistics tell.
+pub(super) fn combinations(keys: &[Expr], input: &Estimate) -> f64 {
+    let columns = keys.iter().flat_map(columns_of).unique().filter_map(|at| input.columns.get(at));
+    match input.certainty {
+        Certainty::Unknown => f64::MAX,
+        _ => columns.map(|column| column.domain).product(),
+    }
 }
 
 fn passes_rows_on(node: &Plan) -> bool {

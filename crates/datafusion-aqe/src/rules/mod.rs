@@ -10,9 +10,11 @@
 //! | [`resolve`] | Walks the plan, and hands each part to one of the rules below. |
 //! | [`region`] | Measures a group of joins' inputs before [`reorder`] needs their sizes. [`runtime_filter`] comes just before an input starts, when the best filters are known. |
 //! | [`join`] | After the order, which gives it its sides. |
-//! | [`exchange`], [`layout`] | On a stored shuffle, whose partitions are measured. |
-//! | [`scan`], [`optimizer`] | Last, on each fragment, since they fix its partitions. |
+//! | [`aggregate`], [`window`] | Once their input is decided, so that they can [`peek`] at it. Only [`aggregate::early`] comes before its join. |
+//! | [`exchange`], [`layout`] | On what those rules leave to be shuffled. |
+//! | [`scan`], [`optimizer`], [`runnable`] | Last, on each fragment, since they fix its partitions. |
 
+mod aggregate;
 mod context;
 mod contracts;
 pub(crate) mod eligibility;
@@ -24,15 +26,19 @@ pub(crate) mod layout;
 #[cfg(test)]
 mod made_up;
 pub(crate) mod optimizer;
+mod peek;
+mod reader;
 mod region;
 mod reorder;
 pub(crate) mod resolve;
 mod reuse;
+mod runnable;
 mod runtime_filter;
 pub(crate) mod scan;
 mod selectivity;
 pub(crate) mod step;
 mod subplan;
+mod window;
 
 pub(crate) use context::{Capabilities, DecisionLog, Machine, PlanningContext};
 

@@ -1,23 +1,22 @@
-//! Walks a raw plan and decides its joins and exchanges, running whatever that takes.
+//! Walks a raw plan and decides its joins, aggregates and windows, running whatever that takes.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::{ScalarSubqueryExec, ScalarSubqueryLink};
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
+use super::aggregate::early::GroupJoin;
+use super::reader::Reader;
 use super::reorder::flatten;
 use super::step::{Planned, Request, Then, ask, done, side_by_side};
 use super::subplan::Subplan;
-use super::{Demand, PlanningContext, empty, exchange, region, reuse};
+use super::{Demand, PlanningContext, aggregate, empty, exchange, region, reuse, window};
 use crate::operators::ReuseExec;
-use crate::plan::expr::as_column;
+use crate::plan::aggregate::Aggregate;
 use crate::plan::{Plan, window_exprs};
 
 /// A whole query's last fragment.
@@ -28,16 +27,11 @@ pub(crate) fn resolve_query(context: &Arc<PlanningContext>, raw: &Plan) -> Plann
 
 /// A raw plan with the same output, whose joins are all decided. It can be run once.
 pub(super) fn resolve(context: &Arc<PlanningContext>, plan: Plan, demand: Demand) -> Planned<Plan> {
-    resolve_grouped(Arc::clone(context), plan, demand, Vec::new())
+    resolve_for(Arc::clone(context), plan, Reader::taking(demand))
 }
 
-/// Its reader will partition its rows by the columns `grouped_by`, if there are any.
-fn resolve_grouped(
-    context: Arc<PlanningContext>,
-    plan: Plan,
-    demand: Demand,
-    grouped_by: Vec<usize>,
-) -> Planned<Plan> {
+fn resolve_for(context: Arc<PlanningContext>, plan: Plan, reader: Reader) -> Planned<Plan> {
+    let demand = reader.demand;
     if plan.children().is_empty() {
         return done(plan);
     }
@@ -50,23 +44,31 @@ fn resolve_grouped(
         return reuse::resolve_copy(context, copy.clone(), demand);
     }
     if let Some(region) = flatten(&plan)? {
-        return region::resolve(context, region, demand, grouped_by);
+        return region::resolve(context, region, demand, reader.grouped_by);
     }
-    let inner = demand_on_inputs(&plan, demand);
-    let grouped_by = grouping_of_input(&plan, &grouped_by).unwrap_or_default();
+    match GroupJoin::of(&context, &plan) {
+        Some(candidate) => candidate
+            .rewrite(Arc::clone(&context))
+            .then(|moved| inputs_first(context, moved.unwrap_or(plan), reader)),
+        None => inputs_first(context, plan, reader),
+    }
+}
+
+fn inputs_first(context: Arc<PlanningContext>, plan: Plan, reader: Reader) -> Planned<Plan> {
+    let inner = reader.through(&plan);
     let children = plan.children().into_iter().map(|child| {
-        let (context, child, keys) = (Arc::clone(&context), Arc::clone(child), grouped_by.clone());
-        move || resolve_grouped(context, child, inner, keys)
+        let (context, child, inner) = (Arc::clone(&context), Arc::clone(child), inner.clone());
+        move || resolve_for(context, child, inner)
     });
     side_by_side(children.collect_vec())
-        .then(move |children| over_resolved(context, plan, children, demand))
+        .then(move |children| over_resolved(context, plan, children, &reader))
 }
 
 fn over_resolved(
     context: Arc<PlanningContext>,
     plan: Plan,
     children: Vec<Plan>,
-    demand: Demand,
+    reader: &Reader,
 ) -> Planned<Plan> {
     let empty_children = children.iter().filter(|child| empty::is_nothing(child)).count();
     if empty_children > 0 && plan.is::<UnionExec>() {
@@ -76,30 +78,11 @@ fn over_resolved(
     if empty_children > 0 && empty::passes_on_nothing(&plan) {
         return done(empty::nothing(plan.schema()));
     }
-    exchange::resolve(context, replace_children_if_necessary(plan, children)?, demand)
-}
-
-fn demand_on_inputs(plan: &Plan, demand: Demand) -> Demand {
-    // DISTINCT stops once it has enough rows.
-    let aggregates =
-        plan.downcast_ref::<AggregateExec>().is_some_and(|a| !a.aggr_expr().is_empty());
-    if aggregates || plan.is::<SortExec>() || window_exprs(plan).is_some() {
-        Demand::AllRows
-    } else if plan.fetch().is_some() {
-        Demand::FirstRows
-    } else {
-        demand
-    }
-}
-
-fn grouping_of_input(plan: &Plan, of_output: &[usize]) -> Option<Vec<usize>> {
-    if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-        aggregate.group_expr().expr().iter().map(|(key, _)| as_column(key)).collect()
-    } else if let Some(windows) = window_exprs(plan) {
-        windows.first()?.partition_by().iter().map(as_column).collect()
-    } else {
-        let computed = plan.downcast_ref::<ProjectionExec>()?.expr();
-        of_output.iter().map(|&at| as_column(&computed.get(at)?.expr)).collect()
+    let plan = replace_children_if_necessary(plan, children)?;
+    match Aggregate::of(&plan) {
+        Some(grouping) => aggregate::resolve(context, grouping, reader),
+        None if window_exprs(&plan).is_some() => window::resolve(context, plan, reader),
+        None => exchange::resolve(context, plan),
     }
 }
 

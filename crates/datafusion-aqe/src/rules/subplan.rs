@@ -104,14 +104,15 @@ impl Subplan {
     /// the subplan that is returned carries on from there.
     pub fn look_ahead(self, byte_limit: usize) -> Planned<LookAhead> {
         let estimate = self.estimate.clone();
-        self.run(None, byte_limit).map_done(|StageOutcome { stage, remainders, report }| {
-            let seen = stage.size();
-            if report.finished {
-                return LookAhead { subplan: Self::stored(stage, estimate), seen };
-            }
-            let estimate = estimate.outgrown(seen.rows, seen.bytes);
-            let rest = StageReadExec::resumed(&stage, remainders, estimate.clone());
-            LookAhead { subplan: Self::planned(rest.into_plan(), estimate), seen }
+        self.run(None, byte_limit).map_done(|outcome| LookAhead::of(outcome, estimate))
+    }
+
+    /// The same, with up to `rows` of the rows that were seen.
+    pub fn sample_ahead(self, byte_limit: usize, rows: usize) -> Planned<Peeked> {
+        let estimate = self.estimate.clone();
+        self.run(None, byte_limit).map_done(move |outcome| {
+            let sample = outcome.stage.sample_of(rows);
+            Peeked { input: LookAhead::of(outcome, estimate).subplan, sample }
         })
     }
 
@@ -128,6 +129,29 @@ impl Subplan {
 pub(super) struct LookAhead {
     pub subplan: Subplan,
     pub seen: Size,
+}
+
+impl LookAhead {
+    fn of(StageOutcome { stage, remainders, report }: StageOutcome, estimate: Estimate) -> Self {
+        let seen = stage.size();
+        if report.finished {
+            return Self { subplan: Subplan::stored(stage, estimate), seen };
+        }
+        let estimate = estimate.outgrown(seen.rows, seen.bytes);
+        let rest = StageReadExec::resumed(&stage, remainders, estimate.clone());
+        Self { subplan: Subplan::planned(rest.into_plan(), estimate), seen }
+    }
+}
+
+/// An input that has started, and some of its rows.
+pub(super) struct Peeked {
+    pub input: Subplan,
+    pub sample: Sample,
+}
+
+/// Whether `plan` is one scan under filters and projections.
+pub(super) fn is_plain_scan(plan: &Plan) -> bool {
+    can_sample(plan) && !nodes(plan).any(|node| node.is::<AggregateExec>())
 }
 
 /// Whether `plan` is one scan under operators that can run on a part of it, without the rules.

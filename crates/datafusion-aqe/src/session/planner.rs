@@ -60,7 +60,8 @@ impl QueryPlanner for AdaptivePlanner {
         if is_installed || !options.enabled && options.listener().is_none() {
             return self.plan(plan, session).await;
         }
-        let rule = AdaptiveRule::new(rules.to_vec()).for_statement(plan);
+        let rule = AdaptiveRule::new(rules.to_vec())
+            .for_statement(plan, &*session.runtime_env().memory_pool);
         let ours = WithOurRule { inner: session, rules: [Arc::new(rule)], table_options: None };
         let adapted = self.plan(plan, &ours).await?;
         match adapted.downcast_ref::<ExplainExec>().filter(|explain| explain.verbose()) {

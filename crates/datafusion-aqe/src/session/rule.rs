@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
@@ -43,16 +44,18 @@ pub struct AdaptiveRule {
     /// The plan will be printed and never run.
     is_explaining: bool,
     is_copy: bool,
+    /// `None` if the pool is unbounded, or unknown.
+    pool_size: Option<usize>,
 }
 
 impl AdaptiveRule {
     /// Stands for `rules`, in their order.
     pub fn new(rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) -> Self {
-        Self { rules: rules.into(), is_explaining: false, is_copy: false }
+        Self { rules: rules.into(), is_explaining: false, is_copy: false, pool_size: None }
     }
 
     /// Tells it what the physical plan does not show.
-    pub(super) fn for_statement(self, statement: &LogicalPlan) -> Self {
+    pub(super) fn for_statement(self, statement: &LogicalPlan, pool: &dyn MemoryPool) -> Self {
         let explained = match statement {
             LogicalPlan::Explain(explain) => &explain.plan,
             LogicalPlan::Analyze(analyze) => &analyze.input,
@@ -61,6 +64,10 @@ impl AdaptiveRule {
         Self {
             is_explaining: matches!(statement, LogicalPlan::Explain(_)),
             is_copy: matches!(explained, LogicalPlan::Copy(_)),
+            pool_size: match pool.memory_limit() {
+                MemoryLimit::Finite(size) => Some(size),
+                _ => None,
+            },
             ..self
         }
     }
@@ -90,9 +97,13 @@ impl PhysicalOptimizerRule for AdaptiveRule {
             stock
         };
         let capabilities = backend::capabilities(&options);
-        if let Err(reason) =
-            eligibility::check(&raw, context.config_options(), &options, capabilities)
-        {
+        if let Err(reason) = eligibility::check(
+            &raw,
+            context.config_options(),
+            &options,
+            capabilities,
+            self.pool_size,
+        ) {
             return Ok(left_static(FragmentOptimizer::apply(&self.rules, raw, context)?, reason));
         }
         if nodes(&raw).any(|node| node.is::<RepartitionExec>()) {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 
-pub(crate) use compact::{data_size, fixed_size};
+pub(crate) use compact::{compact, data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::Shuffle;
 pub(crate) use read::{ReadSpec, Slice, load, piece_of};
@@ -54,10 +54,13 @@ impl Stage {
 
     /// A few thousand rows from evenly spaced places, of those that are in memory.
     pub fn sample(&self) -> Sample {
+        self.sample_of(8192)
+    }
+
+    pub fn sample_of(&self, rows: usize) -> Sample {
         const PLACES: usize = 8;
-        const ROWS: usize = 8192;
         let count = self.chunks().count();
-        let rows_each = ROWS / count.clamp(1, PLACES);
+        let rows_each = rows / count.clamp(1, PLACES);
         let batches = self
             .chunks()
             .step_by(count.div_ceil(PLACES).max(1))

@@ -1,13 +1,15 @@
 //! Runs a stage in this process, as tokio tasks: one for each partition of its plan.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 use std::time::Instant;
 
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use futures::TryStreamExt;
+use futures::StreamExt;
 use tracing::Instrument;
 
 use super::tasks::spawn_all;
@@ -68,7 +70,15 @@ impl StageRunner {
                 let schema = plan.schema();
                 let mut stream = plan.execute(partition, context)?;
                 let remainder = loop {
-                    let Some(batch) = stream.try_next().await? else { break None };
+                    // A task whose filter passes nothing must not keep the paused ones waiting.
+                    let next = poll_fn(|cx| match stream.poll_next_unpin(cx) {
+                        Poll::Pending if stored.load(Ordering::Relaxed) > byte_limit => {
+                            Poll::Ready(Poll::Pending)
+                        }
+                        next => next.map(Poll::Ready),
+                    });
+                    let Poll::Ready(next) = next.await else { break Some(stream) };
+                    let Some(batch) = next.transpose()? else { break None };
                     let before = writer.stored_bytes();
                     writer.push(relabel(batch, &schema)?).await?;
                     let added = writer.stored_bytes() - before;

@@ -5,6 +5,7 @@ pub(crate) mod estimate;
 pub(crate) mod keys;
 mod overlap;
 pub(crate) mod sharing_cost;
+pub(crate) mod spread;
 
 use datafusion::arrow::array::RecordBatch;
 

@@ -76,6 +76,11 @@ pub(crate) trait KeyedOperator: Send + Sync + 'static {
     /// By the most frugal method that does not split it.
     fn least_memory_for(&self, load: &Load) -> usize;
 
+    /// Whether a skewed partition is of any concern to it.
+    fn heeds_skew(&self) -> bool {
+        true
+    }
+
     /// Whether splitting it into tasks of about `target` bytes would help.
     fn can_split(&self, load: &Load, target: usize) -> bool;
 
@@ -107,7 +112,10 @@ impl<Operator: KeyedOperator> Layout<Operator> {
         let total = loads.iter().map(Load::bytes).sum();
         let target = coalesce::target_size(total, options, context.machine);
         let mut skewed = skew::skewed(loads, options);
-        if let Err(objection) = skew::check(loads, |load| operator.can_split(load, target), options)
+        if !operator.heeds_skew() {
+            skewed.fill(false);
+        } else if let Err(objection) =
+            skew::check(loads, |load| operator.can_split(load, target), options)
         {
             let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
             let rewrite = Decision::new(DecisionKind::SkewSplit, operator.subject());

@@ -64,7 +64,7 @@ impl<Operator: KeyedOperator> Layout<Operator> {
             StageReadExec::laid_out(stage, &specs, keys, input.estimate.clone()).into_plan()
         });
         let plan = self.operator.plan(tasks[0].method, reads.collect())?;
-        self.context.optimizer.fragment(plan, tasks.len())
+        self.context.runnable(plan, tasks.len())
     }
 
     fn divide(self: Arc<Self>, reads: Vec<Subplan>, need: usize, seed: u64) -> Planned<Vec<Plan>> {

@@ -1,0 +1,273 @@
+//! Aggregates and windows, with NULL keys, ties, empty input, overflow and decimals.
+
+use itertools::Itertools;
+use rand::prelude::*;
+
+use super::Generator;
+use crate::generated::Kind;
+
+/// Over the alias `g`. The first few have few values.
+const KEYS: [&str; 10] = [
+    "g.v % 2",
+    "g.j % 3",
+    "g.v > 9",
+    "arrow_cast('group with a long name ' || g.v % 3, 'Utf8View')",
+    "CAST(g.v % 4 AS DECIMAL(5, 1))",
+    "g.k",
+    "g.j",
+    "g.j",
+    "g.j / 8",
+    "g.v",
+];
+const FEW: usize = 5;
+/// The last overflows when it is summed.
+const NUMBERS: [&str; 6] = [
+    "g.v",
+    "g.j",
+    "CAST(g.j AS INT)",
+    "CAST(g.j AS DECIMAL(10, 2))",
+    "CAST(g.v AS DOUBLE)",
+    "g.v * 4611686018427387904",
+];
+
+impl Generator<'_> {
+    pub(super) fn grouped(&mut self) -> String {
+        let shapes: [(Kind, fn(&mut Self) -> String); 7] = [
+            (Kind::GroupingSets, Self::grouping_sets),
+            (Kind::DistinctAggregates, Self::distinct_aggregates),
+            (Kind::PlainAggregate, Self::plain_aggregate),
+            (Kind::AggregateOverJoin, Self::aggregate_over_join),
+            (Kind::FirstRanks, Self::first_ranks),
+            (Kind::WholePartitionWindow, Self::whole_partitions),
+            (Kind::OrderedWindow, Self::ordered_windows),
+        ];
+        let (kind, shape) = self.pick(&shapes);
+        self.kinds.insert(kind);
+        shape(self)
+    }
+
+    /// With the alias `g`, and a unique `s`.
+    fn rows(&mut self) -> String {
+        let table = self.table();
+        match self.rng.random_range(0..12) {
+            0..6 => format!("{table} g"),
+            6..9 => format!("{} g", self.dimension()),
+            9 => format!("(SELECT * FROM {table} WHERE v + j < 0) g"),
+            _ => format!(
+                "(SELECT a.k, b.j, a.v, concat(b.id, ' ', a.s) AS s FROM {table} a LEFT JOIN {} b ON a.j = b.id) g",
+                self.table()
+            ),
+        }
+    }
+
+    fn keys(&mut self, from: &[&'static str], count: &[usize]) -> Vec<&'static str> {
+        let count = self.pick(count);
+        from.choose_multiple(self.rng, count).copied().unique().collect()
+    }
+
+    fn call(&mut self) -> String {
+        let (number, exact) = (self.pick(&NUMBERS), self.pick(&NUMBERS[..5]));
+        self.pick(&[
+            "count(*)".to_owned(),
+            "count(g.j)".to_owned(),
+            format!("sum({number})"),
+            format!("sum({number})"),
+            format!("min({number})"),
+            "max(g.s)".to_owned(),
+            format!("avg({exact})"),
+            "bit_xor(g.j)".to_owned(),
+        ])
+    }
+
+    fn with_some_filter(&mut self, call: String) -> String {
+        match self.rng.random_bool(0.25) {
+            true => format!("{call} FILTER (WHERE {})", self.predicate("g")),
+            false => call,
+        }
+    }
+
+    fn calls(&mut self, count: usize) -> Vec<String> {
+        let call = |_| {
+            let call =
+                if self.rng.random_bool(0.1) { "median(g.v)".to_owned() } else { self.call() };
+            self.with_some_filter(call)
+        };
+        (0..count).map(call).collect()
+    }
+
+    fn aggregate(&mut self, keys: &[&str], calls: Vec<String>, group_by: &str) -> String {
+        let columns = keys.iter().map(|key| (*key).to_owned()).chain(calls);
+        let group_by = if keys.is_empty() { String::new() } else { format!("GROUP BY {group_by}") };
+        format!("SELECT {} FROM {} {group_by}", named(columns), self.rows())
+    }
+
+    fn grouping_sets(&mut self) -> String {
+        let from = self.pick(&[&KEYS[..FEW], &KEYS[..FEW], &KEYS]);
+        let (keys, mut calls) = (self.keys(from, &[1, 2, 2, 3]), self.calls(3));
+        let (all, first) = (keys.join(", "), keys[0]);
+        calls.extend(self.rng.random_bool(0.2).then(|| "count(DISTINCT g.j)".to_owned()));
+        let sets = self.pick(&[
+            format!("ROLLUP ({all})"),
+            format!("CUBE ({all})"),
+            format!("GROUPING SETS (({all}), ({first}), ({first}))"),
+            format!("GROUPING SETS (({all}), (), ())"),
+        ]);
+        self.aggregate(&keys, calls, &sets)
+    }
+
+    fn distinct_aggregates(&mut self) -> String {
+        let (keys, others) = (self.keys(&KEYS, &[0, 1, 1, 2]), self.pick(&[0, 1, 2]));
+        let mut calls = self.calls(others);
+        for _ in 0..self.pick(&[1, 2, 2, 3]) {
+            let call = match self.rng.random_bool(0.3) {
+                true => format!("sum(DISTINCT {})", self.pick(&NUMBERS)),
+                false => format!("count(DISTINCT {})", self.pick(&["g.k", "g.j", "g.v", "g.s"])),
+            };
+            calls.push(self.with_some_filter(call));
+        }
+        calls.shuffle(self.rng);
+        self.aggregate(&keys, calls, &keys.join(", "))
+    }
+
+    fn plain_aggregate(&mut self) -> String {
+        let (keys, count) = (self.keys(&KEYS, &[1, 1, 1, 2, 3]), self.pick(&[0, 1, 3]));
+        let calls = self.calls(count);
+        let order = (1..=keys.len()).join(", ");
+        let tail = self.pick(&[String::new(), String::new(), format!("ORDER BY {order}")]);
+        format!("{} {tail}", self.aggregate(&keys, calls, &keys.join(", ")))
+    }
+
+    fn aggregate_over_join(&mut self) -> String {
+        let key = self.pick(&["v", "v", "v", "j", "k"]);
+        let own = if key == "k" { "d.k" } else { self.pick(&["d.id", "d.j"]) };
+        let (kept, summed) = (self.dimension(), self.dimension());
+        let from = self.pick(&[
+            format!("{kept} d JOIN {summed} g"),
+            format!("{kept} d LEFT JOIN {summed} g"),
+            format!("{kept} d LEFT JOIN {summed} g"),
+            format!("{summed} g RIGHT JOIN {kept} d"),
+            format!("{kept} d FULL JOIN {summed} g"),
+        ]);
+        let equals = self.pick(&["=", "=", "=", "IS NOT DISTINCT FROM"]);
+        let mut keys = vec![self.pick(&[own.to_owned(), own.to_owned(), format!("g.{key}")])];
+        keys.extend(self.rng.random_bool(0.3).then(|| "d.v".to_owned()));
+        let calls = (0..self.pick(&[0, 1, 1, 2])).map(|_| self.call()).collect_vec();
+        let columns = named(keys.iter().cloned().chain(calls));
+        format!(
+            "SELECT {columns} FROM {from} ON {own} {equals} g.{key} GROUP BY {}",
+            keys.join(", ")
+        )
+    }
+
+    fn partition_by(&mut self) -> String {
+        match self.keys(&KEYS, &[0, 1, 1, 1, 2]).join(", ") {
+            keys if keys.is_empty() => keys,
+            keys => format!("PARTITION BY {keys}"),
+        }
+    }
+
+    /// Rows may tie in it.
+    fn order_by(&mut self) -> String {
+        let keys = ["g.v", "g.j", "g.k", "g.v % 3", "'a long start that all share ' || g.v"];
+        let directions = ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"];
+        let keys = self.keys(&keys, &[1, 1, 2]);
+        keys.iter().map(|key| format!("{key} {}", self.pick(&directions))).join(", ")
+    }
+
+    fn first_ranks(&mut self) -> String {
+        let (partition_by, order_by) = (self.partition_by(), self.order_by());
+        let function = self.pick(&["row_number", "rank", "dense_rank"]);
+        let no_ties = if function == "row_number" { ", g.s" } else { "" };
+        let over = format!("OVER ({partition_by} ORDER BY {order_by}{no_ties})");
+        let other = self.pick(&[
+            "0".to_owned(),
+            format!("dense_rank() {over}"),
+            format!("count(*) {over}"),
+        ]);
+        let k = self.pick(&[0, 1, 1, 2, 3, 7]);
+        let condition = self.pick(&[
+            format!("place <= {k}"),
+            format!("place = {k}"),
+            format!("{k} > place"),
+            format!("place <= {k} AND v > 4"),
+            format!("place <= {k} OR v = 4"),
+        ]);
+        format!(
+            "SELECT * FROM (SELECT g.s, g.v, {function}() {over} AS place, {other} AS other FROM {}) WHERE {condition}",
+            self.rows()
+        )
+    }
+
+    fn whole_partitions(&mut self) -> String {
+        let mut partition_by = self.partition_by();
+        let mut columns = vec!["g.s".to_owned()];
+        for _ in 0..self.pick(&[1, 1, 2, 3]) {
+            if self.rng.random_bool(0.2) {
+                partition_by = self.partition_by();
+            }
+            let call = if self.rng.random_bool(0.1) {
+                "count(DISTINCT g.j)".to_owned()
+            } else {
+                self.call()
+            };
+            let all = "ORDER BY g.v ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
+            columns.push(format!("{call} OVER ({partition_by} {})", self.pick(&["", "", "", all])));
+        }
+        format!("SELECT {} FROM {}", named(columns), self.rows())
+    }
+
+    /// A window over the result of another, most often with the same partitions.
+    fn ordered_windows(&mut self) -> String {
+        let (mut rows, mut partition_by) = (self.rows(), self.partition_by());
+        for _ in 0..self.pick(&[1, 1, 2]) {
+            if self.rng.random_bool(0.2) {
+                partition_by = self.partition_by();
+            }
+            let over = format!("OVER ({partition_by} ORDER BY {}", self.order_by());
+            let has_ties = self.rng.random_bool(0.3);
+            let count = self.pick(&[1, 2, 3]);
+            let calls = (0..count).map(|_| self.ordered_call(&over, has_ties)).collect_vec();
+            let earlier = if rows.contains("AS w") { "g.w, " } else { "" };
+            let shown = format!(
+                "concat_ws(' ', {earlier}{})",
+                calls.iter().map(|c| format!("CAST({c} AS TEXT)")).join(", ")
+            );
+            rows = format!("(SELECT g.k, g.j, g.v, g.s, {shown} AS w FROM {rows}) g");
+        }
+        format!("SELECT s, w FROM {rows} {}", self.pick(&["", "", "ORDER BY s LIMIT 9"]))
+    }
+
+    /// `over` lacks its closing bracket.
+    fn ordered_call(&mut self, over: &str, has_ties: bool) -> String {
+        let (call, by) = (self.call(), self.pick(&[1, 1, 2, 5, 40, 0, -2]));
+        if has_ties {
+            let groups = "GROUPS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
+            return self.pick(&[
+                format!("rank() {over})"),
+                format!("dense_rank() {over})"),
+                format!("{call} {over})"),
+                format!("{call} {over} {groups})"),
+            ]);
+        }
+        let (shift, value) =
+            (self.pick(&["lag", "lead"]), self.pick(&["g.j", "g.k", "length(g.s)"]));
+        self.pick(&[
+            format!("row_number() {over}, g.s)"),
+            format!("{shift}({value}, {by}) {over}, g.s)"),
+            format!("{shift}({value}) {over}, g.s)"),
+            format!("{shift}(g.j, {by}, -1) {over}, g.s)"),
+            format!("lag(g.j) IGNORE NULLS {over}, g.s)"),
+            format!("{call} {over}, g.s ROWS UNBOUNDED PRECEDING)"),
+            format!("{call} {over}, g.s)"),
+            format!("count(g.j) {over}, g.s ROWS 2 PRECEDING)"),
+        ])
+    }
+}
+
+fn named(columns: impl IntoIterator<Item = String>) -> String {
+    columns
+        .into_iter()
+        .enumerate()
+        .map(|(number, column)| format!("{column} AS c{number}"))
+        .join(", ")
+}

@@ -1,0 +1,190 @@
+//! `GroupTableExec`: one half of an aggregate, on DataFusion's accumulators and a table that suits
+//! the measured keys. DataFusion's own operator has no way to be given a table.
+
+mod array;
+mod dictionary;
+mod table;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::Result;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator, Operator};
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
+use datafusion::physical_expr::expressions::{CastExpr, lit};
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, aggregate_expressions};
+use itertools::Itertools;
+
+pub(crate) use array::can_index_array;
+pub(crate) use dictionary::has_cheap_codes;
+pub(crate) use table::TableKind;
+
+use super::stream::{StreamOperator, Transform, batch_of};
+use crate::plan::Expr;
+use crate::plan::aggregate::Call;
+use crate::plan::expr::binary;
+use table::Table;
+
+#[derive(Debug, Clone)]
+pub(crate) struct GroupTable {
+    kind: TableKind,
+    keys: Vec<Expr>,
+    key_schema: SchemaRef,
+    calls: Vec<Call>,
+    /// For each call, its arguments or its states.
+    inputs: Vec<Vec<Expr>>,
+    /// If not, it makes states, and may give a group several times.
+    is_final: bool,
+    /// States are passed on when they take more.
+    memory_limit: usize,
+    schema: SchemaRef,
+}
+
+impl GroupTable {
+    /// Stands for `half`, which has keys and no grouping sets.
+    pub fn try_new(half: &AggregateExec, kind: TableKind, memory_limit: usize) -> Result<Self> {
+        let keys = half.group_expr().input_exprs();
+        Ok(Self {
+            kind,
+            key_schema: half.group_expr().group_schema(&half.input().schema())?,
+            calls: Call::all_of(half),
+            inputs: aggregate_expressions(half.aggr_expr(), half.mode(), keys.len())?,
+            is_final: *half.mode() != AggregateMode::Partial,
+            schema: half.schema(),
+            keys,
+            memory_limit,
+        })
+    }
+
+    fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
+        let create = |call: &Call| {
+            let function = Arc::clone(&call.function);
+            if function.groups_accumulator_supported() {
+                return function.create_groups_accumulator();
+            }
+            Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())) as _)
+        };
+        self.calls.iter().map(create).collect()
+    }
+}
+
+impl StreamOperator for GroupTable {
+    fn name(&self) -> &'static str {
+        "GroupTableExec"
+    }
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn keys(&self) -> Option<Vec<Expr>> {
+        // Each page of an array then lies in one partition.
+        let page = |key: &Expr| {
+            let number = Arc::new(CastExpr::new(Arc::clone(key), DataType::Int64, None));
+            binary(number, Operator::BitwiseShiftRight, lit(i64::from(array::PAGE_BITS)))
+        };
+        self.is_final.then(|| match self.kind {
+            TableKind::Array(_) => self.keys.iter().map(page).collect(),
+            _ => self.keys.clone(),
+        })
+    }
+
+    fn start(&self, _: usize, memory: MemoryReservation) -> Result<Box<dyn Transform>> {
+        Ok(Box::new(Groups {
+            table: self.kind.create(&self.key_schema)?,
+            accumulators: self.accumulators()?,
+            operator: self.clone(),
+            of_rows: Vec::new(),
+            memory,
+        }))
+    }
+}
+
+struct Groups {
+    operator: GroupTable,
+    table: Box<dyn Table>,
+    accumulators: Vec<Box<dyn GroupsAccumulator>>,
+    /// The group of each row of the last batch.
+    of_rows: Vec<usize>,
+    memory: MemoryReservation,
+}
+
+impl Groups {
+    fn accumulate(&mut self, batch: &RecordBatch) -> Result<()> {
+        let GroupTable { keys, calls, inputs, is_final, .. } = &self.operator;
+        self.table.intern(&evaluate_expressions_to_arrays(keys, batch)?, &mut self.of_rows)?;
+        let (of_rows, count) = (&self.of_rows, self.table.len());
+        for ((accumulator, call), inputs) in self.accumulators.iter_mut().zip(calls).zip(inputs) {
+            let values = evaluate_expressions_to_arrays(inputs, batch)?;
+            if *is_final {
+                accumulator.merge_batch(&values, of_rows, count)?;
+                continue;
+            }
+            let filter = evaluate_expressions_to_arrays(&call.filter, batch)?.pop();
+            let filter = filter.as_deref().map(as_boolean_array).transpose()?;
+            accumulator.update_batch(&values, of_rows, filter, count)?;
+        }
+        Ok(())
+    }
+
+    /// All groups so far. It then starts afresh.
+    fn emit(&mut self) -> Result<Vec<RecordBatch>> {
+        let (operator, count) = (&self.operator, self.table.len());
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let fresh = operator.kind.create(&operator.key_schema)?;
+        let mut columns = std::mem::replace(&mut self.table, fresh).into_keys()?;
+        for mut accumulator in std::mem::replace(&mut self.accumulators, operator.accumulators()?) {
+            match operator.is_final {
+                true => columns.push(accumulator.evaluate(EmitTo::All)?),
+                false => columns.extend(accumulator.state(EmitTo::All)?),
+            }
+        }
+        Ok(vec![batch_of(&operator.schema, columns, count)?])
+    }
+}
+
+impl Transform for Groups {
+    fn push(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>> {
+        self.accumulate(&batch)?;
+        match self.operator.kind {
+            TableKind::Rows => return self.emit(),
+            TableKind::Runs => {
+                if self.table.runs_have_stopped() {
+                    self.operator.kind = TableKind::Hash;
+                }
+                return self.emit();
+            }
+            _ => {}
+        }
+        let size = self.table.size() + self.accumulators.iter().map(|a| a.size()).sum::<usize>();
+        if self.operator.is_final {
+            return self.memory.try_resize(size).map(|()| Vec::new());
+        }
+        if size <= self.operator.memory_limit && self.memory.try_resize(size).is_ok() {
+            return Ok(Vec::new());
+        }
+        self.memory.free();
+        self.emit()
+    }
+
+    fn finish(&mut self) -> Result<Vec<RecordBatch>> {
+        self.emit()
+    }
+}
+
+impl fmt::Display for GroupTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mode = if self.is_final { "Final" } else { "Partial" };
+        let calls = self.calls.iter().map(|call| call.function.name()).join(", ");
+        write!(f, "mode={mode}, table={}, gby=[{}], ", self.kind, self.keys.iter().join(", "))?;
+        write!(f, "aggr=[{calls}]")
+    }
+}

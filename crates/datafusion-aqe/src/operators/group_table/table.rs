@@ -1,0 +1,145 @@
+//! The ways to number groups.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::compute::{partition, take_arrays};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::logical_expr::EmitTo;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+use super::array::ArrayTable;
+use super::dictionary::DictionaryTable;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum TableKind {
+    /// Each row is a group. Only for states.
+    Rows,
+    /// Each run of equal keys is a group, until the runs stop. Only for states.
+    Runs,
+    /// One integer key, which is expected in this range.
+    Array(RangeInclusive<i64>),
+    /// Keys with a few values each.
+    Dictionary,
+    Hash,
+}
+
+pub(super) trait Table: Send {
+    /// Fills `groups` with each row's group. Groups are numbered from 0, without gaps.
+    fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()>;
+
+    fn len(&self) -> usize;
+
+    /// In bytes.
+    fn size(&self) -> usize;
+
+    fn into_keys(self: Box<Self>) -> Result<Vec<ArrayRef>>;
+
+    fn runs_have_stopped(&self) -> bool {
+        false
+    }
+}
+
+impl TableKind {
+    pub(super) fn create(&self, keys: &SchemaRef) -> Result<Box<dyn Table>> {
+        let hash = || new_group_values(keys.clone(), &GroupOrdering::None).map(HashTable);
+        Ok(match self {
+            Self::Rows => Box::new(OneBatch::default()),
+            Self::Runs => Box::new(OneBatch { merges_runs: true, ..OneBatch::default() }),
+            Self::Array(range) => Box::new(ArrayTable::new(range, keys.field(0).data_type())),
+            Self::Dictionary => Box::new(DictionaryTable(hash()?)),
+            Self::Hash => Box::new(hash()?),
+        })
+    }
+}
+
+impl fmt::Display for TableKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rows => "none",
+            Self::Runs => "runs",
+            Self::Array(_) => "array",
+            Self::Dictionary => "dictionary",
+            Self::Hash => "hash",
+        })
+    }
+}
+
+/// An array's bounds are users' data.
+impl fmt::Debug for TableKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+pub(super) struct HashTable(Box<dyn GroupValues>);
+
+impl Table for HashTable {
+    fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
+        self.0.intern(keys, groups)
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn into_keys(mut self: Box<Self>) -> Result<Vec<ArrayRef>> {
+        self.0.emit(EmitTo::All)
+    }
+}
+
+/// Lasts for one batch, and looks nothing up.
+#[derive(Default)]
+struct OneBatch {
+    merges_runs: bool,
+    rows: usize,
+    keys: Vec<ArrayRef>,
+}
+
+impl Table for OneBatch {
+    fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
+        self.rows = keys.first().map_or(0, |key| key.len());
+        groups.clear();
+        if !self.merges_runs {
+            groups.extend(0..self.rows);
+            self.keys = keys.to_vec();
+            return Ok(());
+        }
+        let runs = partition(keys)?.ranges();
+        // A sum of the starts has no branch to mispredict, as a fill of each short run has.
+        groups.resize(self.rows, 0);
+        runs.iter().skip(1).for_each(|run| groups[run.start] = 1);
+        let mut run = 0;
+        for group in groups {
+            run += *group;
+            *group = run;
+        }
+        let starts = UInt64Array::from_iter_values(runs.iter().map(|run| run.start as u64));
+        self.keys = take_arrays(keys, &starts, None)?;
+        Ok(())
+    }
+
+    fn len(&self) -> usize {
+        self.keys.first().map_or(0, |key| key.len())
+    }
+
+    fn size(&self) -> usize {
+        0
+    }
+
+    fn into_keys(self: Box<Self>) -> Result<Vec<ArrayRef>> {
+        Ok(self.keys)
+    }
+
+    fn runs_have_stopped(&self) -> bool {
+        // The last batch of a file may be too short to tell.
+        self.rows >= 64 && self.len() * 5 > self.rows * 4
+    }
+}

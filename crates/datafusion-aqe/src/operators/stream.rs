@@ -1,0 +1,200 @@
+//! The plan node for each of our operators that turns one stream of batches into another.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, PlanProperties,
+};
+use futures::{TryStreamExt, stream};
+
+use crate::plan::{Expr, Plan, no_expressions};
+use crate::stats::estimate::Estimate;
+
+/// It displays what follows its name in a plan.
+pub(crate) trait StreamOperator: fmt::Debug + fmt::Display + Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn schema(&self) -> SchemaRef;
+
+    /// What its input must be partitioned by.
+    fn keys(&self) -> Option<Vec<Expr>> {
+        None
+    }
+
+    /// Whether it only leaves out rows.
+    fn is_filter(&self) -> bool {
+        false
+    }
+
+    fn start(&self, batch_size: usize, memory: MemoryReservation) -> Result<Box<dyn Transform>>;
+}
+
+/// An operator at work on one partition. The batches that it gives may be of any size.
+pub(crate) trait Transform: Send {
+    /// `batch` has rows.
+    fn push(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>>;
+
+    fn finish(&mut self) -> Result<Vec<RecordBatch>> {
+        Ok(Vec::new())
+    }
+}
+
+pub(super) fn batch_of(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let options =
+        RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}
+
+#[derive(Debug)]
+pub(crate) struct StreamExec {
+    pub operator: Arc<dyn StreamOperator>,
+    /// `None` once the plan is optimized. Its properties are then those of the node that it replaced.
+    pub estimate: Option<Estimate>,
+    input: Plan,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl StreamExec {
+    /// For a raw plan. It promises no order.
+    pub fn raw(operator: Arc<dyn StreamOperator>, input: Plan, estimate: Estimate) -> Plan {
+        let partitioning = match input.output_partitioning() {
+            kept if operator.is_filter() => kept.clone(),
+            lost => Partitioning::UnknownPartitioning(lost.partition_count()),
+        };
+        let columns = EquivalenceProperties::new(operator.schema());
+        let properties =
+            PlanProperties::new(columns, partitioning, EmissionType::Both, input.boundedness());
+        let (properties, metrics) = (Arc::new(properties), ExecutionPlanMetricsSet::new());
+        Arc::new(Self { operator, estimate: Some(estimate), input, properties, metrics })
+    }
+
+    /// For an optimized plan. It must give the rows of `replaced`, in the same order.
+    pub fn in_place_of(replaced: &Plan, operator: Arc<dyn StreamOperator>, input: Plan) -> Plan {
+        let (properties, metrics) = (Arc::clone(replaced.properties()), Default::default());
+        Arc::new(Self { operator, estimate: None, input, properties, metrics })
+    }
+}
+
+impl DisplayAs for StreamExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.name(), self.operator)
+    }
+}
+
+impl ExecutionPlan for StreamExec {
+    fn name(&self) -> &str {
+        self.operator.name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        let keys = self.operator.keys();
+        let required =
+            keys.map_or(Distribution::UnspecifiedDistribution, Distribution::KeyPartitioned);
+        InputDistributionRequirements::new(vec![required])
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        let Some(input) = children.pop() else {
+            return internal_err!("{} needs an input", self.name());
+        };
+        let operator = Arc::clone(&self.operator);
+        Ok(match self.estimate.clone() {
+            Some(estimate) => Self::raw(operator, input, estimate),
+            None => Self::in_place_of(&(self as Plan), operator, input),
+        })
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        ctx: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let batch_size = ctx.session_config().batch_size().max(1);
+        let consumer = MemoryConsumer::new(format!("{}[{partition}]", self.name()));
+        let running = Running {
+            transform: self.operator.start(batch_size, consumer.register(ctx.memory_pool()))?,
+            input: Some(self.input.execute(partition, ctx)?),
+            output: VecDeque::new(),
+            batch_size,
+            metrics: BaselineMetrics::new(&self.metrics, partition),
+        };
+        let batches = stream::try_unfold(running, |mut running| async move {
+            Ok(running.next_batch().await?.map(|batch| (batch, running)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            futures::StreamExt::fuse(batches),
+        )))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    no_expressions!();
+}
+
+struct Running {
+    transform: Box<dyn Transform>,
+    /// Dropped at its end, which frees what lies beneath.
+    input: Option<SendableRecordBatchStream>,
+    output: VecDeque<RecordBatch>,
+    batch_size: usize,
+    metrics: BaselineMetrics,
+}
+
+impl Running {
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(batch) = self.output.pop_front() {
+                tokio::task::consume_budget().await;
+                return Ok(Some(batch.record_output(&self.metrics)));
+            }
+            let Some(input) = &mut self.input else { return Ok(None) };
+            let next = input.try_next().await?;
+            let _timer = self.metrics.elapsed_compute().timer();
+            let produced = match next {
+                Some(batch) if batch.num_rows() == 0 => continue,
+                Some(batch) => self.transform.push(batch)?,
+                None => {
+                    self.input = None;
+                    self.transform.finish()?
+                }
+            };
+            for batch in produced {
+                let (rows, most) = (batch.num_rows(), self.batch_size);
+                // A batch that is only a little too long would leave a tiny one.
+                let each = if rows < 2 * most { rows.max(1) } else { most };
+                let starts = (0..rows).step_by(each);
+                self.output.extend(starts.map(|start| batch.slice(start, each.min(rows - start))));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! An aggregate as DataFusion plans it: a half that makes states, under a half that merges them.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::logical_expr::AggregateUDF;
+use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use itertools::Itertools;
+
+use super::{Expr, Plan, as_final_aggregate, bare, is_wrapper, with_child};
+
+/// One aggregate function, with its FILTER.
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub function: Arc<AggregateFunctionExpr>,
+    pub filter: Option<Expr>,
+}
+
+impl Call {
+    pub fn unfiltered(function: AggregateFunctionExpr) -> Self {
+        Self { function: Arc::new(function), filter: None }
+    }
+
+    /// `function(argument)` over the rows of `input`.
+    pub fn builder(
+        function: Arc<AggregateUDF>,
+        argument: Expr,
+        name: &str,
+        input: &Plan,
+    ) -> AggregateExprBuilder {
+        AggregateExprBuilder::new(function, vec![argument]).schema(input.schema()).alias(name)
+    }
+
+    pub fn all_of(exec: &AggregateExec) -> Vec<Self> {
+        let calls = exec.aggr_expr().iter().cloned().zip(exec.filter_expr().iter().cloned());
+        calls.map(|(function, filter)| Self { function, filter }).collect()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Aggregate {
+    pub partial: AggregateExec,
+    /// The whole, with the merging half on top.
+    pub plan: Plan,
+}
+
+impl Aggregate {
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let merge = as_final_aggregate(plan).filter(|_| !is_wrapper(plan))?;
+        let partial = bare::<AggregateExec>(merge.input())?;
+        (*partial.mode() == AggregateMode::Partial && partial.limit_options().is_none())
+            .then(|| Self { partial: partial.clone(), plan: Arc::clone(plan) })
+    }
+
+    pub fn try_new(groups: PhysicalGroupBy, calls: &[Call], input: Plan) -> Result<Self> {
+        let functions = calls.iter().map(|call| Arc::clone(&call.function)).collect_vec();
+        let filters = calls.iter().map(|call| call.filter.clone()).collect_vec();
+        let schema = input.schema();
+        let half = |mode, groups: PhysicalGroupBy, input| {
+            let (functions, filters) = (functions.clone(), filters.clone());
+            AggregateExec::try_new(mode, groups, functions, filters, input, Arc::clone(&schema))
+        };
+        let merged_by = groups.as_final();
+        let mode = match merged_by.is_empty() {
+            true => AggregateMode::Final,
+            false => AggregateMode::FinalPartitioned,
+        };
+        let partial = half(AggregateMode::Partial, groups, input)?;
+        let plan = Arc::new(half(mode, merged_by, Arc::new(partial.clone()))?);
+        Ok(Self { partial, plan })
+    }
+
+    pub fn input(&self) -> &Plan {
+        self.partial.input()
+    }
+
+    pub fn groups(&self) -> &PhysicalGroupBy {
+        self.partial.group_expr()
+    }
+
+    pub fn keys(&self) -> Vec<Expr> {
+        self.groups().input_exprs()
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        Call::all_of(&self.partial)
+    }
+
+    /// Its first half, over another input.
+    pub fn states_of(&self, input: Plan) -> Result<Plan> {
+        with_child(&(Arc::new(self.partial.clone()) as Plan), input)
+    }
+
+    /// Its second half, over `states` in the first half's schema.
+    pub fn merging(&self, states: Plan) -> Result<Plan> {
+        with_child(&self.plan, states)
+    }
+
+    /// Such as `aggregate by a, b`.
+    pub fn describe(&self) -> String {
+        match self.groups().expr().iter().map(|(_, name)| name).join(", ") {
+            keys if keys.is_empty() => "aggregate without keys".to_owned(),
+            keys => format!("aggregate by {keys}"),
+        }
+    }
+
+    /// Whether a function needs its rows in some order.
+    pub fn is_ordered(&self) -> bool {
+        self.partial.aggr_expr().iter().any(|call| !call.order_bys().is_empty())
+    }
+
+    /// Whether DataFusion keeps only the best groups if a top-k reads it.
+    pub fn suits_top_k(&self) -> bool {
+        self.groups().expr().len() == 1
+            && (self.partial.aggr_expr().is_empty() || self.partial.get_minmax_desc().is_some())
+    }
+
+    pub fn state_schema(&self) -> datafusion::arrow::datatypes::SchemaRef {
+        self.partial.schema()
+    }
+}
+
+/// Whether `input` is known to come sorted by some of `keys`, so that their groups need not be held.
+pub(crate) fn is_sorted_by(input: &Plan, keys: &[Expr]) -> bool {
+    let is_first = |expr: &Expr| keys.contains(expr);
+    input.output_ordering().is_some_and(|order| is_first(&order.first().expr))
+}

@@ -1,0 +1,251 @@
+//! Turns the sets of `count(DISTINCT)` and `sum(DISTINCT)` into groups, which can spill.
+//!
+//! The first aggregate has a grouping set for each distinct argument. A set's rows hold each of its
+//! values once for each key, and NULL in the other sets' columns, which `count` and `sum` pass over.
+//! Other functions are taken from one set only.
+//!
+//! ```text
+//! by k: count(DISTINCT a),        by k: count(a), count(b), sum(n) of the first set
+//!       count(DISTINCT b),   =>     by sets (k, a), (k, b): count(*) AS n
+//!       count(*)
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::{CastExpr, case, lit};
+use datafusion::physical_plan::aggregates::PhysicalGroupBy;
+use itertools::Itertools;
+
+use super::finest_first::expanded_states;
+use super::{twice, unchanged};
+use crate::memory::shares;
+use crate::operators::TableKind;
+use crate::plan::aggregate::{Aggregate, Call};
+use crate::plan::expr::{binary, column};
+use crate::plan::{Expr, Plan, project_as};
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spread};
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::Peeked;
+use crate::rules::{PlanningContext, exchange};
+use crate::safety::can_fail;
+
+/// DataFusion numbers grouping sets with one bit for each key.
+const MOST_KEYS: usize = 63;
+/// Each set's rows carry the columns of all. With more sets, only want of memory makes that pay.
+const MOST_SETS_FOR_SPEED: usize = 4;
+/// From here on, a set for each group costs more than the values in it.
+const MANY_GROUPS: usize = 1000;
+/// From here on, merging the sets on one thread costs more than partitioning their values.
+const MANY_VALUES: usize = 1_000_000;
+/// With its copies in the partial and the final set, and a margin for a sample that counts too few.
+const BYTES_PER_VALUE: f64 = 128.0;
+
+pub(super) fn may_outgrow(values: f64, pool_size: usize) -> bool {
+    values * BYTES_PER_VALUE > shares::GROUPING_TASKS.of(pool_size) as f64
+}
+
+/// What `call` takes the distinct values of, if it is one that is split off.
+fn distinct_value(call: &Call, schema: &Schema) -> Option<Expr> {
+    let function = &call.function;
+    let adds = twice::is_count(function) || function.fun().inner().is::<Sum>();
+    let mut value = function.expressions().into_iter().exactly_one().ok()?;
+    if !adds || !function.is_distinct() || !is_plain_key(&value, schema) {
+        return None;
+    }
+    if let DataType::Dictionary(_, values) = value.data_type(schema).ok()? {
+        value = Arc::new(CastExpr::new(value, *values, None));
+    }
+    match call.filter.clone() {
+        Some(filter) => case(None, vec![(filter, value)], None).ok(),
+        None => Some(value),
+    }
+}
+
+struct Split {
+    /// The distinct arguments, each once.
+    values: Vec<Expr>,
+    /// For each call, its argument's place in `values`.
+    value_of_call: Vec<Option<usize>>,
+    others: Vec<Call>,
+    /// Whether some of `others` need a set with whole groups.
+    has_whole_groups: bool,
+}
+
+impl Split {
+    fn of(aggregate: &Aggregate) -> Option<Self> {
+        let (calls, keys, schema) =
+            (aggregate.calls(), aggregate.keys(), aggregate.input().schema());
+        let of_calls = calls.iter().map(|call| distinct_value(call, &schema)).collect_vec();
+        let values = of_calls.iter().flatten().unique().cloned().collect_vec();
+        let value_of_call = of_calls
+            .iter()
+            .map(|own| values.iter().position(|value| Some(value) == own.as_ref()))
+            .collect_vec();
+        let others = calls.into_iter().zip(&of_calls).filter(|(_, value)| value.is_none());
+        let others = others.map(|(call, _)| call).collect_vec();
+        let is_sound = !values.is_empty()
+            && keys.len() + values.len() <= MOST_KEYS
+            && keys.iter().all(|key| is_plain_key(key, &schema))
+            && (!keys.is_empty() || others.iter().all(|call| is_same_with_groups(call, &schema)));
+        let has_whole_groups = !others.iter().all(|call| twice::can_run_twice(&call.function));
+        is_sound.then_some(Self { values, value_of_call, others, has_whole_groups })
+    }
+
+    fn set_count(&self) -> usize {
+        self.values.len() + usize::from(self.has_whole_groups)
+    }
+
+    /// For each key and value, whether a set leaves it out. The last set may have no value.
+    fn nulls_of_set(&self, keys: usize, set: usize) -> Vec<bool> {
+        (0..keys + self.values.len()).map(|at| at >= keys && at - keys != set).collect()
+    }
+
+    fn first(&self, written: &Aggregate, input: Plan) -> Result<Aggregate> {
+        let (mut keys, schema) = (written.groups().expr().to_vec(), input.schema());
+        let key_count = keys.len();
+        keys.extend(self.values.iter().cloned().zip((1..).map(|n| format!("distinct#{n}"))));
+        if self.set_count() == 1 {
+            return Aggregate::try_new(PhysicalGroupBy::new_single(keys), &self.others, input);
+        }
+        let null = |(key, name): &(Expr, String)| {
+            Ok((lit(ScalarValue::try_from(key.data_type(&schema)?)?), name.clone()))
+        };
+        let nulls = keys.iter().map(null).collect::<Result<_>>()?;
+        let sets = (0..self.set_count()).map(|set| self.nulls_of_set(key_count, set)).collect();
+        Aggregate::try_new(PhysicalGroupBy::new(keys, nulls, sets, true), &self.others, input)
+    }
+
+    /// The written aggregate's calls, over the rows of [`Self::first`].
+    fn second(&self, written: &Aggregate, first: Plan) -> Result<Aggregate> {
+        let (schema, key_count) = (first.schema(), written.keys().len());
+        let set_column = (self.set_count() > 1).then_some(key_count + self.values.len());
+        let is_last_set = |at: usize| -> Result<Expr> {
+            let nulls = self.nulls_of_set(key_count, self.set_count() - 1);
+            let id = nulls.iter().fold(0u64, |id, &is_null| id << 1 | u64::from(is_null));
+            let id = ScalarValue::from(id).cast_to(schema.field(at).data_type())?;
+            Ok(binary(column(&schema, at), Operator::Eq, lit(id)))
+        };
+        let filter = set_column.map(is_last_set).transpose()?;
+        let mut results = schema.fields().len() - self.others.len()..;
+        let mut calls = Vec::new();
+        for (Call { function, .. }, value) in written.calls().iter().zip(&self.value_of_call) {
+            let source = value.map(|value| key_count + value).or_else(|| results.next());
+            let source =
+                column(&schema, source.ok_or_else(|| internal_datafusion_err!("no column"))?);
+            let builder = |udf| Call::builder(udf, Arc::clone(&source), function.name(), &first);
+            calls.push(match (value, set_column) {
+                (Some(_), _) => {
+                    Call::unfiltered(builder(Arc::new(function.fun().clone())).build()?)
+                }
+                (None, Some(set)) if !twice::can_run_twice(function) => {
+                    // Only with an order does it take all groups at once.
+                    let order = vec![PhysicalSortExpr::new_default(column(&schema, set))];
+                    let only_value = builder(first_value_udaf()).order_by(order).build()?;
+                    Call { filter: filter.clone(), ..Call::unfiltered(only_value) }
+                }
+                (None, _) => {
+                    Call { filter: filter.clone(), ..twice::over_parts(function, source, &first)? }
+                }
+            });
+        }
+        let keys = (0..key_count).map(|at| (column(&schema, at), schema.field(at).name().clone()));
+        Aggregate::try_new(PhysicalGroupBy::new_single(keys.collect()), &calls, first)
+    }
+
+    fn as_written(&self, written: &Aggregate, second: Plan) -> Result<Plan> {
+        let (schema, key_count) = (second.schema(), written.keys().len());
+        let mut columns = (0..schema.fields().len()).map(|at| column(&schema, at)).collect_vec();
+        for (result, call) in columns[key_count..].iter_mut().zip(written.calls()) {
+            *result = twice::result(&call.function, Arc::clone(result))?;
+        }
+        project_as(second, columns, &written.plan.schema())
+    }
+}
+
+/// Without groups, DataFusion applies a FILTER before it computes the arguments.
+fn is_same_with_groups(call: &Call, schema: &Schema) -> bool {
+    let arguments = call.function.expressions();
+    !twice::is_float_extreme(&call.function)
+        && (call.filter.is_none() || !arguments.iter().any(|value| can_fail(value, schema)))
+}
+
+pub(super) fn applies_to(aggregate: &Aggregate) -> bool {
+    Split::of(aggregate).is_some()
+}
+
+pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Planned<Plan> {
+    let rewrite = Decision::new(DecisionKind::DistinctSplit, aggregate.describe());
+    let is_on = context.options.enable_distinct_split;
+    let split = Split::of(&aggregate);
+    let Some(split) =
+        split.filter(|_| context.permits(&rewrite, is_on, "aqe.enable_distinct_split"))
+    else {
+        return exchange::resolve(context, aggregate.plan);
+    };
+    peek(&context, Arc::clone(aggregate.input()), LARGE_SAMPLE).then(move |peeked| {
+        let keys = aggregate.keys();
+        let spread = peeked.spread(&keys)?;
+        let values_in_set = |value: &Expr| {
+            Ok(peeked.spread(&[&keys[..], std::slice::from_ref(value)].concat())?.groups)
+        };
+        let values = split.values.iter().map(values_in_set).collect::<Result<Vec<_>>>()?;
+        let all_values = values.iter().sum();
+        let rewrite = with_spread(rewrite, &spread)
+            .count("sets", values.len())
+            .count("est_values", all_values as usize);
+        let verdict = check(&context, &aggregate, &split, &peeked, spread.groups, all_values);
+        let input = peeked.input.into_plan();
+        if let Err(objection) = verdict {
+            context.decline(rewrite, objection);
+            return unchanged(context, &aggregate, input);
+        }
+        context.decide(rewrite);
+        let first = split.first(&aggregate, Arc::clone(&input))?;
+        // DataFusion gives up on partial groups that do not shrink, but not with grouping sets.
+        let shrinks = values.iter().any(|values| values * 4.0 < spread.rows);
+        let first = match shrinks || split.has_whole_groups || split.set_count() == 1 {
+            true => first.plan,
+            false => first.merging(expanded_states(&context, &first, input, TableKind::Rows)?)?,
+        };
+        exchange::resolve(Arc::clone(&context), first).then(move |first| {
+            exchange::resolve(context, split.second(&aggregate, first)?.plan)
+                .then(move |second| done(split.as_written(&aggregate, second)?))
+        })
+    })
+}
+
+fn check(
+    context: &PlanningContext,
+    aggregate: &Aggregate,
+    split: &Split,
+    peeked: &Peeked,
+    groups: f64,
+    values: f64,
+) -> Result<(), Objection> {
+    let (scale, rows) = (context.options.scale, peeked.input.estimate.rows);
+    let has_fast_form = |call: &Call| call.function.groups_accumulator_supported();
+    let has_many_sets = !aggregate.keys().is_empty()
+        && groups >= scale.of(MANY_GROUPS) as f64
+        && !aggregate.calls().iter().all(has_fast_form);
+    let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * 4.0 >= rows;
+    if context.machine.pool_size.is_some_and(|size| may_outgrow(values, size)) {
+        Ok(())
+    } else if !peeked.is_large(context) {
+        Err(SMALL_INPUT)
+    } else if !has_many_sets && !has_large_sets {
+        Err(Objection::new("its sets of values are few and small"))
+    } else if split.set_count() > MOST_SETS_FOR_SPEED {
+        Err(Objection::new("it has too many distinct arguments to gain"))
+    } else if !split.others.iter().all(|c| has_fast_form(c) || twice::can_run_twice(&c.function)) {
+        Err(Objection::new("another of its functions is slow with many groups"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! Aggregates one side of a join by its keys first, if the query groups by those keys anyway.
+//!
+//! All rows with one key meet the same partners, so their total can meet those partners in their
+//! place. The aggregate above then adds up totals. A row without a partner has none, and counts as
+//! one row of NULLs.
+//!
+//! ```text
+//! by a.k: count(b.v)            by a.k: sum(n), or 0
+//!   a LEFT JOIN b ON k     =>     a LEFT JOIN (by k: count(v) AS n) ON k
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
+use datafusion::physical_expr::expressions::{CastExpr, Literal, lit};
+use datafusion::physical_plan::aggregates::PhysicalGroupBy;
+use datafusion::physical_plan::projection::ProjectionExec;
+use itertools::Itertools;
+
+use super::twice;
+use crate::plan::aggregate::{Aggregate, Call};
+use crate::plan::expr::{as_column, column, columns_of, substitute};
+use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
+use crate::plan::{Expr, Plan, bare, project_as};
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::PlanningContext;
+use crate::rules::estimator::{combinations, estimate};
+use crate::rules::peek::{is_plain_key, with_spread};
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::{Subplan, is_plain_scan};
+use crate::safety::{can_fail, is_movable};
+use crate::stats::spread::Spread;
+
+/// Below this, the sample costs more than a smaller join saves.
+const LEAST_ROWS: usize = 1_000_000;
+const LEAST_SHRINKAGE: f64 = 3.0;
+
+/// An aggregate over a join, all of whose arguments come from one side.
+pub(in crate::rules) struct GroupJoin {
+    written: Aggregate,
+    /// With `summed` on its right.
+    spec: JoinSpec,
+    kept: Plan,
+    summed: Plan,
+    /// Columns of `kept`, or of the join's keys after them.
+    groups: Vec<usize>,
+    /// Over `summed`.
+    calls: Vec<Call>,
+}
+
+impl GroupJoin {
+    pub fn of(context: &PlanningContext, plan: &Plan) -> Option<Self> {
+        let written = Aggregate::of(plan).filter(|a| a.groups().is_single() && !a.is_ordered())?;
+        let (mut input, mut projections) = (written.input(), Vec::new());
+        while let Some(projection) = bare::<ProjectionExec>(input) {
+            projections.push(projection);
+            input = projection.input();
+        }
+        let over_join = |expr: &Expr| {
+            projections.iter().try_fold(Arc::clone(expr), |expr, projection| {
+                substitute(&expr, |at| Some(Arc::clone(&projection.expr().get(at)?.expr))).ok()
+            })
+        };
+        let join = JoinNode::of(input).filter(|join| join.spec.filter.is_none())?;
+        if !is_plain_scan(join.left) || !is_plain_scan(join.right) {
+            return None;
+        }
+        let least_rows = context.options.scale.of(LEAST_ROWS) as f64;
+        let sides = [JoinSide::Right, JoinSide::Left].into_iter();
+        sides.filter_map(|side| Self::summing(side, &written, &join, &over_join)).find(|it| {
+            estimate(&it.summed).rows >= least_rows.max(estimate(&it.kept).unfiltered_rows)
+        })
+    }
+
+    fn summing(
+        side: JoinSide,
+        written: &Aggregate,
+        join: &JoinNode,
+        over_join: &dyn Fn(&Expr) -> Option<Expr>,
+    ) -> Option<Self> {
+        let (spec, kept, summed) = match side {
+            JoinSide::Left => (join.spec.swapped(), join.right, join.left),
+            _ => (join.spec.clone(), join.left, join.right),
+        };
+        let (sources, schema) = (join.output(), summed.schema());
+        let group = |key: &Expr| {
+            let source = sources.get(as_column(&over_join(key)?)?)?;
+            let among_keys = spec.keys.iter().position(|key| key.right == source.index);
+            match source.side == side {
+                true => Some(kept.schema().fields().len() + among_keys?),
+                false => Some(source.index),
+            }
+        };
+        let groups = written.keys().iter().map(group).collect::<Option<Vec<_>>>()?;
+        let is_grouped = |(at, key): (usize, &JoinKey)| {
+            (groups.contains(&key.left) || groups.contains(&(kept.schema().fields().len() + at)))
+                && is_plain_key(&column(&schema, key.right), &schema)
+        };
+        let is_sound = matches!(spec.kind, JoinType::Inner | JoinType::Left)
+            && !spec.keys.is_empty()
+            && spec.keys.iter().enumerate().all(is_grouped);
+
+        let moved = |call: Call| {
+            let argument = over_join(&call.function.expressions().into_iter().exactly_one().ok()?)?;
+            let argument = substitute(&argument, |at| {
+                sources.get(at).filter(|s| s.side == side).map(|s| column(&schema, s.index))
+            });
+            let argument = argument.ok().filter(|a| is_movable(a) && !can_fail(a, &schema))?;
+            let is_known_if_unmatched =
+                is_null_if_unmatched(&argument) || counts_rows(&call, &argument);
+            let can_move = call.filter.is_none()
+                && twice::can_run_twice(&call.function)
+                && (spec.kind == JoinType::Inner || is_known_if_unmatched);
+            let function = call.function.with_new_expressions(vec![argument], Vec::new())?;
+            can_move.then(|| Call::unfiltered(function))
+        };
+        let calls = written.calls().into_iter().map(moved).collect::<Option<_>>()?;
+        let (written, kept, summed) = (written.clone(), Arc::clone(kept), Arc::clone(summed));
+        is_sound.then_some(Self { written, spec, kept, summed, groups, calls })
+    }
+
+    fn keys(&self) -> Vec<Expr> {
+        self.spec.keys.iter().map(|key| column(&self.summed.schema(), key.right)).collect()
+    }
+
+    /// A raw plan with the aggregate moved, if a sample shows that this pays.
+    pub fn rewrite(self, context: Arc<PlanningContext>) -> Planned<Option<Plan>> {
+        let join = self.spec.describe(&self.kept.schema(), &self.summed.schema());
+        let rewrite = Decision::new(DecisionKind::EarlyAggregate, join);
+        let is_on = context.options.enable_early_aggregate;
+        if !context.permits(&rewrite, is_on, "aqe.enable_early_aggregate") {
+            return done(None);
+        }
+        if !context.capabilities.can_look_ahead {
+            context.decline(rewrite, Objection::by("aqe.mode", "it needs a sample"));
+            return done(None);
+        }
+        // A sample is dropped, which leaves the scan free to take the other side's filter.
+        let (side, keys) = (Subplan::estimated(Arc::clone(&self.summed)), self.keys());
+        side.sample(keys.iter().flat_map(columns_of).collect()).then(move |sample| {
+            let Some(sample) = sample else { return done(None) };
+            let most_groups = combinations(&keys, &side.estimate);
+            let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most_groups)?;
+            let rewrite = with_spread(rewrite, &spread);
+            if spread.groups * LEAST_SHRINKAGE > spread.rows {
+                context.decline(rewrite, Objection::new("its keys hardly repeat"));
+                return done(None);
+            }
+            context.decide(rewrite);
+            done(Some(self.build()?))
+        })
+    }
+
+    fn build(&self) -> Result<Plan> {
+        let keys = self.keys().into_iter().zip((1..).map(|n| format!("key#{n}"))).collect_vec();
+        let groups = PhysicalGroupBy::new_single(keys);
+        let totals = Aggregate::try_new(groups, &self.calls, Arc::clone(&self.summed))?.plan;
+        let mut spec = self.spec.clone();
+        spec.keys.iter_mut().enumerate().for_each(|(at, key)| key.right = at);
+        let join = spec.build(JoinMethod::PartitionedHash, Arc::clone(&self.kept), totals)?;
+
+        let schema = join.schema();
+        let first_total = schema.fields().len() - self.calls.len();
+        let again = |(at, call): (usize, &Call)| {
+            let mut total = column(&schema, first_total + at);
+            let argument = call.function.expressions().pop();
+            if counts_rows(call, &argument.ok_or_else(|| internal_datafusion_err!("no argument"))?)
+            {
+                total = twice::or_else(total, lit(1i64))?;
+            }
+            twice::over_parts(&call.function, total, &join)
+        };
+        let calls = self.calls.iter().enumerate().map(again).collect::<Result<Vec<_>>>()?;
+        let groups = self.groups.iter().zip(self.written.groups().expr());
+        let groups = groups.map(|(&at, (_, name))| (column(&schema, at), name.clone())).collect();
+        let top = Aggregate::try_new(PhysicalGroupBy::new_single(groups), &calls, join)?.plan;
+
+        let schema = top.schema();
+        let mut columns = (0..schema.fields().len()).map(|at| column(&schema, at)).collect_vec();
+        for (result, call) in columns[self.groups.len()..].iter_mut().zip(&self.calls) {
+            *result = twice::result(&call.function, Arc::clone(result))?;
+        }
+        project_as(top, columns, &self.written.plan.schema())
+    }
+}
+
+fn is_null_if_unmatched(argument: &Expr) -> bool {
+    as_column(argument.downcast_ref::<CastExpr>().map_or(argument, CastExpr::expr)).is_some()
+}
+
+/// Whether it is `count(*)`.
+fn counts_rows(call: &Call, argument: &Expr) -> bool {
+    let constant = argument.downcast_ref::<Literal>();
+    twice::is_count(&call.function) && constant.is_some_and(|constant| !constant.value().is_null())
+}

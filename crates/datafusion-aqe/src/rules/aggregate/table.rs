@@ -1,0 +1,163 @@
+//! Chooses the table in which an aggregate over a large scan finds its groups.
+//!
+//! Any table gives equal keys the same group, or gives a group's states in several rows, which the
+//! second half merges. The sample only decides the speed.
+//!
+//! ```text
+//! Final by k             GroupTable: Final, in an array
+//!   Partial by k    =>     GroupTable: Partial, by runs
+//! ```
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+
+use super::{task_memory, unchanged};
+use crate::config::AdaptiveOptions;
+use crate::operators::{GroupTable, StreamExec, TableKind, can_index_array, has_cheap_codes};
+use crate::plan::aggregate::Aggregate;
+use crate::plan::expr::as_column;
+use crate::plan::{Plan, as_final_aggregate};
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::estimator::estimate;
+use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek, with_spread};
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::is_plain_scan;
+use crate::rules::{PlanningContext, exchange};
+use crate::stats::estimate::Estimate;
+use crate::stats::spread::Spread;
+
+/// A table saves a few nanoseconds a row, and the look takes about a millisecond.
+const LEAST_ROWS: usize = 2_000_000;
+/// A hash table with fewer groups stays in cache.
+const MANY_GROUPS: usize = 65_536;
+const MOST_GROUPS_OF_DICTIONARY: f64 = 128.0;
+/// Up to this, an array of 4-byte slots is no larger than a hash table.
+const MOST_SLOTS_PER_GROUP: f64 = 8.0;
+const MOST_SLOTS: f64 = 4e9;
+
+pub(super) fn applies_to(aggregate: &Aggregate, options: &AdaptiveOptions) -> bool {
+    let (keys, input) = (aggregate.keys(), aggregate.input());
+    !keys.is_empty()
+        && is_plain_scan(input)
+        && keys.iter().all(|key| is_plain_key(key, &input.schema()))
+        && aggregate.partial.aggr_expr().iter().all(|call| !call.is_distinct())
+        && estimate(input).rows >= options.scale.of(LEAST_ROWS) as f64
+}
+
+/// `None` stands for DataFusion's own operator.
+#[derive(Debug, PartialEq)]
+struct Tables {
+    partial: Option<TableKind>,
+    merge: Option<TableKind>,
+}
+
+struct Keys {
+    types: Vec<DataType>,
+    /// Of a single key, by its source's statistics.
+    range: Option<RangeInclusive<i64>>,
+    spread: Spread,
+}
+
+impl Keys {
+    fn choose(&self, cores: usize, many_groups: f64) -> Tables {
+        let Spread { rows, groups, run_length, .. } = self.spread;
+        let is_dense = |range: &RangeInclusive<i64>| {
+            let slots = range.end().abs_diff(*range.start()) as f64;
+            slots <= (MOST_SLOTS_PER_GROUP * groups).clamp(many_groups, MOST_SLOTS)
+        };
+        let is_integer = matches!(&self.types[..], [only] if can_index_array(only));
+        let array = self.range.clone().filter(|r| is_integer && is_dense(r)).map(TableKind::Array);
+        let is_one_number = matches!(&self.types[..], [only] if only.is_primitive());
+        let partial = if run_length >= 2.0 && groups >= many_groups {
+            Some(TableKind::Runs)
+        } else if array.is_some() {
+            // If the groups hardly shrink the rows, DataFusion's operator passes them on.
+            array.clone().filter(|_| groups * cores as f64 * 1.5 <= rows)
+        } else if groups <= MOST_GROUPS_OF_DICTIONARY && !is_one_number {
+            self.types.iter().all(has_cheap_codes).then_some(TableKind::Dictionary)
+        } else {
+            None
+        };
+        Tables { partial, merge: array.filter(|_| groups >= many_groups) }
+    }
+}
+
+fn keys_of(aggregate: &Aggregate, input: &Estimate, spread: Spread) -> Result<Keys> {
+    let (keys, schema) = (aggregate.keys(), aggregate.input().schema());
+    let range = || input.columns.get(as_column(keys.first()?)?)?.range.clone();
+    let types = keys.iter().map(|key| key.data_type(&schema)).collect::<Result<_>>()?;
+    Ok(Keys { types, range: range(), spread })
+}
+
+pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Planned<Plan> {
+    let rewrite = Decision::new(DecisionKind::GroupTable, aggregate.describe());
+    if !context.permits(&rewrite, context.options.enable_group_tables, "aqe.enable_group_tables") {
+        return exchange::resolve(context, aggregate.plan);
+    }
+    if !context.capabilities.can_look_ahead {
+        context.decline(rewrite, Objection::by("aqe.mode", "its input would have to be stored"));
+        return exchange::resolve(context, aggregate.plan);
+    }
+    peek(&context, Arc::clone(aggregate.input()), SMALL_SAMPLE).then(move |peeked| {
+        let spread = peeked.spread(&aggregate.keys())?;
+        let many_groups = context.options.scale.of(MANY_GROUPS) as f64;
+        let mut tables = keys_of(&aggregate, &peeked.input.estimate, spread)?
+            .choose(context.machine.cores, many_groups);
+        let input = peeked.input.into_plan();
+        let mut states = aggregate.states_of(Arc::clone(&input))?;
+        let whole = aggregate.merging(Arc::clone(&states))?;
+        // The second half cannot spill from an array.
+        tables.merge.take_if(|_| exchange::may_outgrow(&whole, context.machine.pool_size));
+        let rewrite = with_spread(rewrite, &spread).count("run_length", spread.run_length as usize);
+        if tables == (Tables { partial: None, merge: None }) {
+            context.decline(rewrite, Objection::new("a hash table suits its keys best"));
+            return unchanged(context, &aggregate, input);
+        }
+        let [first, second] =
+            [&tables.partial, &tables.merge].map(|kind| kind.clone().unwrap_or(TableKind::Hash));
+        context.decide(Decision {
+            subject: format!("{} ({first}, then {second})", rewrite.subject),
+            ..rewrite
+        });
+
+        let size = Estimate { rows: spread.groups, ..estimate(&whole) };
+        if let Some(kind) = tables.partial {
+            let table = GroupTable::try_new(&aggregate.partial, kind, task_memory(&context))?;
+            states = StreamExec::raw(Arc::new(table), input, size.clone());
+        }
+        let merged = aggregate.merging(Arc::clone(&states))?;
+        match tables.merge.zip(as_final_aggregate(&merged)) {
+            Some((kind, half)) => {
+                let table = GroupTable::try_new(half, kind, usize::MAX)?;
+                done(StreamExec::raw(Arc::new(table), states, size))
+            }
+            None => exchange::resolve(context, merged),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(types: &[DataType], slots: i64, groups: f64, run_length: f64) -> String {
+        let spread = Spread { rows: 1e8, groups, run_length, hottest_share: 0.0 };
+        let keys = Keys { types: types.to_vec(), range: Some(0..=slots), spread };
+        let Tables { partial, merge } = keys.choose(4, MANY_GROUPS as f64);
+        format!("{:?} {:?}", partial.unwrap_or(TableKind::Hash), merge.unwrap_or(TableKind::Hash))
+    }
+
+    #[test]
+    fn the_table_follows_from_the_keys() {
+        use DataType::{Int64, Utf8View};
+        assert_eq!(chosen(&[Int64], 1_000_000, 1e6, 1.0), "array array");
+        assert_eq!(chosen(&[Int64], 100_000_000, 25e6, 4.0), "runs array");
+        assert_eq!(chosen(&[Int64], 100_000_000, 1e8, 1.0), "hash array");
+        assert_eq!(chosen(&[Int64], 1_000_000_000, 1e6, 1.0), "hash hash");
+        assert_eq!(chosen(&[Utf8View, Int64], 5, 6.0, 3.0), "dictionary hash");
+        assert_eq!(chosen(&[Utf8View, Int64], 5, 1e4, 1.0), "hash hash");
+    }
+}

@@ -1,0 +1,63 @@
+use datafusion_aqe::DecisionKind::*;
+use datafusion_aqe_bench::harness::*;
+
+use super::aggregates::{assert_fires, tables};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_the_best_rows_of_each_group_are_sorted() {
+    let (ctx, _folder) = tables("").await;
+    let first = |call: &str, condition: &str| {
+        format!("SELECT * FROM (SELECT id, {call} AS place FROM t) WHERE {condition}")
+    };
+    let queries = [
+        first("row_number() OVER (PARTITION BY few ORDER BY v DESC, id)", "place <= 3"),
+        first("row_number() OVER (PARTITION BY run ORDER BY id DESC)", "place = 1"),
+        first("rank() OVER (PARTITION BY label, few ORDER BY v NULLS FIRST)", "4 > place"),
+        first("dense_rank() OVER (PARTITION BY k ORDER BY price)", "place <= 2 AND id > 50"),
+        first("dense_rank() OVER (ORDER BY label DESC)", "place <= 2"),
+    ];
+    assert_fires(&ctx, TopN, "aqe.enable_top_n", &queries.each_ref().map(String::as_str)).await;
+    assert!(checked(&ctx, &queries[0]).await.metric("BestRowsExec", "output_rows") < 2000);
+    for kept in [
+        first("rank() OVER (PARTITION BY few ORDER BY v)", "place <= 3 OR id = 7"),
+        first("rank() OVER (PARTITION BY few ORDER BY v)", "place <= 15000"),
+    ] {
+        checked(&ctx, &kept).await.did_not_fire(TopN);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_aggregate_over_whole_partitions_is_joined_back() {
+    let (ctx, _folder) = tables("").await;
+    let queries = [
+        "SELECT id, sum(price) OVER (PARTITION BY k), count(v) OVER (PARTITION BY k) FROM t",
+        "SELECT id, avg(price) OVER (PARTITION BY v % 5, label), max(label) OVER () FROM t WHERE few > 0",
+        "SELECT t.id, d.n, count(DISTINCT v) OVER (PARTITION BY d.n) FROM t LEFT JOIN d ON t.run = d.k",
+    ];
+    assert_fires(&ctx, WindowJoin, "aqe.enable_window_join", &queries).await;
+    checked(&ctx, "SELECT sum(v) OVER (PARTITION BY id) FROM t").await.did_not_fire(WindowJoin);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ordered_windows_carry_their_state_across_batches() {
+    let (ctx, _folder) = tables("").await;
+    let queries = [
+        "SELECT id, row_number() OVER w, lag(label, 2000, 'none') OVER w, lead(v, 3) OVER w, sum(price) OVER w \
+         FROM t WINDOW w AS (PARTITION BY few ORDER BY id)",
+        "SELECT id, rank() OVER w, dense_rank() OVER w, count(v) OVER w, max(id) OVER w, \
+         sum(id * 4611686018427387904) OVER w FROM t WINDOW w AS (PARTITION BY k ORDER BY few DESC)",
+        "SELECT id, sum(v) OVER (ORDER BY few) FROM t",
+        "SELECT id, lag(id) OVER (ORDER BY id), lag(id) OVER (ORDER BY id DESC) FROM t",
+    ];
+    assert_fires(&ctx, BatchWindow, "aqe.enable_batch_windows", &queries).await;
+    let skipping = "SELECT id, lag(v) IGNORE NULLS OVER (PARTITION BY k ORDER BY id) FROM t";
+    checked(&ctx, skipping).await.did_not_fire(BatchWindow);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hot_partition_is_sorted_by_all_cores() {
+    let (ctx, _folder) = tables("aqe.skew_threshold=10KB aqe.min_partition_size=1").await;
+    let sql = "SELECT id, row_number() OVER (PARTITION BY CASE WHEN id % 10 = 0 THEN k END ORDER BY id) FROM t";
+    let ran = checked(&ctx, sql).await;
+    assert_eq!(figure(ran.fired(SkewSplit), "tasks"), 2);
+}
