@@ -13,7 +13,7 @@ async fn in_small_pool(is_fair: bool) -> SessionContext {
          execution.sort_spill_reservation_bytes=200000",
     );
     let rows = "SELECT value AS id, CASE WHEN value % 10 = 0 THEN value % 101 END AS hot, \
-                'a text of some length, number ' || value * 7919 % 70001 AS name FROM range(90000)";
+                'a text of some length, number ' || (value * 7919 % 70001) AS name FROM range(90000)";
     execute(&stock(&ctx), &format!("CREATE TABLE t AS {rows}")).await;
     ctx
 }

@@ -65,7 +65,7 @@ async fn a_roomy_pool_changes_no_decision_and_stores_no_more() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_build_of_unknown_size_that_fits_leaves_the_other_side_streaming() {
     let ctx = session_on(pool(64 << 20, false), "aqe.lookahead_budget=0 aqe.broadcast_threshold=0");
-    let sql = "SELECT count(*) FROM (SELECT unnest(range(50000)) AS k) JOIN (SELECT unnest(range(60000)) AS k) USING (k)";
+    let sql = "SELECT count(*) FROM (SELECT unnest(range(50000)) AS k) a JOIN (SELECT unnest(range(60000)) AS k) b USING (k)";
     let ran = checked(&variant(&ctx, "aqe.small_plan_rows=0"), sql).await;
     assert_eq!(
         ran.report.stages.iter().filter(|stage| stage.shuffled).count(),

@@ -16,7 +16,7 @@ const DIVISOR: usize = 100;
 /// The size options and thresholds, shrunk like the data.
 const SHRUNK: &str = "test.threshold_divisor=100 aqe.small_plan_rows=160 aqe.lookahead_budget=5MB \
     aqe.broadcast_threshold=2560KB aqe.advisory_partition_size=640KB aqe.skew_threshold=640KB \
-    aqe.min_partition_size=10KB execution.batch_size=256";
+    aqe.min_partition_size=10KB execution.batch_size=256 execution.sort_in_place_threshold_bytes=10000";
 /// So that no decision depends on the machine, or on which task is first.
 const STEADY: &str = "aqe.parallelism=4 execution.target_partitions=4 aqe.enable_fall_back=false \
     execution.enable_file_stream_work_stealing=false";

@@ -10,7 +10,7 @@ pub async fn tables(options: &str) -> (SessionContext, TempDir) {
         "aqe.parallelism=2 execution.target_partitions=2 execution.batch_size=1024 {THRESHOLD_DIVISOR}=200 {options}"
     ));
     let t = "SELECT value AS id, value / 4 AS run, nullif(value * 7919 % 1009, 5) AS k, value % 3 AS few, \
-             'a label of some length ' || value % 7 AS label, nullif(value * 31 % 101, 0) AS v, \
+             'a label of some length ' || (value % 7) AS label, nullif(value * 31 % 101, 0) AS v, \
              CAST(value % 977 AS DECIMAL(10, 2)) AS price FROM range(20000)";
     for (name, rows) in [("t", t), ("d", "SELECT value % 1100 AS k, value AS n FROM range(1200)")] {
         let file = format!("'{}/{name}.parquet'", folder.path().display());
@@ -39,7 +39,7 @@ pub async fn assert_fires(
 async fn grouping_sets_are_merged_from_their_finest_groups_if_those_are_few() {
     let (ctx, _folder) = tables("").await;
     let queries = [
-        "SELECT few, label, v, grouping(few, v), count(*), avg(price), median(id) FROM t GROUP BY CUBE (few, label, v)",
+        "SELECT few, label, v > 9, grouping(few, label), count(*), avg(price), median(id) FROM t GROUP BY CUBE (few, label, v > 9)",
         "SELECT few, label, sum(v) FILTER (WHERE k > 9), count(DISTINCT k) FROM t GROUP BY ROLLUP (few, label)",
         "SELECT few, max(label) FROM t GROUP BY GROUPING SETS ((few), (few), (), ())",
     ];

@@ -11,7 +11,7 @@ const KEYS: [&str; 10] = [
     "g.v % 2",
     "g.j % 3",
     "g.v > 9",
-    "arrow_cast('group with a long name ' || g.v % 3, 'Utf8View')",
+    "arrow_cast('group with a long name ' || (g.v % 3), 'Utf8View')",
     "CAST(g.v % 4 AS DECIMAL(5, 1))",
     "g.k",
     "g.j",
@@ -60,7 +60,7 @@ impl Generator<'_> {
         }
     }
 
-    fn keys(&mut self, from: &[&'static str], count: &[usize]) -> Vec<&'static str> {
+    fn some_of(&mut self, from: &[&'static str], count: &[usize]) -> Vec<&'static str> {
         let count = self.pick(count);
         from.choose_multiple(self.rng, count).copied().unique().collect()
     }
@@ -95,7 +95,7 @@ impl Generator<'_> {
         (0..count).map(call).collect()
     }
 
-    fn aggregate(&mut self, keys: &[&str], calls: Vec<String>, group_by: &str) -> String {
+    fn grouped_by(&mut self, keys: &[&str], calls: Vec<String>, group_by: &str) -> String {
         let columns = keys.iter().map(|key| (*key).to_owned()).chain(calls);
         let group_by = if keys.is_empty() { String::new() } else { format!("GROUP BY {group_by}") };
         format!("SELECT {} FROM {} {group_by}", named(columns), self.rows())
@@ -103,7 +103,7 @@ impl Generator<'_> {
 
     fn grouping_sets(&mut self) -> String {
         let from = self.pick(&[&KEYS[..FEW], &KEYS[..FEW], &KEYS]);
-        let (keys, mut calls) = (self.keys(from, &[1, 2, 2, 3]), self.calls(3));
+        let (keys, mut calls) = (self.some_of(from, &[1, 2, 2, 3]), self.calls(3));
         let (all, first) = (keys.join(", "), keys[0]);
         calls.extend(self.rng.random_bool(0.2).then(|| "count(DISTINCT g.j)".to_owned()));
         let sets = self.pick(&[
@@ -112,11 +112,11 @@ impl Generator<'_> {
             format!("GROUPING SETS (({all}), ({first}), ({first}))"),
             format!("GROUPING SETS (({all}), (), ())"),
         ]);
-        self.aggregate(&keys, calls, &sets)
+        self.grouped_by(&keys, calls, &sets)
     }
 
     fn distinct_aggregates(&mut self) -> String {
-        let (keys, others) = (self.keys(&KEYS, &[0, 1, 1, 2]), self.pick(&[0, 1, 2]));
+        let (keys, others) = (self.some_of(&KEYS, &[0, 1, 1, 2]), self.pick(&[0, 1, 2]));
         let mut calls = self.calls(others);
         for _ in 0..self.pick(&[1, 2, 2, 3]) {
             let call = match self.rng.random_bool(0.3) {
@@ -126,21 +126,24 @@ impl Generator<'_> {
             calls.push(self.with_some_filter(call));
         }
         calls.shuffle(self.rng);
-        self.aggregate(&keys, calls, &keys.join(", "))
+        self.grouped_by(&keys, calls, &keys.join(", "))
     }
 
     fn plain_aggregate(&mut self) -> String {
-        let (keys, count) = (self.keys(&KEYS, &[1, 1, 1, 2, 3]), self.pick(&[0, 1, 3]));
+        let (keys, count) = (self.some_of(&KEYS, &[1, 1, 1, 2, 3]), self.pick(&[0, 1, 3]));
         let calls = self.calls(count);
         let order = (1..=keys.len()).join(", ");
         let tail = self.pick(&[String::new(), String::new(), format!("ORDER BY {order}")]);
-        format!("{} {tail}", self.aggregate(&keys, calls, &keys.join(", ")))
+        format!("{} {tail}", self.grouped_by(&keys, calls, &keys.join(", ")))
     }
 
     fn aggregate_over_join(&mut self) -> String {
         let key = self.pick(&["v", "v", "v", "j", "k"]);
         let own = if key == "k" { "d.k" } else { self.pick(&["d.id", "d.j"]) };
-        let (kept, summed) = (self.dimension(), self.dimension());
+        let largest = self.tables.iter().max_by_key(|table| table.bound.rows).unwrap().sql.clone();
+        let (kept, any) = (self.dimension(), self.dimension());
+        let repeating = format!("(SELECT k, j, nullif(v % 4, 3) AS v, s FROM {largest})");
+        let summed = self.pick(&[&any, &largest, &repeating, &repeating]);
         let from = self.pick(&[
             format!("{kept} d JOIN {summed} g"),
             format!("{kept} d LEFT JOIN {summed} g"),
@@ -160,7 +163,7 @@ impl Generator<'_> {
     }
 
     fn partition_by(&mut self) -> String {
-        match self.keys(&KEYS, &[0, 1, 1, 1, 2]).join(", ") {
+        match self.some_of(&KEYS, &[0, 1, 1, 1, 2]).join(", ") {
             keys if keys.is_empty() => keys,
             keys => format!("PARTITION BY {keys}"),
         }
@@ -170,7 +173,7 @@ impl Generator<'_> {
     fn order_by(&mut self) -> String {
         let keys = ["g.v", "g.j", "g.k", "g.v % 3", "'a long start that all share ' || g.v"];
         let directions = ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"];
-        let keys = self.keys(&keys, &[1, 1, 2]);
+        let keys = self.some_of(&keys, &[1, 1, 2]);
         keys.iter().map(|key| format!("{key} {}", self.pick(&directions))).join(", ")
     }
 
@@ -259,7 +262,7 @@ impl Generator<'_> {
             format!("lag(g.j) IGNORE NULLS {over}, g.s)"),
             format!("{call} {over}, g.s ROWS UNBOUNDED PRECEDING)"),
             format!("{call} {over}, g.s)"),
-            format!("count(g.j) {over}, g.s ROWS 2 PRECEDING)"),
+            format!("avg(g.j) {over}, g.s ROWS 2 PRECEDING)"),
         ])
     }
 }

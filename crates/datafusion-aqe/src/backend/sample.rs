@@ -106,8 +106,11 @@ fn with_fields_in_scan(plan: &Plan) -> Result<Plan> {
 }
 
 fn over(plan: &Plan, source: Plan) -> Result<Plan> {
-    match only_child(plan) {
-        Some(child) => with_child(plan, over(child, source)?),
-        None => Ok(source),
+    let Some(child) = only_child(plan) else { return Ok(source) };
+    let input = over(child, source)?;
+    match plan.downcast_ref::<ProjectionExec>() {
+        // It would keep its schema, in which a padded column may not be nullable.
+        Some(own) => Ok(Arc::new(ProjectionExec::try_new(own.expr().to_vec(), input)?)),
+        None => with_child(plan, input),
     }
 }

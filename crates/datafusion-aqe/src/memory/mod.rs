@@ -3,10 +3,12 @@
 mod broker;
 mod context;
 mod grant;
+mod overdraft;
 mod pool_watch;
 pub(crate) mod shares;
 
 pub(crate) use broker::{Account, Broker, Claim};
 pub(crate) use context::{copy_of, with_pool};
 pub(crate) use grant::{JoinMemory, MemoryGrant};
+pub(crate) use overdraft::Overdraft;
 pub(crate) use pool_watch::PoolWatch;

@@ -25,3 +25,5 @@ pub(crate) const STAGES: Share = Share(0.3);
 pub(crate) const WRITE_BUFFERS: Share = Share(0.075);
 /// What one query buffers on a guess.
 pub(crate) const LOOK_AHEAD: Share = Share(0.25);
+/// What the partitions of a sort may take beyond a full pool in order to start.
+pub(crate) const SORT_OVERDRAFT: Share = Share(0.5);

@@ -10,7 +10,10 @@ use datafusion::functions_window::row_number::RowNumber;
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, StandardWindowExpr};
+use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::window::{
+    PlainAggregateWindowExpr, StandardWindowExpr, StandardWindowFunctionExpr,
+};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
 use itertools::Itertools;
@@ -61,23 +64,32 @@ impl WindowCall {
     }
 
     fn of_function(window: &StandardWindowExpr) -> Option<Self> {
-        let call = window.get_standard_func_expr();
-        let function = call.as_any().downcast_ref::<WindowUDFExpr>()?.fun();
+        let call = window.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>()?;
+        let function = call.fun();
         let built_in: &dyn Any = &**function.inner();
         match function.name() {
             "row_number" if built_in.is::<RowNumber>() => Some(Self::Ranking(Ranking::RowNumber)),
             "rank" if built_in.is::<Rank>() => Some(Self::Ranking(Ranking::Rank)),
             "dense_rank" if built_in.is::<Rank>() => Some(Self::Ranking(Ranking::DenseRank)),
-            _ if built_in.is::<WindowShift>() => {
-                // Its evaluator knows the offset and direction. With IGNORE NULLS it asks for all rows.
-                let row = 2 * LONGEST_SHIFT;
-                let needed = call.create_evaluator().ok()?.get_range(row, 2 * row).ok()?;
-                match (row.checked_sub(needed.start)?, needed.end.checked_sub(row + 1)?) {
-                    (behind @ 1..=LONGEST_SHIFT, 0) => Some(Self::Lag(behind)),
-                    (0, ahead @ 1..=LONGEST_SHIFT) => Some(Self::Lead(ahead)),
-                    _ => None,
-                }
+            _ if built_in.is::<WindowShift>() => Self::of_shift(call),
+            _ => None,
+        }
+    }
+
+    /// Only its evaluator knows whether it was reversed. With IGNORE NULLS that asks for all rows.
+    fn of_shift(call: &WindowUDFExpr) -> Option<Self> {
+        let offset = match call.args().get(1) {
+            Some(offset) => {
+                i64::try_from(offset.downcast_ref::<Literal>()?.value().clone()).ok()?
             }
+            None => 1,
+        };
+        let offset = usize::try_from(offset.unsigned_abs()).ok();
+        let offset = offset.filter(|rows| (1..=LONGEST_SHIFT).contains(rows))?;
+        let row = 2 * LONGEST_SHIFT;
+        match call.create_evaluator().ok()?.get_range(row, 2 * row).ok()? {
+            needed if needed == (row - offset..row + 1) => Some(Self::Lag(offset)),
+            needed if needed == (row..row + offset) => Some(Self::Lead(offset)),
             _ => None,
         }
     }

@@ -1,7 +1,6 @@
 //! Whether a plan is adapted at all.
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
@@ -15,7 +14,7 @@ use crate::plan::join::{JoinNode, is_join};
 use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::{Plan, nodes};
 use crate::report::StaticReason;
-use crate::stage::data_size;
+use crate::stage::{data_size, is_flat};
 use crate::stats::estimate::Certainty;
 
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
@@ -140,9 +139,7 @@ fn bytes_of(leaf: &Plan) -> Option<usize> {
     of_columns.or((is_plain_text || stored == 0).then_some(stored as usize))
 }
 
-/// `data_size` does not see the long strings inside a nested column or a dictionary.
 fn most_bytes_in(batch: &RecordBatch) -> usize {
-    let is_flat = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
     match batch.columns().iter().all(|column| is_flat(column.data_type())) {
         true => data_size(batch),
         false => batch.get_array_memory_size(),

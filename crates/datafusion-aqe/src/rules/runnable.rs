@@ -9,33 +9,41 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::PlanningContext;
 use super::window::batches::in_batches;
-use crate::operators::{Compact, SealedExec, StageReadExec, StreamExec};
+use crate::memory::shares;
+use crate::operators::{Compact, SealedExec, SortOverdraft, StageReadExec, StreamExec};
 use crate::plan::{Plan, bare, nodes, with_child};
 
 impl PlanningContext {
     /// A fragment whose joins are decided, ready to run in `partitions` partitions.
     pub fn runnable(&self, raw: Plan, partitions: usize) -> Result<Plan> {
         let changed = self.optimizer.fragment(raw, partitions)?.transform_up(|node| {
-            let replacement = self.with_compact_input(&node)?.or_else(|| in_batches(self, &node));
+            let replacement = self.sort_in_bounded_pool(&node)?.or_else(|| in_batches(self, &node));
             Ok(replacement.map_or(Transformed::no(node), Transformed::yes))
         })?;
         Ok(changed.data)
     }
 
-    /// An aggregate gives slices of one large batch, and a sort is charged the whole for each.
-    fn with_compact_input(&self, node: &Plan) -> Result<Option<Plan>> {
-        let is_charged = self.machine.pool_size.is_some() && self.capabilities.tasks_share_memory;
+    fn sort_in_bounded_pool(&self, node: &Plan) -> Result<Option<Plan>> {
+        let pool_size = self.machine.pool_size.filter(|_| self.capabilities.tasks_share_memory);
+        let sort = bare::<SortExec>(node).filter(|sort| sort.fetch().is_none() && self.can_spill);
+        let Some((input, pool_size)) = sort.map(SortExec::input).zip(pool_size) else {
+            return Ok(None);
+        };
+        // An aggregate gives slices of one large batch, and a sort is charged the whole for each.
         let gives_slices = |node: &Plan| {
             node.is::<AggregateExec>()
                 || node.is::<StreamExec>()
                 || node.is::<SealedExec>()
                 || node.is::<StageReadExec>()
         };
-        let sort = bare::<SortExec>(node).filter(|sort| is_charged && sort.fetch().is_none());
-        let Some(input) = sort.map(SortExec::input).filter(|i| nodes(i).any(gives_slices)) else {
-            return Ok(None);
-        };
-        let compact = Arc::new(Compact { schema: input.schema() });
-        with_child(node, StreamExec::in_place_of(input, compact, Arc::clone(input))).map(Some)
+        let (schema, mut sort) = (node.schema(), Arc::clone(node));
+        if nodes(input).any(gives_slices) {
+            let compact = Arc::new(Compact { schema: input.schema() });
+            sort = with_child(node, StreamExec::in_place_of(input, compact, Arc::clone(input)))?;
+        }
+        let at_once =
+            node.properties().partitioning.partition_count().clamp(1, self.tasks_per_pool());
+        let base = shares::SORT_OVERDRAFT.of(pool_size) / at_once;
+        Ok(Some(StreamExec::in_place_of(node, Arc::new(SortOverdraft { schema, base }), sort)))
     }
 }

@@ -189,7 +189,7 @@ impl StageStore {
     pub fn for_task(
         runtime: &RuntimeEnv,
         folder: &url::Url,
-        limit: crate::ByteSize,
+        limit: crate::byte_size::ByteSize,
     ) -> Result<Self> {
         let mut options = AdaptiveOptions::default();
         (options.stage_store, options.stage_spill_limit) = (Some(folder.clone()), limit);

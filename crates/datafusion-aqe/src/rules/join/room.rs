@@ -8,7 +8,7 @@ use crate::memory::{JoinMemory, MemoryGrant};
 use crate::rules::PlanningContext;
 use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::rules::subplan::Subplan;
-use crate::stage::data_size;
+use crate::stage::{data_size, is_flat};
 use crate::stats::estimate::{Certainty, Estimate};
 
 /// Whether a hash table can be built in memory.
@@ -66,6 +66,8 @@ impl Join {
         };
         // Without a shuffle to copy them, DataFusion counts a buffer once for each batch that shares it.
         let is_copied = !self.is_never_partitioned() && context.machine.cores > 1;
+        // Nor does a shuffle copy the strings inside a nested column, or a dictionary's values.
+        let is_copied = is_copied && schema.fields().iter().all(|field| is_flat(field.data_type()));
         sample.map_done(move |sample| {
             match sample.filter(|sample| sample.rows() > 0) {
                 Some(sample) => {
