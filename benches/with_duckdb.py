@@ -26,7 +26,9 @@ MEMORY_LIMIT = re.compile(r"SET datafusion\.runtime\.memory_limit\s*(?:=|TO)\s*'
 def statements_of(sql):
     """DuckDB cannot parse all of them, but it can tell where they start and end."""
     text, start = sql.encode(), None
-    for position, _ in duckdb.tokenize(sql):
+    for position, kind in duckdb.tokenize(sql):
+        if kind == duckdb.token_type.comment:
+            continue
         if text[position : position + 1] != b";":
             start = position if start is None else start
         elif start is not None:

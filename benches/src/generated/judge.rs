@@ -40,7 +40,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
         Ok(expected) => expected,
         Err(error) => return Ok(Verdict::StockFailed(error)),
     };
-    let Attempt { outcome, report, is_static } = statement.attempt(&case.ctx).await;
+    let Attempt { outcome, report, is_fragile } = statement.attempt(&case.ctx).await;
     if let Some(cause) = report.fall_back_cause {
         ensure!(cause == FallBackCause::OutOfResources, "it fell back: {cause}");
     }
@@ -57,7 +57,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
             });
         }
         // Whether a small dictionary key overflows depends on which batches meet.
-        Err(error) if is_static => return Ok(Verdict::StockFailed(error)),
+        Err(error) if is_fragile => return Ok(Verdict::StockFailed(error)),
         Err(error) => return Err(error.context("stock succeeds")),
     };
     let filters = report.final_plan.iter().filter(|node| node.operator == "FilterExec");
@@ -70,7 +70,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     let difference = statement.check(&ran, &expected, &stock).await.err();
     if let Some(difference) = &difference {
         // Arrow pads run-end and union columns with whichever value comes first, so it varies.
-        if is_static {
+        if is_fragile {
             return Ok(Verdict::StockFailed(anyhow!(
                 "its own plan gave two answers: {difference}"
             )));

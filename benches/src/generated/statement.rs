@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion_aqe::{AdaptiveExec, QueryReport};
+use datafusion_aqe::{AdaptiveExec, AdaptiveReports, QueryReport, QueryStatus, StaticReason};
 use itertools::Itertools;
 
 use super::write::Write;
@@ -25,13 +25,13 @@ pub struct Attempt {
     pub outcome: Result<Ran>,
     /// Of a run that failed, too.
     pub report: QueryReport,
-    /// Whether it was planned, and left as DataFusion planned it.
-    pub is_static: bool,
+    /// Whether it was left to stock for the sake of a column type on which Arrow is erratic.
+    pub is_fragile: bool,
 }
 
 impl Statement {
     pub async fn attempt(&self, ctx: &SessionContext) -> Attempt {
-        let (mut report, mut is_static) = (QueryReport::default(), false);
+        let (mut report, mut is_fragile) = (QueryReport::default(), false);
         let outcome = async {
             let folder = self.write.as_ref().map(|_| tempfile::tempdir()).transpose()?;
             let write = self.write.as_ref().zip(folder.as_ref().map(|folder| folder.path()));
@@ -40,7 +40,8 @@ impl Statement {
                 None => self.frame(ctx).await?,
             };
             let plan = apart(async move { Ok(frame.create_physical_plan().await?) }).await?;
-            is_static = AdaptiveExec::find(&plan).is_none();
+            is_fragile =
+                ctx.adaptive_report(&plan).status == QueryStatus::Static(StaticReason::FragileType);
             let (session, running) = (ctx.clone(), Arc::clone(&plan));
             let ran = apart(async move { run_plan(&session, running).await }).await;
             report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
@@ -53,7 +54,7 @@ impl Statement {
             }
         };
         let outcome = outcome.await;
-        Attempt { outcome, report, is_static }
+        Attempt { outcome, report, is_fragile }
     }
 
     async fn frame(&self, ctx: &SessionContext) -> Result<DataFrame> {

@@ -10,7 +10,6 @@ use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -18,15 +17,14 @@ use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use itertools::Itertools;
 
+use super::sort_key::{KeyEncoder, Prefix, prefix_of};
 use super::stream::{StreamOperator, Transform};
 use crate::plan::window::Window;
 use crate::plan::{Expr, relabel};
+use crate::stage::data_size;
 
-/// Candidates are weeded out when they have doubled, and fill at least this many batches.
+/// Candidates are weeded out when they have grown by half, and fill at least this many batches.
 const LEAST_BATCHES_TO_WEED: usize = 2;
-
-/// The first bytes of a sort key. A smaller one sorts earlier.
-type Prefix = u128;
 
 #[derive(Debug, Clone)]
 pub(crate) struct BestRows {
@@ -69,11 +67,8 @@ impl StreamOperator for BestRows {
     }
 
     fn start(&self, batch_size: usize, memory: MemoryReservation) -> Result<Box<dyn Transform>> {
-        let fields = self.window.order_by.iter().map(|key| {
-            Ok(SortField::new_with_options(key.expr.data_type(&self.schema)?, key.options))
-        });
         Ok(Box::new(Candidates {
-            encoder: RowConverter::new(fields.collect::<Result<_>>()?)?,
+            encoder: KeyEncoder::try_new(&self.window.order_by, &self.schema)?,
             table: self.table()?,
             bounds: Vec::new(),
             full: Vec::new(),
@@ -91,7 +86,7 @@ impl StreamOperator for BestRows {
 
 struct Candidates {
     operator: BestRows,
-    encoder: RowConverter,
+    encoder: KeyEncoder,
     /// `None` if all rows are one group.
     table: Option<Box<dyn GroupValues>>,
     /// For each group. A row that sorts after it is not wanted.
@@ -108,17 +103,6 @@ struct Candidates {
 }
 
 impl Candidates {
-    fn prefixes_of(&self, batch: &RecordBatch) -> Result<Vec<Prefix>> {
-        let keys = evaluate_expressions_to_arrays(&self.operator.window.order_keys(), batch)?;
-        let prefix = |row: &[u8]| {
-            let bytes = row.iter().take(size_of::<Prefix>());
-            let missing = size_of::<Prefix>() - bytes.len();
-            let known = bytes.fold(0, |prefix: Prefix, &byte| prefix << 8 | Prefix::from(byte));
-            known.checked_shl(8 * missing as u32).unwrap_or(0)
-        };
-        Ok(self.encoder.convert_columns(&keys)?.iter().map(|row| prefix(row.data())).collect())
-    }
-
     /// Keeps those of the batch's rows that are within their groups' bounds.
     fn offer(&mut self, batch: RecordBatch, groups: &[usize], prefixes: &[Prefix]) -> Result<()> {
         let is_wanted = |row: usize| prefixes[row] <= self.bounds[groups[row]];
@@ -127,16 +111,26 @@ impl Candidates {
             self.groups.push(groups[row]);
             self.prefixes.push(prefixes[row]);
         }
-        self.filling.push_batch_with_filter(batch, &BooleanArray::new(wanted, None))?;
-        self.collect_full();
+        if wanted.count_set_bits() == batch.num_rows() && 2 * batch.num_rows() > self.batch_size {
+            self.filling.finish_buffered_batch()?;
+            self.collect_full();
+            self.keep(batch);
+        } else {
+            self.filling.push_batch_with_filter(batch, &BooleanArray::new(wanted, None))?;
+            self.collect_full();
+        }
         Ok(())
     }
 
     fn collect_full(&mut self) {
         while let Some(batch) = self.filling.next_completed_batch() {
-            self.full_bytes += batch.get_array_memory_size();
-            self.full.push(batch);
+            self.keep(batch);
         }
+    }
+
+    fn keep(&mut self, batch: RecordBatch) {
+        self.full_bytes += data_size(&batch);
+        self.full.push(batch);
     }
 
     /// Lowers each group's bound to its `k`th candidate.
@@ -188,7 +182,7 @@ impl Candidates {
                 self.offer(batch, &groups[rows.clone()], &prefixes[rows])?;
             }
         }
-        self.weed_at = (2 * self.groups.len()).max(LEAST_BATCHES_TO_WEED * self.batch_size);
+        self.weed_at = (self.groups.len() / 2 * 3).max(LEAST_BATCHES_TO_WEED * self.batch_size);
         Ok(())
     }
 
@@ -208,7 +202,7 @@ impl Transform for Candidates {
             table.intern(&keys, &mut groups)?;
         }
         self.bounds.resize(self.table.as_ref().map_or(1, |table| table.len()), Prefix::MAX);
-        let prefixes = self.prefixes_of(&batch)?;
+        let prefixes = self.encoder.encode(&batch)?.iter().map(prefix_of).collect_vec();
         if self.operator.k == 1 {
             for (&group, &prefix) in groups.iter().zip(&prefixes) {
                 self.bounds[group] = self.bounds[group].min(prefix);

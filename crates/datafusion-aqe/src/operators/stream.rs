@@ -52,6 +52,7 @@ pub(crate) trait Transform: Send {
     /// `batch` has rows.
     fn push(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>>;
 
+    /// Called until it gives nothing.
     fn finish(&mut self) -> Result<Vec<RecordBatch>> {
         Ok(Vec::new())
     }
@@ -181,8 +182,10 @@ impl Running {
                 tokio::task::consume_budget().await;
                 return Ok(Some(batch.record_output(&self.metrics)));
             }
-            let Some(input) = &mut self.input else { return Ok(None) };
-            let next = input.try_next().await?;
+            let next = match &mut self.input {
+                Some(input) => input.try_next().await?,
+                None => None,
+            };
             let _timer = self.metrics.elapsed_compute().timer();
             let produced = match next {
                 Some(batch) if batch.num_rows() == 0 => continue,
@@ -192,6 +195,9 @@ impl Running {
                     self.transform.finish()?
                 }
             };
+            if produced.is_empty() && self.input.is_none() {
+                return Ok(None);
+            }
             for batch in produced {
                 let (rows, most) = (batch.num_rows(), self.batch_size);
                 // A batch that is only a little too long would leave a tiny one.

@@ -25,6 +25,11 @@ pub(crate) fn binary(left: Expr, op: Operator, right: Expr) -> Expr {
     Arc::new(BinaryExpr::new(left, op, right))
 }
 
+/// For a decision. A computed key is not spelt out, since it may print a scalar subquery's value.
+pub(crate) fn key_names(keys: &[Expr]) -> String {
+    keys.iter().map(|key| key.downcast_ref().map_or("an expression", Column::name)).join(", ")
+}
+
 /// The positions that `expr` reads, ascending.
 pub(crate) fn columns_of(expr: &Expr) -> Vec<usize> {
     collect_columns(expr).iter().map(Column::index).sorted().dedup().collect()

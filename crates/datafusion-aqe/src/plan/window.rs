@@ -18,6 +18,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, Wi
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
 use itertools::Itertools;
 
+use super::expr::key_names;
 use super::{Expr, Plan, bare, is_wrapper, only_child, window_exprs, window_filter_text};
 
 /// A `lag` or `lead` that reaches further is left to DataFusion.
@@ -129,7 +130,7 @@ impl Window {
     pub fn describe(&self) -> String {
         match self.partition_by.is_empty() {
             true => "window without partitions".to_owned(),
-            false => format!("window by {}", self.partition_by.iter().join(", ")),
+            false => format!("window by {}", key_names(&self.partition_by)),
         }
     }
 }

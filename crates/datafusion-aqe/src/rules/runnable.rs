@@ -16,11 +16,9 @@ use crate::plan::{Plan, bare, nodes, with_child};
 impl PlanningContext {
     /// A fragment whose joins are decided, ready to run in `partitions` partitions.
     pub fn runnable(&self, raw: Plan, partitions: usize) -> Result<Plan> {
-        let changed = self.optimizer.fragment(raw, partitions)?.transform_up(|node| {
-            let replacement = self.sort_in_bounded_pool(&node)?.or_else(|| in_batches(self, &node));
-            Ok(replacement.map_or(Transformed::no(node), Transformed::yes))
-        })?;
-        Ok(changed.data)
+        let plan = self.optimizer.fragment(raw, partitions)?;
+        let plan = replace_nodes(plan, |node| Ok(in_batches(self, node)))?;
+        replace_nodes(plan, |node| self.sort_in_bounded_pool(node))
     }
 
     fn sort_in_bounded_pool(&self, node: &Plan) -> Result<Option<Plan>> {
@@ -46,4 +44,11 @@ impl PlanningContext {
         let base = shares::SORT_OVERDRAFT.of(pool_size) / at_once;
         Ok(Some(StreamExec::in_place_of(node, Arc::new(SortOverdraft { schema, base }), sort)))
     }
+}
+
+/// Inputs first. A replacement has the properties of its node, so the nodes above keep theirs.
+fn replace_nodes(plan: Plan, replace: impl Fn(&Plan) -> Result<Option<Plan>>) -> Result<Plan> {
+    let changed = plan
+        .transform_up(|node| Ok(replace(&node)?.map_or(Transformed::no(node), Transformed::yes)))?;
+    Ok(changed.data)
 }

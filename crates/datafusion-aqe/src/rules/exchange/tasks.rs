@@ -8,11 +8,10 @@ use datafusion::common::{Result, internal_datafusion_err, resources_err};
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::WindowAggExec;
-use itertools::Itertools;
 
 use crate::byte_size::ByteSize;
 use crate::operators::StreamExec;
-use crate::plan::expr::{as_column, column};
+use crate::plan::expr::{as_column, column, key_names};
 use crate::plan::window::unpartitioned;
 use crate::plan::{Expr, Plan, as_final_aggregate, nodes, only_child, window_exprs, with_child};
 use crate::report::{Decision, DecisionKind};
@@ -65,7 +64,7 @@ impl GroupTasks {
         let Some((mut keys, mut input)) = exchange_keys(plan).zip(only_child(plan)) else {
             return Ok(None);
         };
-        let subject = format!("{} by {}", plan.name(), keys.iter().join(", "));
+        let subject = format!("{} by {}", plan.name(), key_names(&keys));
         while let Some(lower) = window_exprs(plan).and_then(|_| same_partitions(input, &keys)) {
             (keys, input) = lower;
         }

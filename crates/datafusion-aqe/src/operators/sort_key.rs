@@ -1,0 +1,41 @@
+//! Sort keys as bytes that compare as the rows do.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::row::{Row, RowConverter, Rows, SortField};
+use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+
+/// Sixteen bytes of a key. Of two keys that are equal up to there, the smaller sorts earlier.
+pub(super) type Prefix = u128;
+
+pub(super) fn prefix_of(key: Row) -> Prefix {
+    let bytes = key.data();
+    let mut padded = [0; size_of::<Prefix>()];
+    match bytes.first_chunk() {
+        Some(whole) => padded = *whole,
+        None => padded[..bytes.len()].copy_from_slice(bytes),
+    }
+    Prefix::from_be_bytes(padded)
+}
+
+pub(super) struct KeyEncoder {
+    order: Vec<PhysicalSortExpr>,
+    converter: RowConverter,
+}
+
+impl KeyEncoder {
+    pub fn try_new(order: &[PhysicalSortExpr], schema: &Schema) -> Result<Self> {
+        let field = |key: &PhysicalSortExpr| {
+            Ok(SortField::new_with_options(key.expr.data_type(schema)?, key.options))
+        };
+        let converter = RowConverter::new(order.iter().map(field).collect::<Result<_>>()?)?;
+        Ok(Self { order: order.to_vec(), converter })
+    }
+
+    pub fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
+        let keys = evaluate_expressions_to_arrays(self.order.iter().map(|key| &key.expr), batch)?;
+        Ok(self.converter.convert_columns(&keys)?)
+    }
+}
