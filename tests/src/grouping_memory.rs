@@ -43,6 +43,9 @@ async fn a_window_partition_larger_than_the_pool_finishes_where_its_frame_allows
     let summary =
         |call: &str| format!("SELECT max(name), sum(w) FROM (SELECT name, {call} AS w FROM t)");
     checked(&ctx, &summary("sum(id) OVER (PARTITION BY hot)")).await.fired(WindowJoin);
+    for call in ["count(DISTINCT id % 7) OVER (PARTITION BY hot)", "max(id) OVER ()"] {
+        checked(&ctx, &summary(call)).await.fired(WindowJoin);
+    }
     for call in ["rank()", "lag(id)", "lead(id, 2)", "sum(id)"] {
         let sql = summary(&format!("{call} OVER (PARTITION BY hot ORDER BY id % 1000, id)"));
         checked(&ctx, &sql).await.fired(OutOfCore);

@@ -46,6 +46,11 @@ async fn grouping_sets_are_merged_from_their_finest_groups_if_those_are_few() {
     assert_fires(&ctx, FinestFirst, "aqe.enable_finest_first", &queries).await;
     let unique = checked(&ctx, "SELECT id, few, count(*) FROM t GROUP BY ROLLUP (id, few)").await;
     unique.did_not_fire(FinestFirst);
+    // These depend on the order of the rows if there is a NaN or a NULL field.
+    for call in ["max(v * 0.5)", "min(struct(id))"] {
+        let sql = format!("SELECT few, {call} FROM t GROUP BY ROLLUP (few)");
+        checked(&ctx, &sql).await.did_not_fire(FinestFirst);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -59,6 +64,13 @@ async fn distinct_aggregates_become_groups_beside_any_other_call() {
     ];
     assert_fires(&ctx, DistinctSplit, "aqe.enable_distinct_split", &queries).await;
     checked(&ctx, "SELECT count(*), count(DISTINCT few) FROM t").await.did_not_fire(DistinctSplit);
+    // Their states are large, and one of them is never NULL.
+    for other in ["approx_distinct(v) + 1", "median(v)", "min([id])"] {
+        let sql = format!(
+            "SELECT k + 1, count(DISTINCT label), count(DISTINCT id), {other} FROM t GROUP BY k"
+        );
+        checked(&ctx, &sql).await.did_not_fire(DistinctSplit);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -32,10 +32,11 @@ async fn an_aggregate_over_whole_partitions_is_joined_back() {
     let queries = [
         "SELECT id, sum(price) OVER (PARTITION BY k), count(v) OVER (PARTITION BY k) FROM t",
         "SELECT id, avg(price) OVER (PARTITION BY v % 5, label), max(label) OVER () FROM t WHERE few > 0",
-        "SELECT t.id, d.n, count(DISTINCT v) OVER (PARTITION BY d.n) FROM t LEFT JOIN d ON t.run = d.k",
+        "SELECT t.id, d.n, count(v) OVER (PARTITION BY d.n) FROM t LEFT JOIN d ON t.run = d.k",
     ];
     assert_fires(&ctx, WindowJoin, "aqe.enable_window_join", &queries).await;
-    checked(&ctx, "SELECT sum(v) OVER (PARTITION BY id) FROM t").await.did_not_fire(WindowJoin);
+    let of_floats = "SELECT max(v * 0.5) OVER (PARTITION BY k) FROM t";
+    checked(&ctx, of_floats).await.did_not_fire(WindowJoin);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -50,6 +51,9 @@ async fn ordered_windows_carry_their_state_across_batches() {
         "SELECT id, lag(id) OVER (ORDER BY id), lag(id) OVER (ORDER BY id DESC) FROM t",
     ];
     assert_fires(&ctx, BatchWindow, "aqe.enable_batch_windows", &queries).await;
+    let long_keys = "SELECT id, rank() OVER (PARTITION BY few = 0 ORDER BY label DESC, repeat('x', 300) || v) FROM t";
+    let in_stretches = checked(&variant(&ctx, "execution.batch_size=16"), long_keys).await;
+    assert_eq!(in_stretches.metric("MemorySortExec", "output_rows"), 20_000);
     let skipping = "SELECT id, lag(v) IGNORE NULLS OVER (PARTITION BY k ORDER BY id) FROM t";
     checked(&ctx, skipping).await.did_not_fire(BatchWindow);
 }

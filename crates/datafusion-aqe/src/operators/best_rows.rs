@@ -77,6 +77,8 @@ impl StreamOperator for BestRows {
             groups: Vec::new(),
             prefixes: Vec::new(),
             weed_at: LEAST_BATCHES_TO_WEED * batch_size,
+            rows_seen: 0,
+            has_given_up: false,
             operator: self.clone(),
             batch_size,
             memory,
@@ -98,6 +100,8 @@ struct Candidates {
     groups: Vec<usize>,
     prefixes: Vec<Prefix>,
     weed_at: usize,
+    rows_seen: usize,
+    has_given_up: bool,
     batch_size: usize,
     memory: MemoryReservation,
 }
@@ -196,6 +200,10 @@ impl Candidates {
 
 impl Transform for Candidates {
     fn push(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>> {
+        if self.has_given_up {
+            return Ok(vec![batch]);
+        }
+        self.rows_seen += batch.num_rows();
         let mut groups = vec![0; batch.num_rows()];
         if let Some(table) = &mut self.table {
             let keys = evaluate_expressions_to_arrays(&self.operator.window.partition_by, &batch)?;
@@ -211,9 +219,16 @@ impl Transform for Candidates {
         self.offer(relabel(batch, &self.operator.schema)?, &groups, &prefixes)?;
         if self.groups.len() >= self.weed_at {
             self.weed()?;
+            // Most rows tie with their group's bound, so holding them gains nothing.
+            let without_ties = self.bounds.len().saturating_mul(self.operator.k);
+            self.has_given_up =
+                self.groups.len() / 2 > without_ties && self.groups.len() > self.rows_seen / 4 * 3;
         }
         let size = self.size();
-        if size <= self.operator.memory_limit && self.memory.try_resize(size).is_ok() {
+        if !self.has_given_up
+            && size <= self.operator.memory_limit
+            && self.memory.try_resize(size).is_ok()
+        {
             return Ok(Vec::new());
         }
         self.finish()
@@ -223,7 +238,7 @@ impl Transform for Candidates {
     fn finish(&mut self) -> Result<Vec<RecordBatch>> {
         self.weed()?;
         self.table = self.operator.table()?;
-        (self.bounds, self.groups, self.prefixes) = Default::default();
+        (self.bounds, self.groups, self.prefixes, self.rows_seen) = Default::default();
         // The sort above takes these rows over.
         self.memory.free();
         self.take_rows()

@@ -6,18 +6,21 @@ use std::fmt;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::row::Rows;
+use datafusion::arrow::row::{Row, Rows};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::LexOrdering;
 use itertools::Itertools;
 
-use super::sort_key::{KeyEncoder, prefix_of};
+use super::sort_key::{KeyEncoder, Prefix, prefix_after, prefix_of};
 use super::stream::{StreamOperator, Transform};
 use crate::plan::relabel;
 use crate::stage::data_size;
 
-const BATCHES_PER_STRETCH: usize = 32;
+const BATCHES_PER_STRETCH: usize = 64;
+/// Past either, whole keys are compared.
+const FEW_TIES: usize = 4;
+const DEEPEST_PREFIX: usize = 256;
 
 #[derive(Debug, Clone)]
 pub(crate) struct MemorySort {
@@ -50,12 +53,56 @@ impl StreamOperator for MemorySort {
     }
 }
 
-/// A row, with the start of its key. That is in two halves, which packs it into 24 bytes.
+/// A row, with a part of its key. That is in two halves, which packs it into 24 bytes.
 #[derive(Clone, Copy)]
 struct Place {
-    prefix: [u64; 2],
+    halves: [u64; 2],
     batch: u32,
     row: u32,
+}
+
+impl Place {
+    fn new(prefix: Prefix, batch: u32, row: u32) -> Self {
+        Self { halves: [(prefix >> 64) as u64, prefix as u64], batch, row }
+    }
+
+    fn prefix(&self) -> Prefix {
+        Prefix::from(self.halves[0]) << 64 | Prefix::from(self.halves[1])
+    }
+
+    fn key<'a>(&self, keys: &'a [Rows]) -> Row<'a> {
+        keys[self.batch as usize].row(self.row as usize)
+    }
+}
+
+/// Sorts by the prefixes, which follow `depth` bytes that all share, and then by what comes next.
+fn sort(places: &mut [Place], keys: &[Rows], depth: usize) {
+    places.sort_by_key(Place::prefix);
+    let depth = depth + size_of::<Prefix>();
+    for tied in places.chunk_by_mut(|a, b| a.halves == b.halves).filter(|tied| tied.len() > 1) {
+        // No key is the start of another, so if one ends here they are all equal.
+        if tied[0].key(keys).data().len() <= depth {
+            continue;
+        }
+        if tied.len() <= FEW_TIES || depth >= DEEPEST_PREFIX {
+            tied.sort_by_key(|place| place.key(keys));
+            continue;
+        }
+        for place in &mut *tied {
+            *place = Place::new(prefix_after(place.key(keys), depth), place.batch, place.row);
+        }
+        sort(tied, keys, depth);
+    }
+}
+
+/// Moves about half of them, with smaller prefixes than the rest, to the front, and counts those.
+fn halve(places: &mut [Place]) -> usize {
+    let sample = places.iter().step_by(places.len().div_ceil(64)).map(Place::prefix).sorted();
+    let middle = sample.as_slice()[sample.len() / 2];
+    match itertools::partition(&mut *places, |place| place.prefix() < middle) {
+        0 => itertools::partition(places, |place| place.prefix() == middle),
+        smaller => smaller,
+    }
 }
 
 struct Sorter {
@@ -76,26 +123,16 @@ struct Sorter {
 impl Sorter {
     /// Sorts the rows that come next. A large stretch is halved first, so that no one step is long.
     fn sort_more(&mut self) {
-        let key = |place: &Place| {
-            // Rows with equal keys stay as they came, as they mostly do in DataFusion's sort.
-            (self.keys[place.batch as usize].row(place.row as usize), place.batch, place.row)
-        };
-        let prefix =
-            |place: &Place| u128::from(place.prefix[0]) << 64 | u128::from(place.prefix[1]);
         let mut end = self.stretch_ends.pop().unwrap_or(self.places.len());
         while end - self.sorted > BATCHES_PER_STRETCH * self.batch_size {
-            self.stretch_ends.push(end);
-            let (stretch, half) = (&mut self.places[self.sorted..end], (end - self.sorted) / 2);
-            stretch.select_nth_unstable_by(half, |a, b| {
-                prefix(a).cmp(&prefix(b)).then_with(|| key(a).cmp(&key(b)))
-            });
-            end = self.sorted + half;
+            let middle = self.sorted + halve(&mut self.places[self.sorted..end]);
+            if middle == end {
+                break;
+            }
+            self.stretch_ends.push(std::mem::replace(&mut end, middle));
         }
-        let stretch = &mut self.places[std::mem::replace(&mut self.sorted, end)..end];
-        stretch.sort_unstable_by_key(prefix);
-        for tied in stretch.chunk_by_mut(|a, b| a.prefix == b.prefix).filter(|t| t.len() > 1) {
-            tied.sort_unstable_by_key(key);
-        }
+        sort(&mut self.places[self.sorted..end], &self.keys, 0);
+        self.sorted = end;
     }
 }
 
@@ -105,11 +142,8 @@ impl Transform for Sorter {
         self.memory
             .try_grow(data_size(&batch) + keys.size() + batch.num_rows() * size_of::<Place>())?;
         let number = self.batches.len() as u32;
-        self.places.extend(keys.iter().map(prefix_of).zip(0..).map(|(prefix, row)| Place {
-            prefix: [(prefix >> 64) as u64, prefix as u64],
-            batch: number,
-            row,
-        }));
+        let places = keys.iter().zip(0..).map(|(key, row)| Place::new(prefix_of(key), number, row));
+        self.places.extend(places);
         self.keys.push(keys);
         self.batches.push(relabel(batch, &self.schema)?);
         Ok(Vec::new())

@@ -7,11 +7,15 @@ use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
-/// Sixteen bytes of a key. Of two keys that are equal up to there, the smaller sorts earlier.
+/// Sixteen bytes of a key. Of two keys that are equal before them, the smaller sorts earlier.
 pub(super) type Prefix = u128;
 
 pub(super) fn prefix_of(key: Row) -> Prefix {
-    let bytes = key.data();
+    prefix_after(key, 0)
+}
+
+pub(super) fn prefix_after(key: Row, skipped: usize) -> Prefix {
+    let bytes = key.data().get(skipped..).unwrap_or_default();
     let mut padded = [0; size_of::<Prefix>()];
     match bytes.first_chunk() {
         Some(whole) => padded = *whole,

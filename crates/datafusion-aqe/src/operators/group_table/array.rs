@@ -24,6 +24,11 @@ pub(crate) fn can_index_array(key: &DataType) -> bool {
     matches!(key, Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 | Date32)
 }
 
+struct Place {
+    page: usize,
+    slot: usize,
+}
+
 pub(super) struct ArrayTable {
     first: i64,
     pages: Vec<Option<Box<[Slot; PAGE]>>>,
@@ -49,18 +54,29 @@ impl ArrayTable {
         }
     }
 
+    fn place_of(&self, key: i64) -> Place {
+        let place = key.wrapping_sub(self.first) as u64;
+        let page = usize::try_from(place >> PAGE_BITS).unwrap_or(usize::MAX);
+        Place { page, slot: place as usize % PAGE }
+    }
+
+    /// 0 unless the key is in the array.
+    fn known_slot(&self, key: i64) -> Slot {
+        let Place { page, slot } = self.place_of(key);
+        self.pages.get(page).and_then(Option::as_ref).map_or(0, |page| page[slot])
+    }
+
     #[inline]
     fn group_of(&mut self, key: Option<i64>) -> usize {
         let slot = match key {
             None => &mut self.null,
             Some(key) => {
-                let place = key.wrapping_sub(self.first) as u64;
-                let page = usize::try_from(place >> PAGE_BITS).unwrap_or(usize::MAX);
+                let Place { page, slot } = self.place_of(key);
                 match self.pages.get_mut(page) {
                     Some(page) => &mut page.get_or_insert_with(|| {
                         self.pages_made += 1;
                         Box::new([0; PAGE])
-                    })[place as usize % PAGE],
+                    })[slot],
                     None => self.strays.entry(key).or_default(),
                 }
             }
@@ -81,9 +97,14 @@ impl Table for ArrayTable {
             return resources_err!("one partition of an aggregate has over {} groups", Slot::MAX);
         }
         groups.clear();
-        match keys.null_count() {
-            0 => groups.extend(keys.values().iter().map(|&key| self.group_of(Some(key)))),
-            _ => groups.extend(keys.iter().map(|key| self.group_of(key))),
+        if keys.null_count() > 0 {
+            groups.extend(keys.iter().map(|key| self.group_of(key)));
+            return Ok(());
+        }
+        // Reads that wait for no write miss the cache side by side.
+        groups.extend(keys.values().iter().map(|&key| self.known_slot(key) as usize));
+        for (group, &key) in groups.iter_mut().zip(keys.values()) {
+            *group = group.checked_sub(1).unwrap_or_else(|| self.group_of(Some(key)));
         }
         Ok(())
     }

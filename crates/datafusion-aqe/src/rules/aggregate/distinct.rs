@@ -44,11 +44,13 @@ const MOST_SETS_FOR_SPEED: usize = 4;
 const MANY_GROUPS: usize = 1000;
 /// From here on, merging the sets on one thread costs more than partitioning their values.
 const MANY_VALUES: usize = 1_000_000;
-/// With its copies in the partial and the final set, and a margin for a sample that counts too few.
-const BYTES_PER_VALUE: f64 = 128.0;
+/// In the partial and the final set, with a margin for a sample that counts too few.
+const BYTES_PER_NUMBER: f64 = 48.0;
+pub(super) const BYTES_PER_TEXT: f64 = 160.0;
 
-pub(super) fn may_outgrow(values: f64, pool_size: usize) -> bool {
-    values * BYTES_PER_VALUE > shares::GROUPING_TASKS.of(pool_size) as f64
+/// A set cannot spill, any more than a join's table.
+pub(super) fn may_outgrow(bytes: f64, pool_size: usize) -> bool {
+    bytes > shares::HASH_TABLES.of(pool_size) as f64
 }
 
 /// What `call` takes the distinct values of, if it is one that is split off.
@@ -93,6 +95,7 @@ impl Split {
         let is_sound = !values.is_empty()
             && keys.len() + values.len() <= MOST_KEYS
             && keys.iter().all(|key| is_plain_key(key, &schema))
+            && others.iter().all(can_ride_along)
             && (!keys.is_empty() || others.iter().all(|call| is_same_with_groups(call, &schema)));
         let has_whole_groups = !others.iter().all(|call| twice::can_run_twice(&call.function));
         is_sound.then_some(Self { values, value_of_call, others, has_whole_groups })
@@ -169,10 +172,16 @@ impl Split {
     }
 }
 
+/// Each other function gets a state for every value in every set, and its result may become nullable.
+fn can_ride_along(Call { function, .. }: &Call) -> bool {
+    twice::can_run_twice(function)
+        || twice::has_small_state(function) && function.field().is_nullable()
+}
+
 /// Without groups, DataFusion applies a FILTER before it computes the arguments.
 fn is_same_with_groups(call: &Call, schema: &Schema) -> bool {
     let arguments = call.function.expressions();
-    !twice::is_float_extreme(&call.function)
+    !twice::is_erratic(&call.function)
         && (call.filter.is_none() || !arguments.iter().any(|value| can_fail(value, schema)))
 }
 
@@ -200,7 +209,16 @@ pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Pl
         let rewrite = with_spread(rewrite, &spread)
             .count("sets", values.len())
             .count("est_values", all_values as usize);
-        let verdict = check(&context, &aggregate, &split, &peeked, spread.groups, all_values);
+        let width = |value: &Expr| match value.data_type(&aggregate.input().schema()) {
+            Ok(number) if number.is_primitive() => BYTES_PER_NUMBER,
+            _ => BYTES_PER_TEXT,
+        };
+        let bytes =
+            split.values.iter().zip(&values).map(|(value, count)| width(value) * count).sum();
+        let verdict = match context.machine.pool_size.is_some_and(|size| may_outgrow(bytes, size)) {
+            true => Ok(()),
+            false => check_speed(&context, &aggregate, &split, &peeked, spread.groups, all_values),
+        };
         let input = peeked.input.into_plan();
         if let Err(objection) = verdict {
             context.decline(rewrite, objection);
@@ -221,7 +239,7 @@ pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Pl
     })
 }
 
-fn check(
+fn check_speed(
     context: &PlanningContext,
     aggregate: &Aggregate,
     split: &Split,
@@ -235,16 +253,12 @@ fn check(
         && groups >= scale.of(MANY_GROUPS) as f64
         && !aggregate.calls().iter().all(has_fast_form);
     let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * 4.0 >= rows;
-    if context.machine.pool_size.is_some_and(|size| may_outgrow(values, size)) {
-        Ok(())
-    } else if !peeked.is_large(context) {
+    if !peeked.is_large(context) {
         Err(SMALL_INPUT)
     } else if !has_many_sets && !has_large_sets {
         Err(Objection::new("its sets of values are few and small"))
     } else if split.set_count() > MOST_SETS_FOR_SPEED {
         Err(Objection::new("it has too many distinct arguments to gain"))
-    } else if !split.others.iter().all(|c| has_fast_form(c) || twice::can_run_twice(&c.function)) {
-        Err(Objection::new("another of its functions is slow with many groups"))
     } else {
         Ok(())
     }

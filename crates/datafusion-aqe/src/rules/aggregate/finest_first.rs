@@ -15,7 +15,7 @@ use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::{task_memory, unchanged};
+use super::{task_memory, twice, unchanged};
 use crate::operators::{Expand, GroupTable, StreamExec, TableKind};
 use crate::plan::Plan;
 use crate::plan::aggregate::Aggregate;
@@ -30,6 +30,7 @@ pub(super) fn applies_to(aggregate: &Aggregate) -> bool {
     let (keys, schema) = (aggregate.keys(), aggregate.input().schema());
     aggregate.groups().groups().len() > 1
         && !keys.is_empty()
+        && !aggregate.partial.aggr_expr().iter().any(|call| twice::is_erratic(call))
         && keys.iter().all(|key| is_plain_key(key, &schema))
 }
 

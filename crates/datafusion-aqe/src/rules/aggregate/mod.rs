@@ -43,7 +43,9 @@ fn candidate(
     }?;
     let mut input = estimate(aggregate.input());
     // A filter may keep more than is guessed, and then a set of distinct values may not fit.
-    if pool.is_some_and(|size| distinct::may_outgrow(input.unfiltered_rows, size)) {
+    if pool.is_some_and(|size| {
+        distinct::may_outgrow(input.unfiltered_rows * distinct::BYTES_PER_TEXT, size)
+    }) {
         input.rows = input.unfiltered_rows;
     }
     let is_free = !aggregate.is_ordered()

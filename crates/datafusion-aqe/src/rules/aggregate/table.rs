@@ -14,7 +14,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::{task_memory, unchanged};
+use super::{task_memory, twice, unchanged};
 use crate::config::AdaptiveOptions;
 use crate::operators::{GroupTable, StreamExec, TableKind, can_index_array, has_cheap_codes};
 use crate::plan::aggregate::Aggregate;
@@ -43,7 +43,11 @@ pub(super) fn applies_to(aggregate: &Aggregate, options: &AdaptiveOptions) -> bo
     !keys.is_empty()
         && is_plain_scan(input)
         && keys.iter().all(|key| is_plain_key(key, &input.schema()))
-        && aggregate.partial.aggr_expr().iter().all(|call| !call.is_distinct())
+        && aggregate
+            .partial
+            .aggr_expr()
+            .iter()
+            .all(|call| !call.is_distinct() && !twice::is_erratic(call))
         && estimate(input).rows >= options.scale.of(LEAST_ROWS) as f64
 }
 
@@ -110,7 +114,12 @@ pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Pl
         let mut states = aggregate.states_of(Arc::clone(&input))?;
         let whole = aggregate.merging(Arc::clone(&states))?;
         // The second half cannot spill from an array.
-        tables.merge.take_if(|_| exchange::may_outgrow(&whole, context.machine.pool_size));
+        let pool_size = context.machine.pool_size;
+        let is_foreseeable =
+            aggregate.partial.aggr_expr().iter().all(|call| twice::has_small_state(call));
+        tables.merge.take_if(|_| {
+            pool_size.is_some() && (!is_foreseeable || exchange::may_outgrow(&whole, pool_size))
+        });
         let rewrite = with_spread(rewrite, &spread).count("run_length", spread.run_length as usize);
         if tables == (Tables { partial: None, merge: None }) {
             context.decline(rewrite, Objection::new("a hash table suits its keys best"));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -17,9 +18,20 @@ pub(super) fn is_count(function: &AggregateFunctionExpr) -> bool {
     function.fun().inner().is::<Count>()
 }
 
-/// DataFusion's `min` and `max` of floats treat NaN one way with groups and another way without.
-pub(super) fn is_float_extreme(function: &AggregateFunctionExpr) -> bool {
-    is_extreme(function) && has_floats(&function.field())
+/// With a NaN, or a NULL inside a struct, DataFusion's `min` and `max` depend on the order of the rows
+/// and on whether there are groups.
+pub(super) fn is_erratic(function: &AggregateFunctionExpr) -> bool {
+    let result = function.field();
+    is_extreme(function) && (has_floats(&result) || result.data_type().is_nested())
+}
+
+/// Whether each group's state is a few numbers.
+pub(super) fn has_small_state(function: &AggregateFunctionExpr) -> bool {
+    let is_small = |state: &FieldRef| {
+        state.data_type().is_primitive() || *state.data_type() == DataType::Boolean
+    };
+    function.groups_accumulator_supported()
+        && function.state_fields().is_ok_and(|states| states.iter().all(is_small))
 }
 
 fn is_extreme(function: &AggregateFunctionExpr) -> bool {
@@ -28,7 +40,7 @@ fn is_extreme(function: &AggregateFunctionExpr) -> bool {
 
 pub(in crate::rules) fn can_run_twice(function: &AggregateFunctionExpr) -> bool {
     let adds = is_count(function) || function.fun().inner().is::<Sum>();
-    adds && !function.is_distinct() || is_extreme(function) && !is_float_extreme(function)
+    adds && !function.is_distinct() || is_extreme(function) && !is_erratic(function)
 }
 
 /// The second run of `function`, over `parts`, an expression over `input`.

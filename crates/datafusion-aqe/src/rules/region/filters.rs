@@ -10,6 +10,7 @@ use crate::operators::RuntimeFilter;
 use crate::plan::expr::column;
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::Demand;
+use crate::rules::join::broadcast::is_dense;
 use crate::rules::reorder::{ColumnId, KeyLink, RelationSet};
 use crate::rules::runtime_filter::{self, push_down};
 use crate::rules::subplan::{Rows, Subplan};
@@ -32,7 +33,14 @@ impl Region {
     pub(super) fn could_filter(&self, from: &JoinInput, to: &JoinInput) -> bool {
         let links = self.graph.links(from.set, to.set);
         let covered = links.iter().filter_map(|link| {
-            Some(to.column(link.target)?.share_within(from.column(link.source)?))
+            let source = from.column(link.source)?;
+            let share = to.column(link.target)?.share_within(source);
+            // Probing a dense table that is hashed anyway costs no more than the filter would.
+            let rows = from.subplan.estimate.rows;
+            let is_probed_at_once = self.inputs.len() == 2
+                && rows <= 2.0 * share * to.subplan.estimate.rows
+                && source.range.as_ref().is_some_and(|r| is_dense(rows, r, self.context.config()));
+            (!is_probed_at_once).then_some(share)
         });
         let covered = covered
             .filter(|share| *share < NARROW_SPAN && self.demand == Demand::AllRows)

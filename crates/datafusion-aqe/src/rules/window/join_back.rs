@@ -23,9 +23,9 @@ use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
 use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::window::{Window, WindowCall};
 use crate::plan::{Plan, nodes, only_child, project_as, with_child};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind};
 use crate::rules::aggregate::{self, can_run_twice};
-use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spread};
+use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek, with_spread};
 use crate::rules::reader::Reader;
 use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::{Subplan, is_plain_scan};
@@ -54,6 +54,11 @@ pub(super) fn applies_to(window: &Window, input: &Plan) -> bool {
         && window.partition_by.iter().all(|key| is_plain_key(key, &input.schema()))
 }
 
+/// A window counts distinct values one partition at a time, which beats counting in all at once.
+pub(super) fn is_fast(window: &Window) -> bool {
+    calls_of(window).is_some_and(|calls| calls.iter().all(|call| !call.function.is_distinct()))
+}
+
 pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan, window: Window) -> Planned<Plan> {
     let rewrite = Decision::new(DecisionKind::WindowJoin, window.describe());
     let Some((input, calls)) = only_child(&plan).cloned().zip(calls_of(&window)) else {
@@ -63,19 +68,12 @@ pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan, window: Window)
         return exchange::resolve(context, plan);
     }
     let again = Some(Arc::clone(&input)).filter(is_cheap_to_read_again);
-    peek(&context, input, LARGE_SAMPLE).then(move |peeked| {
+    peek(&context, input, SMALL_SAMPLE).then(move |peeked| {
         let spread = peeked.spread(&window.partition_by)?;
         let rewrite = with_spread(rewrite, &spread);
-        // A join costs less than a sort unless nearly every row has a partition of its own.
-        let is_hot = spread.hottest_share > 1.0 / 8.0;
-        let objection = match peeked.is_large(&context) {
-            true => (spread.groups * 2.0 > spread.rows && !is_hot)
-                .then_some(Objection::new("its partitions are nearly as many as its rows")),
-            false => Some(SMALL_INPUT),
-        };
-        let is_at_risk = exchange::may_outgrow(&plan, context.machine.pool_size);
-        if let Some(objection) = objection.filter(|_| !is_at_risk) {
-            context.decline(rewrite, objection);
+        // DataFusion takes longer over each partition than a join does, so their number is no bar.
+        if !peeked.is_large(&context) && !exchange::may_outgrow(&plan, context.machine.pool_size) {
+            context.decline(rewrite, SMALL_INPUT);
             return exchange::resolve(context, with_child(&plan, peeked.input.into_plan())?);
         }
         context.decide(rewrite);

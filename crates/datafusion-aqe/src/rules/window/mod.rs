@@ -41,8 +41,11 @@ pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan, reader: &Reader
             return top_n::resolve(context, plan, window, limit);
         }
         // If the rows are sorted anyway, the window costs little more than their memory.
-        let saves_sort = needs_sort && !is_sorted_again(&plan, reader);
-        if join_back::applies_to(&window, input) && (saves_sort || is_at_risk) {
+        let saves_sort =
+            needs_sort && !window.partition_by.is_empty() && !is_sorted_again(&plan, reader);
+        if join_back::applies_to(&window, input)
+            && (is_at_risk || saves_sort && join_back::is_fast(&window))
+        {
             return join_back::resolve(context, plan, window);
         }
     }

@@ -68,7 +68,7 @@ pub(super) fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> 
     let is_flat = |key: &Expr| key.data_type(&schema).is_ok_and(|key| !key.is_nested());
     let is_sound = window.calls.iter().all(|call| matches!(call, WindowCall::Ranking(_)))
         && window.partition_by.iter().all(|key| is_plain_key(key, &schema))
-        && !window.order_by.is_empty()
+        && window.order_keys().iter().any(|key| !window.partition_by.contains(key))
         && window.order_keys().iter().all(is_flat);
     let limit = |bound: &UpperBound| {
         let call = window.calls.get(bound.column.checked_sub(schema.fields().len())?)?;
@@ -81,7 +81,7 @@ pub(super) fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> 
 pub(super) fn resolve(
     context: Arc<PlanningContext>,
     plan: Plan,
-    window: Window,
+    mut window: Window,
     RankLimit { k, ranking }: RankLimit,
 ) -> Planned<Plan> {
     let rewrite = Decision::new(DecisionKind::TopN, window.describe()).count("k", k);
@@ -109,6 +109,7 @@ pub(super) fn resolve(
             .downcast_ref::<BoundedWindowAggExec>()
             .is_some_and(|exec| !exec.partition_keys().is_empty());
         let kept_by_tasks = wanted * context.machine.cores as f64;
+        window.order_by.retain(|key| !window.partition_by.contains(&key.expr));
         let best = BestRows {
             k,
             counts_ties_once: ranking == Ranking::DenseRank,
