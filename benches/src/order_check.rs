@@ -10,6 +10,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -17,6 +18,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, StandardWindowExpr};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
@@ -83,9 +85,8 @@ impl PhysicalOptimizerRule for CheckEveryOrder {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let checked = plan.transform_up(|node| {
             // DataFusion misstates the order of grouping sets, and we hide it from their readers.
-            let aggregate = node.downcast_ref::<AggregateExec>();
-            let is_misstated = aggregate.is_some_and(|a| a.group_expr().has_grouping_set())
-                || node.exists(|below| Ok(overstates_order(below)))?;
+            let is_misstated =
+                has_grouping_sets(&node) || node.exists(|below| Ok(overstates_order(below)))?;
             Ok(match is_misstated || node.output_ordering().is_none() {
                 true => Transformed::no(node),
                 false => Transformed::yes(OrderCheckExec::over(node)),
@@ -104,12 +105,29 @@ impl PhysicalOptimizerRule for CheckEveryOrder {
 }
 
 /// On stock too, a merge claims keys that it does not merge by, and an outer sort-merge join claims
-/// the order of the side that it pads.
+/// the order of the side that it pads. A running aggregate claims to be sorted even if it starts with
+/// NULLs, and in a plan left to stock nothing hides the order of grouping sets.
 fn overstates_order(node: &Plan) -> bool {
     let merge = node.downcast_ref::<SortPreservingMergeExec>();
     let join = node.downcast_ref::<SortMergeJoinExec>();
     merge.is_some_and(|merge| node.output_ordering() != Some(merge.expr()))
         || join.is_some_and(|join| join.join_type().is_outer())
+        || orders_by_running_aggregate(node)
+        || node.name() != "FenceExec" && node.children().into_iter().any(has_grouping_sets)
+}
+
+fn has_grouping_sets(node: &Plan) -> bool {
+    node.downcast_ref::<AggregateExec>().is_some_and(|a| a.group_expr().has_grouping_set())
+}
+
+fn orders_by_running_aggregate(node: &Plan) -> bool {
+    let Some(window) = node.downcast_ref::<BoundedWindowAggExec>() else { return false };
+    let is_aggregate = |key: &PhysicalSortExpr| {
+        let column = key.expr.downcast_ref::<Column>();
+        let call = column.and_then(|c| window.window_expr().iter().find(|w| w.name() == c.name()));
+        call.is_some_and(|call| !call.as_any().is::<StandardWindowExpr>())
+    };
+    node.equivalence_properties().oeq_class().iter().any(|order| order.iter().any(is_aggregate))
 }
 
 #[derive(Debug)]

@@ -32,18 +32,26 @@ const NUMBERS: [&str; 6] = [
 
 impl Generator<'_> {
     pub(super) fn grouped(&mut self) -> String {
-        let shapes: [(Kind, fn(&mut Self) -> String); 7] = [
-            (Kind::GroupingSets, Self::grouping_sets),
-            (Kind::DistinctAggregates, Self::distinct_aggregates),
-            (Kind::PlainAggregate, Self::plain_aggregate),
-            (Kind::AggregateOverJoin, Self::aggregate_over_join),
-            (Kind::FirstRanks, Self::first_ranks),
-            (Kind::WholePartitionWindow, Self::whole_partitions),
-            (Kind::OrderedWindow, Self::ordered_windows),
-        ];
-        let (kind, shape) = self.pick(&shapes);
+        use Kind::*;
+        let kind = self.pick(&[
+            GroupingSets,
+            DistinctAggregates,
+            PlainAggregate,
+            AggregateOverJoin,
+            FirstRanks,
+            WholePartitionWindow,
+            OrderedWindow,
+        ]);
         self.kinds.insert(kind);
-        shape(self)
+        match kind {
+            GroupingSets => self.grouping_sets(),
+            DistinctAggregates => self.distinct_aggregates(),
+            PlainAggregate => self.plain_aggregate(),
+            AggregateOverJoin => self.aggregate_over_join(),
+            FirstRanks => self.first_ranks(),
+            WholePartitionWindow => self.whole_partitions(),
+            _ => self.ordered_windows(),
+        }
     }
 
     /// With the alias `g`, and a unique `s`.

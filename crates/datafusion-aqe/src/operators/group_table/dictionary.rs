@@ -75,7 +75,7 @@ fn add_codes(key: &dyn Array, stride: usize, cells: &mut [usize]) -> Option<usiz
         };
     }
     downcast_integer_array! {
-        key => coded!(key.values().iter().map(|&value| Word::from(value as u64))),
+        key => coded!(key.values().iter().map(|&value| Word::from(i128::from(value) as u64))),
         DataType::Date32 => {
             coded!(key.as_primitive::<Date32Type>().values().iter().map(|&day| Word::from(day as u32)))
         }
