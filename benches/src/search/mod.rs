@@ -70,8 +70,6 @@ pub fn print_worst(summary: &Summary) {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
     use crate::case::{Setting, Settings};
     use crate::harness::run;
@@ -80,9 +78,10 @@ mod tests {
     async fn every_shape_gives_a_small_answer_that_is_stocks_row_for_row() -> Result<()> {
         let root = tempfile::tempdir()?;
         let folder = write_tables(root.path(), 0.001)?;
-        let mut shapes = BTreeSet::new();
-        for seed in 0..100 {
-            let case = Case { folder: folder.clone(), has_tables: true, ..case(seed) };
+        for (shape, seed) in shapes::SHAPES.iter().cartesian_product(0..4) {
+            let sql = (shape.query)(&mut StdRng::seed_from_u64(seed));
+            let case =
+                Case { has_tables: true, ..Case::new(shape.name.into(), &sql, folder.clone()) };
             let answer = async |setting| -> Result<_> {
                 let session = case.open(&Settings::default().with([setting])).await?;
                 Ok(run(&session.ctx, &case.sql).await?.answer)
@@ -95,9 +94,7 @@ mod tests {
                 case.sql
             );
             assert!(stock.rows.len() <= 100, "{}", case.sql);
-            shapes.extend(case.name.split(' ').nth(1).map(str::to_owned));
         }
-        assert_eq!(shapes.len(), shapes::SHAPES.len());
         Ok(())
     }
 }
