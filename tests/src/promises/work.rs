@@ -73,7 +73,7 @@ async fn a_joins_own_filter_does_not_stop_a_top_k_from_skipping_row_groups() {
 #[tokio::test]
 async fn an_unfiltered_table_whose_keys_cover_little_of_anothers_range_filters_it() {
     let scene = Scene::new("", "").await;
-    for key in ["value", "'id-' || lpad(CAST(value AS VARCHAR), 6, '0')"] {
+    for key in ["value * 100", "'id-' || lpad(CAST(value AS VARCHAR), 6, '0')"] {
         let name = key.len();
         for (table, rows) in [("few", 20_000), ("many", 200_000)] {
             scene

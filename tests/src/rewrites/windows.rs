@@ -91,3 +91,18 @@ async fn a_cluster_declines_the_rewrites_of_aggregates_and_windows() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_window_that_would_change_on_its_way_to_a_cluster_runs_in_the_client() {
+    let (ctx, _folder) = tables("aqe.client_stage_rows=0").await;
+    let ctx = on_mock_cluster(ctx, None).await.unwrap();
+    for calls in [
+        "lag(v) IGNORE NULLS OVER (PARTITION BY few ORDER BY id)",
+        "lag(v) OVER (PARTITION BY few ORDER BY id), lead(v) OVER (PARTITION BY few ORDER BY id DESC)",
+        "lag(v) OVER (ORDER BY id DESC)",
+    ] {
+        let ran = checked(&ctx, &format!("SELECT id, {calls} FROM t")).await;
+        let stays = ran.report.declined.iter().any(|d| d.reason.contains("IGNORE NULLS"));
+        assert!(stays || !calls.contains("IGNORE"), "{}", ran.text());
+    }
+}

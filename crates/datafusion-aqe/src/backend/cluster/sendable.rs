@@ -67,6 +67,12 @@ fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) 
         window_exprs(node).into_iter().flatten().any(|call| window_filter_text(call).is_some()),
         "its window's FILTER would be lost on the way",
     )?;
+    // Only a function's debug form shows these.
+    let mut calls = window_exprs(node).into_iter().flatten().map(|call| format!("{call:?}"));
+    refuse_if(
+        calls.any(|call| call.contains("ignore_nulls: true") || call.contains("is_reversed: true")),
+        "its window's IGNORE NULLS or direction would be lost on the way",
+    )?;
     if !node.children().is_empty() || node.is::<StageReadExec>() || as_memory_scan(node).is_some() {
         return Ok(());
     }
