@@ -126,7 +126,7 @@ impl ClusterRunner {
         let tickets = self.tickets(&mut object, &job, &[task])?;
         let set = self.submit(object, tickets).await?.pop().and_then(|result| result.product.keys);
         Ok(set.and_then(|mut set| {
-            set.reservation = Some(self.store.try_reserve(set.bytes())?);
+            set._reservation = Some(self.store.try_reserve(set.bytes())?);
             Some(set)
         }))
     }

@@ -1,7 +1,7 @@
 //! Runs subplans that are equal, or nearly so, once.
 //!
 //! DataFusion plans each use of a CTE or view apart, and pushes different filters and columns into
-//! each. [`fuse`] finds one plan that yields the rows of several copies. Each copy is then wrapped
+//! each. [`mod@fuse`] finds one plan that yields the rows of several copies. Each copy is then wrapped
 //! in a [`ReuseExec`], which keeps the copy too: a runtime filter may yet make it the cheaper way.
 //!
 //! A copy's rows are those of the shared result that meet its own condition, so nothing changes as

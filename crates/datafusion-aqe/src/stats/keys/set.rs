@@ -29,7 +29,7 @@ pub(crate) struct KeySet {
     pub range: Option<RangeInclusive<i64>>,
     pub values: KeyValues,
     #[cfg_attr(feature = "cluster", serde(skip))]
-    pub reservation: Option<MemoryReservation>,
+    pub _reservation: Option<MemoryReservation>,
 }
 
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
@@ -75,7 +75,14 @@ impl KeySet {
             (None, Some(_)) => Members::OfIntegers(Bloom::new(rows)),
             (None, None) => Members::OfHashes(Bloom::new(rows)),
         };
-        Some(Self { members, distinct: 0, has_null: false, range, values, reservation })
+        Some(Self {
+            members,
+            distinct: 0,
+            has_null: false,
+            range,
+            values,
+            _reservation: reservation,
+        })
     }
 
     pub fn insert(&mut self, keys: &[ArrayRef]) -> Result<()> {
