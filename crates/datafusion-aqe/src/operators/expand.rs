@@ -8,7 +8,8 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::aggregates::{PhysicalGroupBy, evaluate_group_by};
 
-use super::stream::{StreamOperator, Transform, batch_of};
+use super::stream::{StreamOperator, Transform};
+use crate::plan::batch_of;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Expand {

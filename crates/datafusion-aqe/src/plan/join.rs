@@ -14,7 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::expr::as_column;
-use super::{Expr, Plan, is_wrapper, select};
+use super::{Expr, Plan, is_flat, is_wrapper, select};
 
 /// A pair of columns that a join compares, by position in each input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -167,9 +167,8 @@ impl JoinSpec {
     /// A sort-merge join fails on keys that it cannot compare, and only once it meets a row.
     /// It also takes -0.0 for 0.0 but sorts them apart, which puts any later key out of order.
     pub fn can_sort_merge(&self, left: &Schema) -> bool {
-        let is_plain = |t: &DataType| !t.is_nested() && !matches!(t, DataType::Dictionary(..));
         let types = self.keys.iter().map(|key| left.field(key.left).data_type());
-        types.clone().all(is_plain) && !types.rev().skip(1).any(DataType::is_floating)
+        types.clone().all(is_flat) && !types.rev().skip(1).any(DataType::is_floating)
     }
 
     /// Such as `Inner join on a = b`.

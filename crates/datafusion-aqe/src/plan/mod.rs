@@ -11,8 +11,8 @@ pub(crate) mod window;
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -170,9 +170,23 @@ pub(crate) fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBa
         return Ok(batch);
     }
     let (_, columns, rows) = batch.into_parts();
+    batch_of(schema, columns, rows)
+}
+
+/// The names inside nested columns need not be those of `schema`.
+pub(crate) fn batch_of(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
     let options =
         RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}
+
+/// Whether its values lie in the column itself, and not in children or a dictionary.
+pub(crate) fn is_flat(column: &DataType) -> bool {
+    !column.is_nested() && !matches!(column, DataType::Dictionary(..))
 }
 
 pub(crate) fn window_exprs(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {

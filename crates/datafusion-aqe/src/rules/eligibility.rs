@@ -12,9 +12,9 @@ use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
 use crate::plan::source::{as_file_scan, as_memory_scan};
-use crate::plan::{Plan, nodes};
+use crate::plan::{Plan, is_flat, nodes};
 use crate::report::StaticReason;
-use crate::stage::{data_size, is_flat};
+use crate::stage::data_size;
 use crate::stats::estimate::Certainty;
 
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
@@ -139,6 +139,7 @@ fn bytes_of(leaf: &Plan) -> Option<usize> {
     of_columns.or((is_plain_text || stored == 0).then_some(stored as usize))
 }
 
+/// `data_size` does not see the long strings inside a nested column or a dictionary.
 fn most_bytes_in(batch: &RecordBatch) -> usize {
     match batch.columns().iter().all(|column| is_flat(column.data_type())) {
         true => data_size(batch),

@@ -26,11 +26,6 @@ pub(crate) fn data_size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| used_bytes(column)).sum()
 }
 
-/// If not, [`data_size`] does not see the long strings inside it.
-pub(crate) fn is_flat(column: &DataType) -> bool {
-    !column.is_nested() && !matches!(column, DataType::Dictionary(..))
-}
-
 /// Like [`data_size`] without the long strings of views, which take a pass over the rows to count.
 pub(crate) fn fixed_size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| slice_bytes(column)).sum()

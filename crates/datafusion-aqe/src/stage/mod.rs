@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 
-pub(crate) use compact::{compact, data_size, fixed_size, is_flat};
+pub(crate) use compact::{compact, data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::Shuffle;
 pub(crate) use read::{ReadSpec, Slice, load, piece_of};

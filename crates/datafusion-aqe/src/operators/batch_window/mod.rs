@@ -15,9 +15,9 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use itertools::Itertools;
 
-use super::stream::{StreamOperator, Transform, batch_of};
+use super::stream::{StreamOperator, Transform};
 use crate::plan::window::{Window, WindowCall};
-use crate::plan::{Expr, relabel};
+use crate::plan::{Expr, batch_of, relabel};
 use crate::stage::compact;
 use functions::{Function, SortedRows};
 

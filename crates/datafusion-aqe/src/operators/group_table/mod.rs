@@ -25,9 +25,10 @@ pub(crate) use array::can_index_array;
 pub(crate) use dictionary::has_cheap_codes;
 pub(crate) use table::TableKind;
 
-use super::stream::{StreamOperator, Transform, batch_of};
+use super::stream::{StreamOperator, Transform};
 use crate::plan::Expr;
 use crate::plan::aggregate::Call;
+use crate::plan::batch_of;
 use crate::plan::expr::binary;
 use table::Table;
 

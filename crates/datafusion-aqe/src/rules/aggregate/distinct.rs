@@ -5,7 +5,7 @@
 //! Other functions are taken from one set only.
 //!
 //! ```text
-//! by k: count(DISTINCT a),        by k: count(a), count(b), sum(n) of the first set
+//! by k: count(DISTINCT a),        by k: count(a), count(b), sum(n) of the last set
 //!       count(DISTINCT b),   =>     by sets (k, a), (k, b): count(*) AS n
 //!       count(*)
 //! ```
@@ -28,7 +28,7 @@ use crate::memory::shares;
 use crate::operators::TableKind;
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{binary, column};
-use crate::plan::{Expr, Plan, project_as};
+use crate::plan::{Expr, Plan};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spread};
 use crate::rules::step::{Planned, Then, done};
@@ -161,15 +161,6 @@ impl Split {
         let keys = (0..key_count).map(|at| (column(&schema, at), schema.field(at).name().clone()));
         Aggregate::try_new(PhysicalGroupBy::new_single(keys.collect()), &calls, first)
     }
-
-    fn as_written(&self, written: &Aggregate, second: Plan) -> Result<Plan> {
-        let (schema, key_count) = (second.schema(), written.keys().len());
-        let mut columns = (0..schema.fields().len()).map(|at| column(&schema, at)).collect_vec();
-        for (result, call) in columns[key_count..].iter_mut().zip(written.calls()) {
-            *result = twice::result(&call.function, Arc::clone(result))?;
-        }
-        project_as(second, columns, &written.plan.schema())
-    }
 }
 
 /// Each other function gets a state for every value in every set, and its result may become nullable.
@@ -234,7 +225,7 @@ pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Pl
         };
         exchange::resolve(Arc::clone(&context), first).then(move |first| {
             exchange::resolve(context, split.second(&aggregate, first)?.plan)
-                .then(move |second| done(split.as_written(&aggregate, second)?))
+                .then(move |second| done(twice::as_written(&aggregate, second)?))
         })
     })
 }

@@ -21,7 +21,7 @@ use super::twice;
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{as_column, column, columns_of, substitute};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
-use crate::plan::{Expr, Plan, bare, project_as};
+use crate::plan::{Expr, Plan, bare};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::{combinations, estimate};
@@ -174,13 +174,7 @@ impl GroupJoin {
         let groups = self.groups.iter().zip(self.written.groups().expr());
         let groups = groups.map(|(&at, (_, name))| (column(&schema, at), name.clone())).collect();
         let top = Aggregate::try_new(PhysicalGroupBy::new_single(groups), &calls, join)?.plan;
-
-        let schema = top.schema();
-        let mut columns = (0..schema.fields().len()).map(|at| column(&schema, at)).collect_vec();
-        for (result, call) in columns[self.groups.len()..].iter_mut().zip(&self.calls) {
-            *result = twice::result(&call.function, Arc::clone(result))?;
-        }
-        project_as(top, columns, &self.written.plan.schema())
+        twice::as_written(&self.written, top)
     }
 }
 

@@ -10,8 +10,9 @@ use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{case, is_not_null, lit};
 
-use crate::plan::aggregate::Call;
-use crate::plan::{Expr, Plan};
+use crate::plan::aggregate::{Aggregate, Call};
+use crate::plan::expr::column;
+use crate::plan::{Expr, Plan, project_as};
 use crate::safety::has_floats;
 
 pub(super) fn is_count(function: &AggregateFunctionExpr) -> bool {
@@ -59,9 +60,15 @@ pub(super) fn over_parts(
     Ok(Call::unfiltered(again))
 }
 
-/// The function's own result, from that of its second run. A count of nothing is 0.
-pub(super) fn result(function: &AggregateFunctionExpr, second: Expr) -> Result<Expr> {
-    if is_count(function) { or_else(second, lit(0i64)) } else { Ok(second) }
+/// The columns of `written`, from `second`, which ran its functions again. A count of nothing is 0.
+pub(super) fn as_written(written: &Aggregate, second: Plan) -> Result<Plan> {
+    let schema = second.schema();
+    let mut columns: Vec<_> = (0..schema.fields().len()).map(|at| column(&schema, at)).collect();
+    let results = columns.iter_mut().skip(written.keys().len()).zip(written.partial.aggr_expr());
+    for (result, _) in results.filter(|(_, function)| is_count(function)) {
+        *result = or_else(Arc::clone(result), lit(0i64))?;
+    }
+    project_as(second, columns, &written.plan.schema())
 }
 
 pub(super) fn or_else(value: Expr, default: Expr) -> Result<Expr> {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::Join;
 use super::out_of_core::hash_table_need;
 use crate::memory::{JoinMemory, MemoryGrant};
+use crate::plan::is_flat;
 use crate::rules::PlanningContext;
 use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::rules::subplan::Subplan;
-use crate::stage::{data_size, is_flat};
+use crate::stage::data_size;
 use crate::stats::estimate::{Certainty, Estimate};
 
 /// Whether a hash table can be built in memory.

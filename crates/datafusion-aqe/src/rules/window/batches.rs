@@ -15,12 +15,11 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::operators::{BatchWindow, MemorySort, StreamExec};
 use crate::plan::join::is_join;
-use crate::plan::{Plan, bare, nodes};
+use crate::plan::{Plan, bare, is_flat, nodes};
 use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::exchange::may_outgrow;
-use crate::stage::is_flat;
 
 pub(in crate::rules) fn in_batches(context: &PlanningContext, node: &Plan) -> Option<Plan> {
     let (window, input) = super::known(node)?;
