@@ -71,6 +71,9 @@ enum Suite {
         /// Draw only aggregates and windows.
         #[arg(long, conflicts_with = "plain_joins")]
         grouped: bool,
+        /// Draw only joins on ranges and ORs, and EXISTS over repeated keys.
+        #[arg(long, conflicts_with_all = ["plain_joins", "grouped"])]
+        pairs: bool,
     },
     /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
     /// slows down. Each runs three times, and again for --iterations if it seems slower.
@@ -396,11 +399,12 @@ async fn main() -> Result<()> {
         Suite::Scheduler { flags } => return servers::scheduler(flags).await,
         #[cfg(feature = "cluster")]
         Suite::Executor { flags } => return servers::executor(flags).await,
-        Suite::Generated { cases, first_seed, mock_cluster, plain_joins, grouped } => {
+        Suite::Generated { cases, first_seed, mock_cluster, plain_joins, grouped, pairs } => {
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
-            let repertoire = match (plain_joins, grouped) {
-                (true, _) => Repertoire::PlainJoins,
-                (_, true) => Repertoire::Grouped,
+            let repertoire = match (plain_joins, grouped, pairs) {
+                (true, ..) => Repertoire::PlainJoins,
+                (_, true, _) => Repertoire::Grouped,
+                (.., true) => Repertoire::Pairs,
                 _ => Repertoire::All,
             };
             let coverage = generated::run_cases(seeds(first_seed, cases), place, repertoire).await;

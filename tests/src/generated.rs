@@ -43,6 +43,15 @@ async fn generated_aggregates_and_windows_reach_each_of_their_rewrites() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn generated_ranges_and_ors_reach_each_of_their_rewrites() {
+    let coverage = run_cases(1000..1250, Place::InProcess, Repertoire::Pairs).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    for kind in [RangeJoin, OrJoin, FirstMatch, DistinctKeys] {
+        assert!(coverage.cases_with.contains_key(&kind), "{kind}: {coverage}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn generated_joins_of_every_type_reach_each_rewrite_of_a_join() {
     let coverage = run_cases(0..800, Place::InProcess, Repertoire::PlainJoins).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
@@ -76,5 +85,5 @@ async fn cases_that_reach_a_fault_in_datafusions_rules_give_the_right_answers() 
 async fn generated_queries_give_stocks_answers_on_a_cluster() {
     let coverage = run_cases(0..300, Place::MockCluster, Repertoire::All).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
-    assert!(coverage.compared >= 200 && coverage.cases_with.len() == 9, "{coverage}");
+    assert!(coverage.compared >= 200 && coverage.cases_with.len() >= 9, "{coverage}");
 }

@@ -81,10 +81,10 @@ impl Variation {
         has_many_cores: false,
     };
 
-    fn draw(seed: u64, is_grouped: bool) -> Self {
+    fn draw(seed: u64, family: Option<Family>) -> Self {
         let rng = &mut StdRng::seed_from_u64(!seed);
-        let family = if is_grouped { Family::Grouped } else { Family::draw(rng) };
-        let divisors = if is_grouped {
+        let family = family.unwrap_or_else(|| Family::draw(rng));
+        let divisors = if matches!(family, Family::Grouped | Family::Pairs) {
             [1, 30_000, 100_000, 100_000, 1_000_000]
         } else {
             [1, 1, 1_000, 10_000, 10_000]
@@ -110,8 +110,10 @@ impl Variation {
 impl Case {
     pub async fn draw(seed: u64, place: Place, repertoire: Repertoire) -> Result<Self> {
         let variation = match repertoire {
-            Repertoire::All => Variation::draw(seed, seed % 5 == 4),
-            Repertoire::Grouped => Variation::draw(seed, true),
+            Repertoire::All if seed % 5 == 4 => Variation::draw(seed, Some(Family::Grouped)),
+            Repertoire::All => Variation::draw(seed, (seed % 10 == 7).then_some(Family::Pairs)),
+            Repertoire::Grouped => Variation::draw(seed, Some(Family::Grouped)),
+            Repertoire::Pairs => Variation::draw(seed, Some(Family::Pairs)),
             Repertoire::PlainJoins => Variation::NONE,
         };
         let rng = &mut StdRng::seed_from_u64(seed);

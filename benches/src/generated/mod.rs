@@ -33,6 +33,8 @@ pub enum Repertoire {
     PlainJoins,
     /// Aggregates and windows.
     Grouped,
+    /// Joins on ranges and ORs, and EXISTS over repeated keys.
+    Pairs,
 }
 
 struct Judged {

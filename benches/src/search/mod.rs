@@ -2,6 +2,7 @@
 
 mod grouped;
 mod joins;
+mod pairs;
 mod shapes;
 mod tables;
 

@@ -6,8 +6,8 @@
 use itertools::Itertools;
 use rand::prelude::*;
 
-use super::grouped;
 use super::joins::{Joins, ROOT, filter};
+use super::{grouped, pairs};
 
 pub struct Shape {
     pub name: &'static str,
@@ -15,7 +15,7 @@ pub struct Shape {
     pub query: fn(&mut StdRng) -> String,
 }
 
-pub const SHAPES: [Shape; 13] = [
+pub const SHAPES: [Shape; 17] = [
     Shape { name: "totals", weight: 5, query: totals },
     Shape { name: "group-by-key", weight: 3, query: group_by_key },
     Shape { name: "few-groups", weight: 2, query: few_groups },
@@ -29,6 +29,10 @@ pub const SHAPES: [Shape; 13] = [
     Shape { name: "distinct-counts", weight: 1, query: grouped::distinct_counts },
     Shape { name: "window", weight: 2, query: grouped::window },
     Shape { name: "group-join", weight: 1, query: grouped::group_join },
+    Shape { name: "range-join", weight: 2, query: pairs::range },
+    Shape { name: "or-join", weight: 1, query: pairs::alternatives },
+    Shape { name: "nearest", weight: 1, query: pairs::nearest },
+    Shape { name: "exists", weight: 1, query: pairs::exists },
 ];
 
 /// Aggregates that read nothing, a little or much of each table.

@@ -32,7 +32,7 @@ use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 
-use crate::operators::KeyFilterExpr;
+use crate::operators::{IndexedExpr, KeyFilterExpr};
 use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::is_scan;
@@ -166,6 +166,7 @@ fn never_fails_itself(expr: &Expr) -> bool {
         || expr.is::<TryCastExpr>()
         || expr.is::<ScalarSubqueryExpr>()
         || expr.is::<KeyFilterExpr>()
+        || expr.is::<IndexedExpr>()
         || expr.is::<DynamicFilterPhysicalExpr>()
 }
 

@@ -6,6 +6,7 @@ mod grouped;
 mod guarded;
 mod joins;
 mod ordered;
+mod pairs;
 mod payload;
 mod volatile;
 
@@ -30,16 +31,17 @@ pub enum Family {
     Payload,
     Ordered,
     Grouped,
+    Pairs,
 }
 
 impl Family {
-    /// Any but `Grouped`, which has seeds of its own.
+    /// Any but `Grouped` and `Pairs`, which have seeds of their own.
     pub fn draw(rng: &mut StdRng) -> Self {
         let weight = |family: &Self| match family {
             Self::PlainJoins => 25,
             Self::JoinsWithExpressions | Self::Copies => 20,
             Self::Volatile => 5,
-            Self::Guarded | Self::Payload | Self::Ordered | Self::Grouped => 10,
+            Self::Guarded | Self::Payload | Self::Ordered | Self::Grouped | Self::Pairs => 10,
         };
         use Family::*;
         let all = [PlainJoins, JoinsWithExpressions, Copies, Volatile, Guarded, Payload, Ordered];
@@ -108,6 +110,7 @@ impl<'a> Generator<'a> {
             Family::Guarded => self.guarded(),
             Family::Payload => self.payload(),
             Family::Grouped => self.grouped(),
+            Family::Pairs => self.pairs(),
             Family::Ordered => return self.ordered(),
         };
         let parameters = self.parameters.take().unwrap_or_default();

@@ -145,6 +145,14 @@ options! {
     enable_runtime_filters: bool = true,
     /// Whether equal subplans run once.
     enable_stage_reuse: bool = true,
+    /// Whether a join on a range searches a sorted index, and does not test every pair.
+    enable_range_join: bool = true,
+    /// Whether a join on an OR of equalities or ranges searches an index for each branch.
+    enable_or_join: bool = true,
+    /// Whether a join stops at a row's nearest partner under a `min` or `max`, and EXISTS at its first.
+    enable_first_match: bool = true,
+    /// Whether the side that EXISTS or IN tests is shrunk to one row for each key.
+    enable_distinct_keys: bool = true,
     /// Whether ROLLUP, CUBE and grouping sets aggregate their finest grouping first.
     enable_finest_first: bool = true,
     /// Whether distinct aggregates with large or many sets become groups that can spill.

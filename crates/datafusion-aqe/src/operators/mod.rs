@@ -8,6 +8,7 @@ mod expand;
 mod fan_in;
 mod fence;
 mod group_table;
+mod index_join;
 mod key_filter;
 mod memory_sort;
 mod overdraft;
@@ -27,6 +28,9 @@ pub(crate) use expand::Expand;
 pub(crate) use fan_in::FanInExec;
 pub(crate) use fence::FenceExec;
 pub(crate) use group_table::{GroupTable, TableKind, can_index_array, has_cheap_codes};
+pub(crate) use index_join::{
+    INDEX_BYTES_PER_ROW, IndexJoinExec, IndexPlan, IndexedExpr, found_share, lookups_of, rank_by,
+};
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
 pub(crate) use memory_sort::MemorySort;
 pub(crate) use overdraft::SortOverdraft;

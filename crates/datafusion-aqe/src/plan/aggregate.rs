@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
@@ -10,6 +11,20 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::{Expr, Plan, as_final_aggregate, bare, is_wrapper, with_child};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) enum Extreme {
+    Min,
+    Max,
+}
+
+impl Extreme {
+    pub fn of(call: &AggregateFunctionExpr) -> Option<Self> {
+        let function = call.fun().inner();
+        function.is::<Min>().then_some(Self::Min).or(function.is::<Max>().then_some(Self::Max))
+    }
+}
 
 /// One aggregate function, with its FILTER.
 #[derive(Debug, Clone)]

@@ -13,7 +13,7 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
-use super::expr::as_column;
+use super::expr::{as_column, column, columns_of, substitute};
 use super::{Expr, Plan, is_flat, is_wrapper, select};
 
 /// A pair of columns that a join compares, by position in each input.
@@ -97,6 +97,15 @@ impl<'a> JoinNode<'a> {
     pub fn output(&self) -> Vec<ColumnIndex> {
         build_join_schema(&self.left.schema(), &self.right.schema(), &self.spec.kind).1
     }
+}
+
+/// A filter for `condition`, which is over the columns of `filter`, with only those that it reads.
+pub(crate) fn narrowed(condition: &Expr, filter: &JoinFilter) -> Result<JoinFilter> {
+    let read = columns_of(condition);
+    let schema = filter.schema().project(&read)?;
+    let moved = substitute(condition, |at| Some(column(&schema, read.binary_search(&at).ok()?)))?;
+    let sources = read.iter().filter_map(|&at| filter.column_indices().get(at).cloned());
+    Ok(JoinFilter::new(moved, sources.collect(), Arc::new(schema)))
 }
 
 /// Whether it is any join, raw or finished.
@@ -193,7 +202,7 @@ impl JoinSpec {
                 Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &self.kind, None)?)
             });
         }
-        let column = |input: &Plan, index| super::expr::column(&input.schema(), index);
+        let column = |input: &Plan, index| column(&input.schema(), index);
         let on =
             self.keys.iter().map(|k| (column(&left, k.left), column(&right, k.right))).collect();
         let mode = match method {

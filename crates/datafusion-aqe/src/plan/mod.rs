@@ -4,6 +4,7 @@ pub(crate) mod aggregate;
 pub(crate) mod expr;
 pub(crate) mod join;
 pub(crate) mod lambda;
+pub(crate) mod lookup;
 pub(crate) mod order;
 pub(crate) mod source;
 pub(crate) mod window;

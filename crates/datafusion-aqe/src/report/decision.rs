@@ -47,6 +47,14 @@ pub enum DecisionKind {
     WindowJoin,
     /// Window functions were computed a batch at a time.
     BatchWindow,
+    /// A join found its pairs by searching a sorted index for a range.
+    RangeJoin,
+    /// A join on an OR found its pairs in an index for each branch.
+    OrJoin,
+    /// A join stopped searching at each row's first or nearest partner.
+    FirstMatch,
+    /// The side that EXISTS or IN tests was shrunk to one row for each key.
+    DistinctKeys,
 }
 
 impl fmt::Display for DecisionKind {
@@ -69,6 +77,10 @@ impl fmt::Display for DecisionKind {
             Self::TopN => "top_n",
             Self::WindowJoin => "window_join",
             Self::BatchWindow => "batch_window",
+            Self::RangeJoin => "range_join",
+            Self::OrJoin => "or_join",
+            Self::FirstMatch => "first_match",
+            Self::DistinctKeys => "distinct_keys",
         })
     }
 }

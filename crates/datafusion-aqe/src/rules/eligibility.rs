@@ -22,6 +22,7 @@ const MAX_DEPTH: usize = 160;
 const MAX_NODES: usize = 2000;
 /// A wider row counts as several: a few thousand of them can fill a pool.
 const WIDEST_SMALL_ROW: usize = 128;
+const MOST_SMALL_PAIRS: f64 = 8.0 * super::join::LEAST_PAIRS as f64;
 
 pub(crate) fn check(
     raw: &Plan,
@@ -111,6 +112,13 @@ fn is_known_small(plan: &Plan, options: &AdaptiveOptions) -> bool {
         rows <= limit
     };
     nodes(plan).filter(|node| node.children().is_empty()).all(is_small_so_far)
+        && !nodes(plan).any(is_long_loop)
+}
+
+/// Small tables can still make many pairs.
+fn is_long_loop(node: &Plan) -> bool {
+    let is_loop = JoinNode::of(node).filter(|j| j.spec.keys.is_empty() && j.spec.filter.is_some());
+    is_loop.is_some_and(|j| estimate(j.left).rows * estimate(j.right).rows > MOST_SMALL_PAIRS)
 }
 
 /// What a source's rows take in memory, if that is known.

@@ -15,6 +15,7 @@ use crate::compat::guard;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::compat::stale_state::fresh;
 use crate::config::AdaptiveOptions;
+use crate::operators::IndexJoinExec;
 use crate::plan::{Plan, nodes};
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -110,6 +111,6 @@ impl FragmentOptimizer {
             context.config.optimizer.prefer_existing_union = true;
             Self::apply(&self.rules, raw, &context)
         })?;
-        keep_joins_in_memory(optimized)
+        keep_joins_in_memory(IndexJoinExec::put_into(optimized)?)
     }
 }

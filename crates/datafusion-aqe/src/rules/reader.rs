@@ -1,14 +1,17 @@
 //! What the operators above a plan will do with its rows.
 
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
+use itertools::Itertools;
 
 use super::Demand;
 use super::window::top_n::{UpperBound, upper_bounds};
-use crate::plan::expr::as_column;
-use crate::plan::{Plan, as_plain_filter, window_exprs};
+use crate::plan::aggregate::Extreme;
+use crate::plan::expr::{as_column, columns_of};
+use crate::plan::{Expr, Plan, as_plain_filter, only_child, window_exprs};
+use crate::safety::has_movable_expressions;
 
 #[derive(Debug, Clone)]
 pub(super) struct Reader {
@@ -20,12 +23,60 @@ pub(super) struct Reader {
     pub takes_top_k: bool,
     /// It drops the rows that exceed any of these.
     pub bounds: Vec<UpperBound>,
+    /// Of each column, if it is an aggregate to which a repeated row makes no difference.
+    pub uses: Option<Vec<Use>>,
+}
+
+/// What an aggregate takes from a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Unread,
+    Extreme(Extreme),
+    Value,
+}
+
+impl Use {
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Unread, only) | (only, Self::Unread) => only,
+            _ if self == other => self,
+            _ => Self::Value,
+        }
+    }
+
+    /// Of the columns of `plan`'s input, if its expressions are each used in some way.
+    fn of_input(plan: &Plan, exprs: impl Iterator<Item = (Expr, Self)>) -> Option<Vec<Self>> {
+        let mut uses = vec![Self::Unread; only_child(plan)?.schema().fields().len()];
+        for (expr, how) in exprs {
+            let how = if as_column(&expr).is_some() { how } else { Self::Value };
+            for at in columns_of(&expr) {
+                uses[at] = uses.get(at)?.and(how);
+            }
+        }
+        has_movable_expressions(plan).then_some(uses)
+    }
+
+    fn by_aggregate(plan: &Plan) -> Option<Vec<Self>> {
+        let aggregate = plan.downcast_ref::<AggregateExec>();
+        let aggregate = aggregate.filter(|own| *own.mode() == AggregateMode::Partial)?;
+        let filters = aggregate.filter_expr().iter().flatten().cloned();
+        let values = aggregate.group_expr().input_exprs().into_iter().chain(filters);
+        let calls = aggregate.aggr_expr().iter().map(|call| {
+            let argument = call.expressions().into_iter().exactly_one().ok()?;
+            Some((
+                argument,
+                Self::Extreme(Extreme::of(call).filter(|_| call.order_bys().is_empty())?),
+            ))
+        });
+        let calls = calls.collect::<Option<Vec<_>>>()?;
+        Self::of_input(plan, values.map(|expr| (expr, Self::Value)).chain(calls))
+    }
 }
 
 impl Reader {
     pub fn taking(demand: Demand) -> Self {
         let (grouped_by, bounds) = Default::default();
-        Self { demand, grouped_by, sorts_groups: false, takes_top_k: false, bounds }
+        Self { demand, grouped_by, sorts_groups: false, takes_top_k: false, bounds, uses: None }
     }
 
     /// The reader of `plan`'s inputs, if this is the reader of `plan`.
@@ -41,6 +92,10 @@ impl Reader {
                 grouped_by: keys.unwrap_or_default(),
                 takes_top_k: self.takes_top_k,
                 bounds: self.bounds.iter().filter_map(moved).collect(),
+                uses: self.uses.as_ref().and_then(|uses| {
+                    let exprs = projection.expr().iter().map(|column| column.expr.clone());
+                    Use::of_input(plan, exprs.zip(uses.iter().copied()))
+                }),
                 ..own
             };
         }
@@ -51,6 +106,7 @@ impl Reader {
             grouped_by,
             takes_top_k: plan.is::<SortExec>() && plan.fetch().is_some(),
             bounds: as_plain_filter(plan).map(|f| upper_bounds(f.predicate())).unwrap_or_default(),
+            uses: Use::by_aggregate(plan),
             ..own
         }
     }

@@ -44,7 +44,7 @@ fn resolve_for(context: Arc<PlanningContext>, plan: Plan, reader: Reader) -> Pla
         return reuse::resolve_copy(context, copy.clone(), demand);
     }
     if let Some(region) = flatten(&plan)? {
-        return region::resolve(context, region, demand, reader.grouped_by);
+        return region::resolve(context, region, reader);
     }
     match GroupJoin::of(&context, &plan) {
         Some(candidate) => candidate

@@ -9,7 +9,7 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::split_conjunction;
 use itertools::Itertools;
 
-use crate::operators::KeyFilterExpr;
+use crate::operators::{IndexedExpr, KeyFilterExpr};
 use crate::plan::Expr;
 use crate::plan::expr::as_column;
 use crate::stats::estimate::ColumnEstimate;
@@ -86,6 +86,8 @@ fn guessed_share(predicate: &Expr, columns: &[ColumnEstimate]) -> f64 {
         (1.0 - kept_share(not.arg(), columns)).max(ONE_VALUE)
     } else if let Some(keys) = predicate.downcast_ref::<KeyFilterExpr>() {
         keys.expected_share()
+    } else if let Some(indexed) = predicate.downcast_ref::<IndexedExpr>() {
+        1.0 / indexed.plan.rarity.max(1) as f64
     } else if predicate.is::<IsNullExpr>() || predicate.is::<IsNotNullExpr>() {
         unless(predicate.is::<IsNotNullExpr>(), ONE_VALUE / 2.0)
     } else {

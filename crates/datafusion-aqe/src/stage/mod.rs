@@ -15,6 +15,7 @@ pub(crate) mod writer;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 
 pub(crate) use compact::{compact, data_size, fixed_size};
@@ -50,6 +51,11 @@ impl Stage {
 
     pub fn resident_bytes(&self) -> usize {
         self.chunks().filter(|c| c.resident().is_some()).map(|c| c.size.bytes).sum()
+    }
+
+    /// All its rows, if they are all in memory.
+    pub fn resident_batches(&self) -> Option<Vec<RecordBatch>> {
+        self.chunks().map(|chunk| chunk.resident()).collect()
     }
 
     /// A few thousand rows from evenly spaced places, of those that are in memory.

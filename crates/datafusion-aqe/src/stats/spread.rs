@@ -31,6 +31,11 @@ impl Spread {
         Ok(Self::of_hashes(&hashes, rows, most_groups))
     }
 
+    /// How many rows have the key of a typical row.
+    pub fn rows_sharing_a_key(&self) -> f64 {
+        f64::max(self.rows / self.groups.max(1.0), self.hottest_share.powi(2) * self.rows)
+    }
+
     fn of_hashes(hashes: &[u64], rows: f64, most_groups: f64) -> Self {
         if hashes.is_empty() {
             let groups = rows.min(most_groups);

@@ -1,5 +1,6 @@
 //! Turns a finished plan into bytes and back. DataFusion encodes its own nodes, and the user's
-//! codec theirs. Of ours, only stage reads, fences that hide an order, and runtime filters travel.
+//! codec theirs. Of ours, only stage reads, fences that hide an order, runtime filters and the marks
+//! of indexed joins travel.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -30,8 +31,8 @@ use super::wire::{EncodedShuffle, from_bytes, to_bytes};
 use crate::backend::cluster::manifest::Manifest;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::operators::{
-    FenceExec, KeyFilterExpr, RuntimeFilter, SealedExec, StageReadExec, UnspilledExec,
-    is_passthrough,
+    FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr, RuntimeFilter, SealedExec,
+    StageReadExec, UnspilledExec, is_passthrough,
 };
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, map_children, only_child, project_as};
@@ -46,6 +47,12 @@ const REFUSAL: &str = "cannot be sent to the cluster";
 enum EncodedNode {
     Read { number: usize, partitions: usize, schema: Vec<u8> },
     OrderFence,
+}
+
+#[derive(Serialize, Deserialize)]
+enum EncodedExpr {
+    Filters(Vec<EncodedFilter>),
+    Indexed(IndexPlan),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,7 +98,8 @@ impl<'a> Converter<'a> {
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<Plan> {
         let decoding = PhysicalPlanDecodeContext::new(ctx, codec);
-        keep_joins_in_memory(self.proto_to_execution_plan(&parse(plan)?, &decoding)?)
+        let decoded = self.proto_to_execution_plan(&parse(plan)?, &decoding)?;
+        keep_joins_in_memory(IndexJoinExec::put_into(decoded)?)
     }
 
     pub fn encode_shuffle(
@@ -122,12 +130,7 @@ impl<'a> Converter<'a> {
         self.key_sets.borrow().iter().map(|set| to_bytes(&**set)).collect()
     }
 
-    fn encode_filters(
-        &self,
-        expr: &Expr,
-        filters: &[RuntimeFilter],
-        codec: &dyn PhysicalExtensionCodec,
-    ) -> Result<PhysicalExprNode> {
+    fn encode_filters(&self, filters: &[RuntimeFilter]) -> EncodedExpr {
         let filters = filters.iter().map(|filter| EncodedFilter {
             set: number_in(&self.key_sets, &filter.set),
             keys: filter.keys.len(),
@@ -136,12 +139,7 @@ impl<'a> Converter<'a> {
             may_rest: filter.may_rest,
             rows_to_judge: filter.rows_to_judge,
         });
-        let keys = expr.children().into_iter().map(|key| self.physical_expr_to_proto(key, codec));
-        let node = PhysicalExtensionExprNode {
-            expr: [OURS, &to_bytes(&filters.collect_vec())?].concat(),
-            inputs: keys.try_collect()?,
-        };
-        Ok(PhysicalExprNode { expr_id: None, expr_type: Some(ExprType::Extension(node)) })
+        EncodedExpr::Filters(filters.collect())
     }
 
     fn decode_filters(&self, filters: Vec<EncodedFilter>, keys: Vec<Expr>) -> Result<Expr> {
@@ -221,10 +219,19 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         expr: &Expr,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalExprNode> {
-        if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
-            return self.encode_filters(expr, keys.filters(), codec);
-        }
-        serialize_physical_expr_with_converter(&encodable::expr(expr)?, codec, self)
+        let ours = if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
+            self.encode_filters(keys.filters())
+        } else if let Some(marker) = expr.downcast_ref::<IndexedExpr>() {
+            EncodedExpr::Indexed(marker.plan)
+        } else {
+            return serialize_physical_expr_with_converter(&encodable::expr(expr)?, codec, self);
+        };
+        let inputs = expr.children().into_iter().map(|it| self.physical_expr_to_proto(it, codec));
+        let node = PhysicalExtensionExprNode {
+            expr: [OURS, &to_bytes(&ours)?].concat(),
+            inputs: inputs.try_collect()?,
+        };
+        Ok(PhysicalExprNode { expr_id: None, expr_type: Some(ExprType::Extension(node)) })
     }
 
     fn proto_to_physical_expr(
@@ -234,11 +241,14 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         ctx: &PhysicalPlanDecodeContext,
     ) -> Result<Expr> {
         if let Some(ExprType::Extension(extension)) = &proto.expr_type
-            && let Some(filters) = extension.expr.strip_prefix(OURS)
+            && let Some(ours) = extension.expr.strip_prefix(OURS)
         {
             let decode = |key| self.proto_to_physical_expr(key, schema, ctx);
-            let keys = extension.inputs.iter().map(decode).try_collect()?;
-            return self.decode_filters(from_bytes(filters)?, keys);
+            let inputs = extension.inputs.iter().map(decode).try_collect()?;
+            return match from_bytes(ours)? {
+                EncodedExpr::Filters(filters) => self.decode_filters(filters, inputs),
+                EncodedExpr::Indexed(plan) => IndexedExpr::try_new(plan, inputs),
+            };
         }
         self.default_proto_to_physical_expr(proto, schema, ctx)
     }
@@ -254,6 +264,9 @@ fn without_our_operators(plan: &Plan) -> Result<Plan> {
             project_as(without_our_operators(part)?, columns, &plan.schema())
         });
         return UnionExec::try_new(parts.try_collect()?);
+    }
+    if let Some(join) = plan.downcast_ref::<IndexJoinExec>() {
+        return without_our_operators(&join.written);
     }
     if plan.is::<StageReadExec>() || plan.downcast_ref().is_some_and(FenceExec::hides_order) {
         // The inputs of a user's node are encoded without asking us, but theirs are not.

@@ -15,7 +15,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use crate::operators::{SealedExec, StageReadExec, is_passthrough};
+use crate::operators::{IndexJoinExec, SealedExec, StageReadExec, is_passthrough};
 use crate::plan::join::JoinSpec;
 use crate::plan::{Plan, nodes};
 use crate::safety::has_movable_expressions;
@@ -51,11 +51,14 @@ pub(crate) fn needs_stage(node: &Plan, index: usize, input: &Plan) -> bool {
 
 /// A join that emits its held side's rows by whether any partition matched them is one task.
 pub(crate) fn in_one_task_if_shared(node: Plan) -> Result<Plan> {
-    let hash = node.downcast_ref::<HashJoinExec>();
+    let written = node.downcast_ref::<IndexJoinExec>().map_or(&node, |join| &join.written);
+    let hash = written.downcast_ref::<HashJoinExec>();
     let kind = hash
         .filter(|join| *join.partition_mode() == PartitionMode::CollectLeft)
         .map(HashJoinExec::join_type)
-        .or_else(|| node.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type));
+        .or_else(|| {
+            written.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type)
+        });
     let is_shared =
         kind.is_some_and(|&kind| !JoinSpec::new(kind, Vec::new()).can_cut(JoinSide::Right));
     let inputs = match node.children()[..] {

@@ -1,7 +1,7 @@
 //! A join without keys whose held side does not fit.
 //!
-//! DataFusion's nested-loop join spills, but then misjudges which rows have no partner. With one
-//! constant key it is a hash join, and a single large key is joined a piece at a time.
+//! An index cannot spill. DataFusion's nested-loop join can, but then misjudges which rows have no
+//! partner. With one constant key it is a hash join, and a single large key is joined a piece at a time.
 //!
 //! ```text
 //! NestedLoopJoin on a < b   =>   HashJoin on 0 = 0, filter a < b

@@ -12,6 +12,7 @@ mod forecast;
 mod keyless;
 mod not_in;
 mod out_of_core;
+mod pairs;
 mod room;
 mod shuffled;
 mod skew_split;
@@ -36,6 +37,8 @@ use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::stats::estimate::Estimate;
+use pairs::Sides;
+pub(super) use pairs::{LEAST_PAIRS, Nearest, sampled_share};
 use room::Room;
 pub(super) use room::is_roomy_for;
 
@@ -55,6 +58,9 @@ pub(super) struct Join {
     pub demand: Demand,
     /// Whether an aggregate or window above it partitions its rows by its keys.
     pub is_regrouped: bool,
+    pub nearest: Option<Nearest>,
+    /// 0 unless it runs with indexes.
+    pub index_bytes_per_row: usize,
 }
 
 impl Join {
@@ -69,23 +75,26 @@ impl Join {
 
     fn with_held_side(self, left: Subplan, right: Subplan) -> Planned<Plan> {
         let [held, streamed] = self.by_role([left, right]);
-        // A nested-loop join may read its held side twice.
-        let held = if self.spec.keys.is_empty() { held.store() } else { done(held) };
-        held.then(|held| {
-            let [left, right] = self.by_role([&held, &streamed]);
-            match self.without_empty_side(left, right)? {
-                Some(plan) => done(plan),
-                None => self.room_for(&held).then(|room| self.choose_method(held, streamed, room)),
-            }
-        })
+        Sides { join: self, held, streamed }.with_fewer_pairs().then(
+            |Sides { join, held, streamed }| {
+                let [left, right] = join.by_role([&held, &streamed]);
+                match join.without_empty_side(left, right)? {
+                    Some(plan) => done(plan),
+                    None => {
+                        join.room_for(&held).then(|room| join.choose_method(held, streamed, room))
+                    }
+                }
+            },
+        )
     }
 
     fn choose_method(self, held: Subplan, streamed: Subplan, room: Room) -> Planned<Plan> {
         let (streams, can_spill) =
             (self.context.capabilities.streams_shuffles, self.context.can_spill);
         let (is_keyless, partitioned) = (self.spec.keys.is_empty(), self.partitioned_method());
+        let spills_by_itself = self.spec.kind == JoinType::Inner && self.index_bytes_per_row == 0;
         let method = match room {
-            Room::TooLittle if is_keyless && self.spec.kind != JoinType::Inner && can_spill => {
+            Room::TooLittle if is_keyless && !spills_by_itself && can_spill => {
                 return keyless::out_of_core(self, held, streamed);
             }
             _ if is_keyless => JoinMethod::Broadcast,

@@ -10,6 +10,7 @@
 
 use datafusion::common::JoinSide;
 
+use super::Join;
 use crate::rules::layout::Load;
 use crate::stats::Size;
 
@@ -19,6 +20,18 @@ const TABLE_BYTES_PER_ROW: usize = 39;
 /// What a hash join reserves for a side of this size.
 pub(crate) fn hash_table_need(size: Size) -> usize {
     size.bytes.saturating_add(size.rows.saturating_mul(TABLE_BYTES_PER_ROW))
+}
+
+impl Join {
+    /// `size`, with what this join's indexes take beyond a hash table.
+    pub(super) fn with_indexes(&self, size: Size) -> Size {
+        let extra = self.index_bytes_per_row.saturating_sub(TABLE_BYTES_PER_ROW);
+        Size { bytes: size.bytes.saturating_add(size.rows.saturating_mul(extra)), ..size }
+    }
+
+    pub(super) fn table_need(&self, size: Size) -> usize {
+        hash_table_need(self.with_indexes(size))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -10,7 +10,8 @@ use crate::rules::PlanningContext;
 use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::rules::subplan::Subplan;
 use crate::stage::data_size;
-use crate::stats::estimate::{Certainty, Estimate};
+use crate::stats::Size;
+use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 
 /// Whether a hash table can be built in memory.
 pub(super) enum Room {
@@ -36,7 +37,7 @@ impl Join {
             return done(Room::Enough(None));
         };
         let Some(stage) = held.stage().cloned() else { return self.room_to_stream(held, memory) };
-        let (need, kept) = (hash_table_need(stage.size()), Some(Arc::clone(&stage)));
+        let (need, kept) = (self.table_need(stage.size()), Some(Arc::clone(&stage)));
         let bytes = need.saturating_sub(stage.resident_bytes() + memory.broker.free());
         let fits_share = need <= memory.unpromised();
         let try_grant = move || {
@@ -69,6 +70,7 @@ impl Join {
         let is_copied = !self.is_never_partitioned() && context.machine.cores > 1;
         // Nor does a shuffle copy the strings inside a nested column, or a dictionary's values.
         let is_copied = is_copied && schema.fields().iter().all(|field| is_flat(field.data_type()));
+        let indexes = self.with_indexes(Size { rows: 1, bytes: 0 }).bytes as f64;
         sample.map_done(move |sample| {
             match sample.filter(|sample| sample.rows() > 0) {
                 Some(sample) => {
@@ -77,6 +79,7 @@ impl Join {
                 None if has_fixed_width => {}
                 None => size.certainty = size.certainty.min(Certainty::Guessed),
             }
+            size.columns.push(ColumnEstimate { width: indexes, ..ColumnEstimate::mark() });
             if !is_copied {
                 size.certainty = size.certainty.min(Certainty::Guessed);
             }

@@ -14,7 +14,6 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::broadcast::cost_to_hash;
-use super::out_of_core::hash_table_need;
 use super::tasks::JoinTasks;
 use super::{Join, Room};
 use crate::memory::{MemoryGrant, shares};
@@ -49,7 +48,7 @@ impl Join {
 
     fn shuffle_held(&self, held: Subplan) -> Planned<Subplan> {
         let context = &self.context;
-        let need = hash_table_need(held.estimate.size());
+        let need = self.table_need(held.estimate.size());
         let of_pool = |size| shares::JOIN_TASKS.of(size) / context.tasks_per_pool();
         let task_guess = context.machine.pool_size.map_or(usize::MAX, of_pool);
         // A key stands out only among as many partitions as there are cores to keep busy.
@@ -93,13 +92,14 @@ impl Join {
 
     fn both_shuffled(mut self, mut held: Subplan, mut streamed: Subplan) -> Planned<Plan> {
         if self.context.config().optimizer.join_reordering
+            && !self.holds_nearest()
             && cost_to_hash(&streamed.estimate) < cost_to_hash(&held.estimate)
         {
             std::mem::swap(&mut held, &mut streamed);
             self.hashed = self.hashed.negate();
         }
         self.unless_simpler(held, streamed, |join, held, streamed| {
-            let need = held.stage().map_or(0, |stage| hash_table_need(stage.size()));
+            let need = held.stage().map_or(0, |stage| join.table_need(stage.size()));
             TaskMemory::for_tables(Arc::clone(&join.context), need)
                 .then(move |memory| join.in_tasks(held, streamed, need, memory))
         })

@@ -75,7 +75,13 @@ impl KeyedOperator for JoinTasks {
     fn loads(&self, inputs: &[&Stage]) -> Vec<Load> {
         let sizes = [0, 1].map(|input| inputs[input].partition_sizes());
         let side = |at: usize| Shuffled { sizes: &sizes[at], profile: inputs[at].profile.as_ref() };
-        skew_split::loads(side(0), side(1))
+        let mut loads = skew_split::loads(side(0), side(1));
+        for load in loads.iter_mut().filter(|_| self.join.index_bytes_per_row > 0) {
+            load.inputs.iter_mut().for_each(|size| *size = self.join.with_indexes(*size));
+            // That counts every pair of a key, and an index lists few of them.
+            load.output_bytes = 0;
+        }
+        loads
     }
 
     fn memory_for(&self, load: &Load) -> usize {

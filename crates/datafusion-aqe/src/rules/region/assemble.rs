@@ -84,7 +84,9 @@ impl Region {
         demand: Demand,
     ) -> Planned<Assembled> {
         self.written.record(&left, &right);
-        let JoinStep { join: step, then } = self.graph.step(left.set, right.set);
+        let step = self.graph.step(left.set, right.set)?;
+        let nearest = self.nearest(&step, &left, &right);
+        let JoinStep { join: step, then } = step;
         let keys = step.keys.iter().map(|key| {
             Ok(JoinKey {
                 left: position(&left.columns, key.left)?,
@@ -126,6 +128,8 @@ impl Region {
             written_first: if step.written_first { JoinSide::Right } else { JoinSide::Left },
             output: estimate.clone(),
             demand,
+            nearest,
+            index_bytes_per_row: 0,
         };
         // The rest of each input, such as its key sets, is freed before the join asks for memory.
         let [left, right] = [left, right].map(|input| input.subplan);
@@ -202,7 +206,11 @@ fn joined_estimate(tree: &Tree, left: &Estimate, right: &Estimate) -> Estimate {
 }
 
 /// DataFusion evaluates a join's filter on a batch of just the columns that it reads, left first.
-fn join_filter(predicate: &Expr, left: &JoinInput, right: &JoinInput) -> Result<JoinFilter> {
+pub(super) fn join_filter(
+    predicate: &Expr,
+    left: &JoinInput,
+    right: &JoinInput,
+) -> Result<JoinFilter> {
     let read = columns_of(predicate);
     let (mut ids, mut sources, mut fields) = (Vec::new(), Vec::new(), Vec::<Field>::new());
     for (side, input) in [(JoinSide::Left, left), (JoinSide::Right, right)] {

@@ -15,7 +15,9 @@ mod filters;
 mod input;
 mod keys;
 mod lookahead;
+mod nearest;
 mod order;
+mod searched;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -26,6 +28,7 @@ use itertools::Itertools;
 
 use super::join::broadcast::{self, cost_to_hash, is_dense};
 use super::join::is_roomy_for;
+use super::reader::{Reader, Use};
 use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin};
 use super::step::{Planned, Then, as_tasks, done, repeat, side_by_side};
 use super::{Demand, PlanningContext, empty};
@@ -48,6 +51,8 @@ struct Region {
     demand: Demand,
     /// What an aggregate or window above it partitions its rows by.
     grouped_by: Vec<ColumnId>,
+    /// See [`Reader::uses`].
+    uses: Option<Vec<Use>>,
     /// Together they cover every relation once.
     inputs: Vec<JoinInput>,
     /// Least row counts of joins that were abandoned as they exploded.
@@ -72,8 +77,7 @@ enum Move {
 pub(super) fn resolve(
     context: Arc<PlanningContext>,
     flattened: Flattened,
-    demand: Demand,
-    grouped_by: Vec<usize>,
+    Reader { demand, grouped_by, uses, .. }: Reader,
 ) -> Planned<Plan> {
     let Flattened { graph, inputs } = flattened;
     let inputs = inputs
@@ -84,10 +88,20 @@ pub(super) fn resolve(
     let written = WrittenOrder::of(&inputs);
     let grouped_by = grouped_by.iter().filter_map(|&at| graph.output.get(at).copied()).collect();
     let (observed, missing_keys) = Default::default();
-    let region =
-        Region { context, graph, demand, grouped_by, inputs, observed, written, missing_keys };
+    let region = Region {
+        context,
+        graph,
+        demand,
+        grouped_by,
+        uses,
+        inputs,
+        observed,
+        written,
+        missing_keys,
+    };
     // As a task, so that nested regions do not add up on the stack.
-    as_tasks([|| repeat(region, Region::make_move).map_done(Continue)])
+    let plan = || region.measure_searches().then(|region| repeat(region, Region::make_move));
+    as_tasks([|| plan().map_done(Continue)])
         .then(|mut plans| done(plans.pop().ok_or_else(|| internal_datafusion_err!("no plan"))?))
 }
 

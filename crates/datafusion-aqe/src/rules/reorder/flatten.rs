@@ -188,6 +188,7 @@ impl Builder {
                 mark,
                 needs,
                 written_first,
+                searched_share: None,
             });
         } else {
             keys.into_iter().for_each(|key| self.equate(key));
@@ -248,6 +249,7 @@ impl Builder {
                     needs,
                     can_fail: false,
                     is_loop_condition,
+                    is_searched: false,
                 });
                 continue;
             };
@@ -267,6 +269,7 @@ impl Builder {
                 needs: beneath,
                 can_fail: true,
                 is_loop_condition,
+                is_searched: false,
             });
         }
         Ok(())

@@ -3,8 +3,9 @@
 use std::ops::BitOr;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{JoinType, NullEquality};
+use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::case;
 use itertools::Itertools;
 
 use crate::plan::Expr;
@@ -71,6 +72,8 @@ pub(crate) struct Attachment {
     pub needs: RelationSet,
     /// Whether the query has it on the left, the side that DataFusion hashes.
     pub written_first: bool,
+    /// The share of pairs that an index for its filter finds, if it has no keys and gets one.
+    pub searched_share: Option<f64>,
 }
 
 /// Columns that inner joins make equal, at most one of each relation, in ascending order.
@@ -90,6 +93,8 @@ pub(crate) struct Predicate {
     /// Whether it is written as the condition of a join without keys.
     pub is_loop_condition: bool,
     pub kept_share: f64,
+    /// Whether an index will find the pairs that it keeps.
+    pub is_searched: bool,
 }
 
 #[derive(Debug)]
@@ -203,14 +208,20 @@ impl JoinGraph {
 
     /// The columns that are still read once `set` is joined. Some belong to other relations.
     pub fn live_columns(&self, set: RelationSet) -> Vec<ColumnId> {
-        let predicates = self.predicates.iter().filter(|p| !set.contains(p.needs)).map(|p| &p.expr);
+        self.columns_read_after(set).chain(self.output.iter().copied()).collect()
+    }
+
+    /// Those of them that the region's own joins and predicates read.
+    pub fn columns_read_after(&self, set: RelationSet) -> impl Iterator<Item = ColumnId> {
+        let predicates =
+            self.predicates.iter().filter(move |p| !set.contains(p.needs)).map(|p| &p.expr);
         let filters = self.open_attachments(set).filter_map(|a| a.filter.as_ref());
         let read = predicates.chain(filters).flat_map(columns_of).map(ColumnId);
-        read.chain(self.key_columns(set)).chain(self.output.iter().copied()).collect()
+        read.chain(self.key_columns(set))
     }
 
     /// The join of two sets. Only `right` may be a lone attached relation.
-    pub fn step(&self, left: RelationSet, right: RelationSet) -> JoinStep {
+    pub fn step(&self, left: RelationSet, right: RelationSet) -> Result<JoinStep> {
         let pair = |class| {
             Some(KeyPair {
                 left: self.member_in(class, left)?,
@@ -224,30 +235,35 @@ impl JoinGraph {
         let and = |all: Vec<Expr>| all.into_iter().reduce(|a, b| binary(a, Operator::And, b));
         // DataFusion computes the one-sided parts of a nested loop's condition ahead, on every row.
         let may_loop = risky.first().is_none_or(|first| first.is_loop_condition);
-        let risky = risky.into_iter().map(|p| p.expr.clone());
+        let mut risky = risky.into_iter().map(|p| p.expr.clone());
         if let Some(attachment) = self.attachment(right) {
             conditions.extend(
                 equal.map(|k| binary(self.column(k.left), Operator::Eq, self.column(k.right))),
             );
-            return JoinStep {
+            return Ok(JoinStep {
                 join: attachment.clone(),
                 then: and(conditions).into_iter().chain(risky).collect(),
-            };
+            });
         }
         let keys = equal.collect_vec();
-        let has_filter = may_loop || !keys.is_empty() || !conditions.is_empty();
-        let mut filters = and(conditions).into_iter().chain(risky);
+        // In the join, it is tested before any other column of a pair is copied.
+        let inner = if may_loop || !keys.is_empty() { risky.next() } else { None };
+        let filter = match (and(conditions), inner) {
+            (Some(guard), Some(guarded)) => Some(case(None, vec![(guard, guarded)], None)?),
+            (guard, guarded) => guard.or(guarded),
+        };
         let join = Attachment {
             kind: JoinType::Inner,
             keys,
-            filter: has_filter.then(|| filters.next()).flatten(),
+            filter,
             null_equality: NullEquality::NullEqualsNothing,
             null_aware: false,
             mark: None,
             needs: left,
             written_first: right.first() < left.first(),
+            searched_share: None,
         };
-        JoinStep { join, then: filters.collect() }
+        Ok(JoinStep { join, then: risky.collect() })
     }
 
     /// The columns by which the rows of `source` can filter `target` without changing the answer.

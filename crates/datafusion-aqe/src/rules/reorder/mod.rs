@@ -10,10 +10,12 @@
 
 mod flatten;
 mod graph;
+mod keyless;
 mod search;
 
 pub(crate) use flatten::{Flattened, flatten};
 pub(crate) use graph::{ColumnId, JoinGraph, JoinStep, KeyLink, RelationSet};
+pub(crate) use keyless::KeylessLink;
 pub(crate) use search::{Operand, Search, Tree, TreeJoin};
 
 #[cfg(test)]

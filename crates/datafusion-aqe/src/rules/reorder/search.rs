@@ -19,6 +19,8 @@ const MAX_EXACT: usize = 9;
 const CACHED_ROWS: f64 = 200_000.0;
 /// A join that is hashed is stored first, which adds this share to the cost of hashing it.
 const COST_OF_STORING: f64 = 0.3;
+/// For each row, what sorting or searching an index costs beyond a hash table.
+const COST_OF_SEARCH: f64 = 3.0;
 
 /// An input as the search sees it: a relation, or several that are joined already.
 pub(crate) struct Operand {
@@ -92,7 +94,7 @@ struct Costed<'t> {
     hashed: JoinSide,
     rows: f64,
     own_cost: f64,
-    /// It has keys, or one side is a single row: either way it is no cross product.
+    /// It has keys or an index, or one side is a single row: so it is no cross product.
     is_connected: bool,
 }
 
@@ -211,12 +213,18 @@ impl Search<'_> {
             right_rows: right.rows,
             key_values: of_keys.chain(of_classes),
             kept_share: attachment
-                .and_then(|a| a.filter.as_ref())
-                .map_or(1.0, |filter| kept_share(filter, &[])),
+                .and_then(|a| a.searched_share.or(Some(kept_share(a.filter.as_ref()?, &[]))))
+                .unwrap_or(1.0),
         }
         .size();
         let kept: f64 =
             self.graph.completed_by(left.set, right.set).map(|p| p.kept_share).product();
+        let searched = self.graph.completed_by(left.set, right.set).filter(|p| p.is_searched);
+        let searched =
+            searched.map(|p| p.kept_share).reduce(|a, b| a * b).filter(|_| attachment.is_none());
+        let searched = searched.or(attachment.and_then(|a| a.searched_share)).filter(|_| !has_keys);
+        let searching = searched.map_or(0.0, |_| COST_OF_SEARCH * (left.rows + right.rows));
+        let pairs = pairs * searched.unwrap_or(1.0);
         let rows = (rows * kept).max(self.observed.get(&set).copied().unwrap_or(0.0));
 
         let cost_hashing = |held: &Tree, streamed: &Tree| {
@@ -242,8 +250,14 @@ impl Search<'_> {
             right,
             hashed,
             rows,
-            own_cost: hashing + pairs / 2.0 + rows * (0.5 + self.joined_width(left, right) / 32.0),
-            is_connected: has_keys || attachment.is_some() || left.rows.min(right.rows) <= 1.0,
+            own_cost: hashing
+                + searching
+                + pairs / 2.0
+                + rows * (0.5 + self.joined_width(left, right) / 32.0),
+            is_connected: has_keys
+                || searched.is_some()
+                || attachment.is_some()
+                || left.rows.min(right.rows) <= 1.0,
         })
     }
 

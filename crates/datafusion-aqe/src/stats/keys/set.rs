@@ -37,6 +37,8 @@ enum Members {
     Exact(Bitmap),
     OfIntegers(Bloom),
     OfHashes(Bloom),
+    /// Every value within the set's bounds.
+    Span,
 }
 
 /// What a scan can skip by.
@@ -50,7 +52,10 @@ pub(crate) enum KeyValues {
 /// Keys are users' data, so they stay out of debug output too.
 impl std::fmt::Debug for KeySet {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} of {} keys", self.kind(), self.distinct)
+        match self.members {
+            Members::Span => f.write_str("a span"),
+            _ => write!(f, "{} of {} keys", self.kind(), self.distinct),
+        }
     }
 }
 
@@ -85,6 +90,18 @@ impl KeySet {
         })
     }
 
+    /// All values from `min` to `max`.
+    pub fn span(min: ScalarValue, max: ScalarValue) -> Self {
+        Self {
+            members: Members::Span,
+            distinct: usize::MAX,
+            has_null: false,
+            range: integer(&min).zip(integer(&max)).map(|(min, max)| min..=max),
+            values: KeyValues::Between { min, max },
+            _reservation: None,
+        }
+    }
+
     pub fn insert(&mut self, keys: &[ArrayRef]) -> Result<()> {
         let nulls = nulls_of(keys);
         self.has_null |= nulls.is_some();
@@ -108,6 +125,7 @@ impl KeySet {
             Members::OfIntegers(bloom) | Members::OfHashes(bloom) => {
                 bloom.estimated_len().min(rows)
             }
+            Members::Span => self.distinct,
         };
     }
 
@@ -119,6 +137,7 @@ impl KeySet {
         match self.members {
             Members::Exact(_) => "bitmap",
             Members::OfIntegers(_) | Members::OfHashes(_) => "bloom",
+            Members::Span => "span",
         }
     }
 
@@ -140,6 +159,10 @@ impl KeySet {
             (Members::OfIntegers(bloom), Some(values)) => {
                 each(&values, |v| bloom.contains(mix(v as u64)))
             }
+            (Members::Span, Some(values)) => {
+                let range = self.range.clone().unwrap_or(i64::MIN..=i64::MAX);
+                each(&values, |v| range.contains(&v))
+            }
             (_, None) => BooleanBuffer::new_set(rows),
         };
         Ok(match nulls_of(keys) {
@@ -156,6 +179,7 @@ impl Members {
             Self::Exact(Bitmap { words, .. })
             | Self::OfIntegers(Bloom { words })
             | Self::OfHashes(Bloom { words }) => words,
+            Self::Span => &mut [],
         }
     }
 
@@ -169,6 +193,7 @@ impl Members {
             (Self::OfIntegers(bloom), Some(values)) => {
                 rows.for_each(|row| bloom.insert(mix(values[row] as u64)));
             }
+            (Self::Span, _) => {}
             (_, None) => return datafusion::common::internal_err!("keys are not integers"),
         }
         Ok(())

@@ -1,0 +1,219 @@
+//! Has a join look its partners up in an index: by a range, or by each branch of an OR.
+//!
+//! The index finds every pair that passes the condition, and what it does not decide is still tested.
+//! Where one partner is enough, the search stops at the first. That is so for EXISTS, and for a `max`
+//! of the column that the index is sorted by.
+//!
+//! ```text
+//! NestedLoopJoin on lo <= t AND t < hi   =>   IndexJoin: (lo, hi) sorted by lo, searched for each t
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinSide, JoinType, Result};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+
+use super::{Sides, bounds, sampled_share};
+use crate::operators::{INDEX_BYTES_PER_ROW, IndexPlan, IndexedExpr, lookups_of, rank_by};
+use crate::plan::Expr;
+use crate::plan::aggregate::Extreme;
+use crate::plan::expr::column;
+use crate::plan::lookup::{Comparison, Lookup, over_input};
+use crate::report::{Decision, DecisionKind, Objection, Quantity};
+use crate::rules::join::{Join, is_roomy_for};
+use crate::rules::selectivity::kept_share;
+use crate::rules::step::{Planned, Then, done};
+use crate::safety::is_movable;
+
+/// A search costs about as much as listing and testing this many pairs.
+const LEAST_PARTNERS: f64 = 8.0;
+/// A nested loop tests a pair faster than a hash join does, and a larger side takes longer to sort.
+const LEAST_PARTNERS_OF_LOOP: usize = 16;
+const LEAST_PARTNERS_TO_TURN: f64 = 16.0;
+/// Past this, a nested loop tests all pairs in the time that an index takes to list its share.
+const MOST_FOUND_SHARE: f64 = 0.3;
+
+/// A column of which only the greatest or least value among a row's partners is ever read.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::rules) struct Nearest {
+    pub side: JoinSide,
+    pub column: usize,
+    pub extreme: Extreme,
+}
+
+pub(super) fn may_help_keys(join: &Join) -> bool {
+    let has_lookup = |filter| lookups_of(filter, false).iter().any(Lookup::compares_sides);
+    join.spec.filter.as_ref().is_some_and(|filter| join.only_tests() || has_lookup(filter))
+}
+
+/// The filter with `side` on its left, where an index is.
+fn holding(side: JoinSide, filter: &JoinFilter) -> JoinFilter {
+    if side == JoinSide::Left { filter.clone() } else { filter.swap() }
+}
+
+impl Nearest {
+    /// Its column in `filter`, if a search of its side would meet its extreme first.
+    fn column_in(self, filter: &JoinFilter, is_keyless: bool) -> Option<Expr> {
+        let mut sources = filter.column_indices().iter();
+        let at = sources.position(|from| from.side == self.side && from.index == self.column)?;
+        let ranked = column(filter.schema(), at);
+        let mut lookups = lookups_of(&holding(self.side, filter), is_keyless);
+        rank_by(&mut lookups, &over_input(&ranked, filter)?, self.extreme).then_some(ranked)
+    }
+}
+
+struct Candidate {
+    sides: Sides,
+    filter: JoinFilter,
+    /// With the held side on their left.
+    lookups: Vec<Lookup>,
+    /// `None` for a join without keys.
+    partners: Option<f64>,
+    /// The column of the join's [`Nearest`], if it is used.
+    ranked: Option<Expr>,
+}
+
+/// `partners` is `None` for a join without keys, whose held side is stored.
+pub(super) fn rewrite(mut sides: Sides, mut partners: Option<f64>) -> Planned<Sides> {
+    let is_empty = sides.held.is_empty() || sides.streamed.is_empty();
+    let Some(filter) = sides.join.spec.filter.clone().filter(|_| !is_empty) else {
+        return done(sides);
+    };
+    let (is_keyless, options) = (partners.is_none(), &sides.join.context.options);
+    let nearest = sides.join.nearest.filter(|_| is_movable(filter.expression()));
+    let mut ranked = nearest.and_then(|nearest| nearest.column_in(&filter, is_keyless));
+    if ranked.take_if(|_| !options.enable_first_match).is_some() {
+        let rewrite = sides.decision(DecisionKind::FirstMatch, partners);
+        sides.join.context.decline(rewrite, Objection::turned_off("aqe.enable_first_match"));
+    }
+    let met = partners.unwrap_or(sides.held.estimate.rows);
+    if ranked.is_some() && nearest.is_some_and(|nearest| nearest.side != sides.join.hashed) {
+        if met < LEAST_PARTNERS_TO_TURN || !sides.has_many_pairs(met) {
+            ranked = None;
+        } else {
+            let pairs = sides.pairs(met);
+            sides = sides.turned();
+            // The pairs are the same, whichever side is held.
+            partners = partners.map(|_| (pairs / sides.streamed.estimate.rows.max(1.0)).max(met));
+        }
+    }
+    let stored = if is_keyless { sides.with_held_stored() } else { done(sides) };
+    stored.then(move |sides| {
+        let lookups = lookups_of(&holding(sides.join.hashed, &filter), is_keyless);
+        Candidate { sides, filter, lookups, partners, ranked }.decide()
+    })
+}
+
+impl Candidate {
+    fn kind(&self) -> DecisionKind {
+        let has_keys = |lookup: &Lookup| !lookup.keys.is_empty();
+        let compares_sides = self.lookups.iter().any(Lookup::compares_sides);
+        if self.ranked.is_some() || !compares_sides && self.partners.is_some() {
+            DecisionKind::FirstMatch
+        } else if self.lookups.len() > 1 || self.lookups.iter().any(has_keys) {
+            DecisionKind::OrJoin
+        } else {
+            DecisionKind::RangeJoin
+        }
+    }
+
+    fn objection(&self) -> Option<Objection> {
+        let (Sides { join, held, .. }, options) = (&self.sides, &self.sides.join.context.options);
+        let (is_on, option) = match self.kind() {
+            DecisionKind::FirstMatch => (options.enable_first_match, "aqe.enable_first_match"),
+            DecisionKind::OrJoin => (options.enable_or_join, "aqe.enable_or_join"),
+            _ => (options.enable_range_join, "aqe.enable_range_join"),
+        };
+        let met = self.partners.unwrap_or(held.estimate.rows);
+        let least = self
+            .partners
+            .map_or(options.scale.of(LEAST_PARTNERS_OF_LOOP) as f64, |_| LEAST_PARTNERS);
+        Some(if self.partners.is_none() && !self.lookups.iter().any(Lookup::compares_sides) {
+            Objection::new("its condition has no range or equality to search by")
+        } else if !is_movable(self.filter.expression())
+            || join.spec.null_aware
+            || !self.can_group_keys()
+        {
+            Objection::new("its condition or keys have to be tested as written")
+        } else if met < least || !self.sides.has_many_pairs(met) {
+            Objection::new("a row meets few others")
+        } else if !is_on {
+            Objection::turned_off(option)
+        } else if !join.context.can_spill && !is_roomy_for(&join.context, &held.estimate) {
+            Objection::by(
+                "aqe.stage_store",
+                "its index may not fit, and there is nowhere to spill to",
+            )
+        } else {
+            return None;
+        })
+    }
+
+    fn can_group_keys(&self) -> bool {
+        let Sides { join, held, streamed } = &self.sides;
+        let op = if join.spec.ignores_nulls() { Operator::Eq } else { Operator::IsNotDistinctFrom };
+        join.spec.keys.iter().all(|key| {
+            let [own, other] = [(held, join.hashed), (streamed, join.hashed.negate())]
+                .map(|(input, side)| input.schema().field(key.on(side)).data_type().clone());
+            let (left, right, written) = (lit(true), lit(true), lit(true));
+            own == other && Comparison { left, op, right, data_type: own, written }.is_key()
+        })
+    }
+
+    fn decide(self) -> Planned<Sides> {
+        let rewrite = self.sides.decision(self.kind(), self.partners);
+        if let Some(objection) = self.objection() {
+            return self.declined(rewrite, objection);
+        }
+        let Sides { join, held, streamed } = &self.sides;
+        let stops_early = self.ranked.is_some() || join.only_tests();
+        if self.partners.is_some() || stops_early || !join.context.capabilities.can_look_ahead {
+            return done(self.apply(rewrite, None)?);
+        }
+        sampled_share(&holding(join.hashed, &self.filter), [held, streamed]).then(move |share| {
+            let rewrite = share
+                .into_iter()
+                .fold(rewrite, |it, share| it.with("est_found", Quantity::Share(share)));
+            match share.is_some_and(|share| share > MOST_FOUND_SHARE) {
+                true => self
+                    .declined(rewrite, Objection::new("an index would find too many of its pairs")),
+                false => done(self.apply(rewrite, share)?),
+            }
+        })
+    }
+
+    fn declined(self, mut rewrite: Decision, objection: Objection) -> Planned<Sides> {
+        if self.partners.is_none() {
+            rewrite.subject += ", which stays a nested loop";
+        }
+        self.sides.declined(rewrite, objection)
+    }
+
+    fn apply(self, rewrite: Decision, share: Option<f64>) -> Result<Sides> {
+        let Self { mut sides, filter, lookups, partners, ranked } = self;
+        let met = partners.unwrap_or(sides.held.estimate.rows).max(1.0);
+        let is_narrow = ranked.is_some() || lookups.iter().all(Lookup::is_narrow);
+        let guess = if is_narrow { 1.0 / met } else { kept_share(filter.expression(), &[]) };
+        let plan = IndexPlan {
+            is_keyless: partners.is_none(),
+            only: ranked.as_ref().and(sides.join.nearest).map(|nearest| nearest.extreme),
+            rarity: (1.0 / share.unwrap_or(guess)).round() as u64,
+        };
+        let parts = [Arc::clone(filter.expression())].into_iter().chain(ranked).collect();
+        let (sources, schema) = (filter.column_indices().to_vec(), Arc::clone(filter.schema()));
+        let join = &mut sides.join;
+        join.spec.filter =
+            Some(JoinFilter::new(IndexedExpr::try_new(plan, parts)?, sources, schema));
+        (join.can_sort_merge, join.index_bytes_per_row) =
+            (false, lookups.len() * INDEX_BYTES_PER_ROW);
+        join.context.decide(rewrite.count("indexes", lookups.len()));
+        let drops_unmatched = matches!(join.spec.kind, JoinType::Inner | JoinType::LeftSemi)
+            || join.spec.kind != JoinType::Full && join.hashed == JoinSide::Left;
+        match &lookups[..] {
+            [only] if drops_unmatched => bounds::filter_streamed(sides, only),
+            _ => Ok(sides),
+        }
+    }
+}

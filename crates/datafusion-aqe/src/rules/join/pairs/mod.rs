@@ -1,0 +1,159 @@
+//! Spares a join from listing pairs that it does not need. Each rewrite has a file.
+//!
+//! A join without keys lists every pair. One with keys lists many if the side that it holds repeats
+//! them, which a sample shows.
+
+mod bounds;
+mod index;
+mod tested_side;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::common::{JoinSide, JoinType, Result};
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use itertools::Itertools;
+
+use super::Join;
+use crate::operators::{IndexedExpr, found_share, lookups_of};
+use crate::plan::Expr;
+use crate::plan::expr::column;
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::estimator::combinations;
+use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
+use crate::rules::subplan::Subplan;
+use crate::stats::Sample;
+use crate::stats::spread::Spread;
+pub(in crate::rules) use index::Nearest;
+use tested_side::Summary;
+
+/// Listing this many takes about a millisecond.
+pub(in crate::rules) const LEAST_PAIRS: usize = 250_000;
+
+/// A join with its inputs, which a rewrite may have replaced.
+pub(super) struct Sides {
+    pub join: Join,
+    pub held: Subplan,
+    pub streamed: Subplan,
+}
+
+impl Sides {
+    /// A join without keys comes back with its held side stored, since it may read that twice.
+    pub fn with_fewer_pairs(self) -> Planned<Self> {
+        let summary = Summary::of(&self);
+        if self.join.spec.keys.is_empty() {
+            return match summary {
+                Some(summary) => summary.rewrite(self, None),
+                None => done(self),
+            }
+            .then(Self::with_held_stored)
+            .then(|sides| index::rewrite(sides, None));
+        }
+        let is_worth_a_look = (summary.is_some() || index::may_help_keys(&self.join))
+            && self.has_many_pairs(self.held.estimate.rows)
+            && self.join.context.options.enable_key_statistics;
+        if !is_worth_a_look {
+            return done(self);
+        }
+        self.partners().then(|partners| match (summary, partners) {
+            (_, None) => done(self),
+            (Some(summary), _) => summary.rewrite(self, partners),
+            (None, _) => index::rewrite(self, partners),
+        })
+    }
+
+    fn with_held_stored(mut self) -> Planned<Self> {
+        self.held.take().store().map_done(|held| Self { held, ..self })
+    }
+
+    /// Holds the side that streamed.
+    fn turned(mut self) -> Self {
+        self.join.hashed = self.join.hashed.negate();
+        Self { join: self.join, held: self.streamed, streamed: self.held }
+    }
+
+    fn keys_on(&self, side: JoinSide) -> Vec<Expr> {
+        let schema = if side == self.join.hashed { &self.held } else { &self.streamed }.schema();
+        self.join.spec.key_columns(side).into_iter().map(|at| column(&schema, at)).collect()
+    }
+
+    /// How many held rows share the key of a typical one.
+    fn partners(&self) -> Planned<Option<f64>> {
+        let (keys, size) = (self.keys_on(self.join.hashed), self.held.estimate.clone());
+        let columns = self.join.spec.key_columns(self.join.hashed);
+        let sample = match self.held.stage().cloned() {
+            // Its rows have left memory, so they give no sample.
+            Some(stage) if stage.resident_bytes() == 0 => {
+                let set = ask(|reply| Request::GatherKeys { stage, columns, reply });
+                return set.map_done(move |set| Some(size.rows / set?.distinct.max(1) as f64));
+            }
+            None if !self.join.context.capabilities.can_look_ahead => done(None),
+            _ => self.held.sample(columns),
+        };
+        sample.then(move |sample| {
+            let most_keys = combinations(&keys, &size);
+            let spread = Spread::of(&sample.unwrap_or_default(), &keys, size.rows, most_keys)?;
+            done(Some(spread.rows_sharing_a_key()))
+        })
+    }
+
+    /// If each streamed row met this many held rows.
+    fn pairs(&self, partners: f64) -> f64 {
+        partners * self.streamed.estimate.rows
+    }
+
+    fn has_many_pairs(&self, partners: f64) -> bool {
+        self.pairs(partners) >= self.join.context.options.scale.of(LEAST_PAIRS) as f64
+    }
+
+    /// `partners` is `None` for a join without keys.
+    fn decision(&self, kind: DecisionKind, partners: Option<f64>) -> Decision {
+        let pairs = self.pairs(partners.unwrap_or(self.held.estimate.rows));
+        self.join.decision(kind, &self.held, &self.streamed).count("est_pairs", pairs as usize)
+    }
+
+    fn declined(self, rewrite: Decision, objection: Objection) -> Planned<Self> {
+        self.join.context.decline(rewrite, objection);
+        done(self)
+    }
+}
+
+impl Join {
+    /// Whether its search stops at the nearest partner, which it can only if that side is held.
+    pub(super) fn holds_nearest(&self) -> bool {
+        let marker =
+            self.spec.filter.as_ref().and_then(|f| f.expression().downcast_ref::<IndexedExpr>());
+        marker.is_some_and(|marker| marker.plan.only.is_some())
+    }
+
+    /// Whether one partner settles a row, as in EXISTS.
+    fn only_tests(&self) -> bool {
+        matches!(self.spec.kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
+    }
+}
+
+/// The share of all pairs that the indexes for `filter` would find, if both inputs give a sample.
+pub(in crate::rules) fn sampled_share(
+    filter: &JoinFilter,
+    inputs: [&Subplan; 2],
+) -> Planned<Option<f64>> {
+    let samples = [JoinSide::Left, JoinSide::Right].into_iter().zip(inputs).map(|(side, input)| {
+        let read = filter.column_indices().iter().filter(|from| from.side == side);
+        let (input, read) = (input.clone(), read.map(|from| from.index).collect());
+        move || input.sample(read)
+    });
+    let lookups = lookups_of(filter, true);
+    side_by_side(samples.collect_vec()).then(move |samples| {
+        let batches: Vec<_> =
+            samples.iter().flatten().map(in_one_batch).flatten_ok().try_collect()?;
+        let [left, right] = &batches[..] else { return done(None) };
+        done(Some(found_share(&lookups, left, right)?))
+    })
+}
+
+fn in_one_batch(sample: &Sample) -> Result<Option<RecordBatch>> {
+    let first = sample.batches().find(|batch| batch.num_rows() > 0);
+    let schema = first.map(|batch| Arc::clone(batch.schema_ref()));
+    Ok(schema.map(|schema| concat_batches(&schema, sample.batches())).transpose()?)
+}

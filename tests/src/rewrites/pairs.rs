@@ -1,0 +1,185 @@
+use datafusion::prelude::SessionContext;
+use datafusion_aqe::DecisionKind::*;
+use datafusion_aqe_bench::harness::*;
+use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
+
+use super::aggregates::{assert_fires, tables};
+use super::every_join_on;
+
+const IN_RANGE: &str = "r.lo <= l.v AND l.v < r.hi";
+const EITHER_KEY: &str = "(l.k = r.lo OR l.v = r.v)";
+
+/// `l` has 3,000 points. `r` has 600 intervals: short, empty, reversed, open and a few very long.
+async fn intervals(options: &str) -> SessionContext {
+    let ctx = session(&format!(
+        "aqe.parallelism=2 execution.target_partitions=2 execution.batch_size=256 aqe.small_plan_rows=0 \
+         {THRESHOLD_DIVISOR}=100 {options}"
+    ));
+    let tables = "CREATE TABLE l AS SELECT value AS id, nullif(value % 7, 3) AS k, nullif(value * 7919 % 4001, 9) AS v FROM range(3000); \
+         CREATE TABLE r AS SELECT nullif(value % 9, 4) AS k, value * 31 % 997 AS v, nullif(value * 5 + 1000, 1010) AS lo, \
+         nullif(value * 5 + 998 + value % 11 + CASE WHEN value % 200 = 150 THEN 900 ELSE 0 END, 1033) AS hi FROM range(600)";
+    execute(&ctx, tables).await;
+    ctx
+}
+
+fn count_on(condition: &str) -> String {
+    format!("SELECT count(*), sum(l.v), sum(r.v) FROM l JOIN r ON {condition}")
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_join_on_a_range_or_an_or_lists_few_pairs_whichever_side_is_held() {
+    let ctx = intervals("").await;
+    let keyed = format!("l.k = r.k AND {IN_RANGE}");
+    for options in ["", "optimizer.join_reordering=false aqe.broadcast_threshold=0"] {
+        for (kind, on) in [(RangeJoin, IN_RANGE), (RangeJoin, &keyed), (OrJoin, EITHER_KEY)] {
+            for sql in every_join_on(on) {
+                let ran = checked(&variant(&ctx, options), &sql).await;
+                ran.fired(kind);
+                assert!(
+                    (1..9000).contains(&ran.metric("IndexJoinExec", "listed_pairs")),
+                    "{}",
+                    ran.text()
+                );
+            }
+        }
+    }
+    assert_fires(&ctx, RangeJoin, "aqe.enable_range_join", &[&count_on(IN_RANGE)]).await;
+    assert_fires(&ctx, OrJoin, "aqe.enable_or_join", &[&count_on(EITHER_KEY)]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn bands_and_overlaps_of_every_type_are_searched_up_to_the_types_limits() {
+    let ctx = intervals("").await;
+    for of in [
+        "# + 9223372036854773000",
+        "CAST(# AS DECIMAL(30, 2)) + 1000000000000000000",
+        "CASE WHEN # % 500 = 0 THEN CAST('NaN' AS DOUBLE) ELSE (# - 2005) * -0.5 END",
+        "CAST(CAST(# AS INT) AS DATE)",
+        "to_timestamp_seconds(#)",
+    ] {
+        let [v, next, lo, hi] = ["l.v", "(l.v + 2)", "r.lo", "r.hi"].map(|it| of.replace('#', it));
+        let overlap = format!(
+            "SELECT count(*), count(r.v) FROM l LEFT JOIN r ON {lo} < {next} AND {v} <= {hi}"
+        );
+        let ran = checked(&ctx, &overlap).await;
+        ran.fired(RangeJoin);
+    }
+    let band = "to_timestamp(l.v) BETWEEN to_timestamp(r.v) - INTERVAL '2 seconds' AND to_timestamp(r.v) + INTERVAL '1 second'";
+    let guarded = "l.k = r.k AND r.v <> 0 AND l.v BETWEEN r.lo AND r.lo + 900 / r.v";
+    for on in [band, guarded, "r.lo <= l.v AND l.v < r.lo + abs(r.k)"] {
+        checked(&ctx, &count_on(on)).await.fired(RangeJoin);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_that_stays_a_nested_loop_says_so_with_its_pairs() {
+    let ctx = intervals("").await;
+    let tiny = "SELECT count(*) FROM range(9) l JOIN range(9) r ON l.value < r.value";
+    for (sql, pairs, reason) in [
+        (count_on("l.v + r.v = 7"), 1_800_000, "no range or equality"),
+        (count_on("l.v > r.v"), 1_800_000, "too many of its pairs"),
+        (count_on("l.v + random() / 2 BETWEEN r.lo AND r.hi + 0.7"), 1_800_000, "as written"),
+        (tiny.to_owned(), 81, "few others"),
+    ] {
+        let ran = checked(&ctx, &sql).await;
+        ran.did_not_fire(RangeJoin);
+        let stays =
+            ran.report.declined.iter().find(|it| it.rewrite.subject.contains("nested loop"));
+        let stays = stays.unwrap_or_else(|| panic!("{}", ran.text()));
+        assert_eq!(figure(&stays.rewrite, "est_pairs"), pairs);
+        assert!(stays.reason.contains(reason), "{stays}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_extreme_over_an_inequality_takes_one_partner_for_each_row() {
+    let ctx = intervals("").await;
+    let queries = [
+        "SELECT l.id, max(r.lo) FROM l JOIN r ON r.k = l.k AND r.lo <= l.v GROUP BY l.id",
+        "SELECT r.v, r.k, min(l.v), max(r.hi) FROM r LEFT JOIN l ON l.k = r.k AND l.v > r.lo GROUP BY 1, 2",
+        "SELECT l.id, max(r.lo) FROM l LEFT JOIN r ON r.lo < l.v AND r.v % 3 = l.k % 3 + r.k * 0 GROUP BY l.id",
+        "SELECT r.hi, max(l.v) FROM l JOIN r ON l.v <= r.lo AND l.id <> r.v GROUP BY r.hi",
+    ];
+    assert_fires(&ctx, FirstMatch, "aqe.enable_first_match", &queries).await;
+    assert!(checked(&ctx, queries[0]).await.metric("IndexJoinExec", "listed_pairs") <= 3000);
+    for calls in [
+        "max(r.lo), count(*)",
+        "min(r.lo)",
+        "max(r.lo), max(r.v)",
+        "max(-r.lo)",
+        "max(r.lo) FILTER (WHERE r.lo % 2 = 0)",
+    ] {
+        let sql = format!(
+            "SELECT l.id, {calls} FROM l JOIN r ON r.k = l.k AND r.lo <= l.v GROUP BY l.id"
+        );
+        checked(&ctx, &sql).await.did_not_fire(FirstMatch);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn exists_and_in_test_one_row_for_each_key() {
+    let ctx = intervals("").await;
+    let mut queries = vec![
+        "SELECT count(*) FROM l WHERE k IN (SELECT k FROM r)".to_owned(),
+        "SELECT count(*) FROM l WHERE k NOT IN (SELECT k FROM r WHERE k > 1)".to_owned(),
+    ];
+    for on in
+        ["l.k = r.k", "l.k = r.k AND l.v < r.v", "l.k = r.k AND l.k + 1 <> r.k * 2", "l.v >= r.hi"]
+    {
+        queries.extend(every_join_on(on).into_iter().skip(4));
+    }
+    let queries: Vec<_> = queries.iter().map(String::as_str).collect();
+    assert_fires(&ctx, DistinctKeys, "aqe.enable_distinct_keys", &queries).await;
+    checked(&ctx, "SELECT count(*) FROM l WHERE v IN (SELECT lo FROM r)")
+        .await
+        .did_not_fire(DistinctKeys);
+
+    let other = "SELECT count(*) FROM l WHERE EXISTS (SELECT 1 FROM r WHERE l.k = r.k AND (l.id + r.v) % 2 = 0)";
+    let ran = checked(&ctx, other).await;
+    ran.fired(FirstMatch);
+    assert!(ran.metric("IndexJoinExec", "listed_pairs") < 20_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_range_join_runs_before_a_join_that_multiplies_rows_and_filters_its_scan() {
+    let (ctx, _folder) = tables("").await;
+    let sql = "SELECT count(*) FROM t JOIN (SELECT k % 3 AS few FROM d) many USING (few) \
+               JOIN (SELECT n * 3 AS lo FROM d WHERE k < 30) r ON t.id BETWEEN lo AND lo + 1";
+    let ran = checked(&ctx, sql).await;
+    ran.fired(Reorder);
+    assert_eq!(ran.metric("IndexJoinExec", "listed_pairs"), 120);
+    assert!(ran.fired(RuntimeFilter).subject.contains("span"), "{}", ran.text());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn indexed_joins_run_on_a_cluster() {
+    let ctx = on_mock_cluster(intervals("aqe.client_stage_rows=0").await, None).await.unwrap();
+    let keyed = format!("l.k = r.k AND {IN_RANGE}");
+    for (kind, on) in [(RangeJoin, IN_RANGE), (RangeJoin, &keyed), (OrJoin, EITHER_KEY)] {
+        for sql in every_join_on(on) {
+            checked(&ctx, &sql).await.fired(kind);
+        }
+    }
+    checked(&ctx, "SELECT count(*) FROM l WHERE k IN (SELECT k FROM r)").await.fired(DistinctKeys);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_index_that_does_not_fit_is_built_a_piece_at_a_time() {
+    let (tables, options) =
+        (intervals("").await, format!("aqe.small_plan_rows=0 {THRESHOLD_DIVISOR}=100"));
+    let ctx = session_on(
+        pool(60_000, false),
+        &format!("execution.target_partitions=2 execution.batch_size=64 {options}"),
+    );
+    for name in ["l", "r"] {
+        ctx.register_table(name, tables.table_provider(name).await.unwrap()).unwrap();
+    }
+    for (kind, on) in [(RangeJoin, IN_RANGE), (OrJoin, EITHER_KEY)] {
+        for sql in every_join_on(on) {
+            let (ran, expected) = (run(&ctx, &sql).await.unwrap(), checked(&tables, &sql).await);
+            ran.fired(kind);
+            ran.fired(OutOfCore);
+            assert_eq!(ran.answer, expected.answer, "{sql}");
+        }
+    }
+}
