@@ -74,6 +74,9 @@ enum Suite {
         /// Draw only joins on ranges and ORs, and EXISTS over repeated keys.
         #[arg(long, conflicts_with_all = ["plain_joins", "grouped"])]
         pairs: bool,
+        /// Draw only selective reads of Parquet.
+        #[arg(long, conflicts_with_all = ["plain_joins", "grouped", "pairs"])]
+        scans: bool,
     },
     /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
     /// slows down. Each runs three times, and again for --iterations if it seems slower.
@@ -399,14 +402,24 @@ async fn main() -> Result<()> {
         Suite::Scheduler { flags } => return servers::scheduler(flags).await,
         #[cfg(feature = "cluster")]
         Suite::Executor { flags } => return servers::executor(flags).await,
-        Suite::Generated { cases, first_seed, mock_cluster, plain_joins, grouped, pairs } => {
+        Suite::Generated {
+            cases,
+            first_seed,
+            mock_cluster,
+            plain_joins,
+            grouped,
+            pairs,
+            scans,
+        } => {
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
-            let repertoire = match (plain_joins, grouped, pairs) {
-                (true, ..) => Repertoire::PlainJoins,
-                (_, true, _) => Repertoire::Grouped,
-                (.., true) => Repertoire::Pairs,
-                _ => Repertoire::All,
-            };
+            let flags = [
+                (plain_joins, Repertoire::PlainJoins),
+                (grouped, Repertoire::Grouped),
+                (pairs, Repertoire::Pairs),
+                (scans, Repertoire::Scans),
+            ];
+            let chosen = flags.into_iter().find_map(|(is_set, only)| is_set.then_some(only));
+            let repertoire = chosen.unwrap_or(Repertoire::All);
             let coverage = generated::run_cases(seeds(first_seed, cases), place, repertoire).await;
             println!("{coverage}");
             ensure!(coverage.failed_seeds.is_empty(), "some cases failed");

@@ -52,6 +52,15 @@ async fn generated_ranges_and_ors_reach_each_of_their_rewrites() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn generated_reads_of_parquet_reach_each_rewrite_of_a_scan() {
+    let coverage = run_cases(1000..1300, Place::InProcess, Repertoire::Scans).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    for kind in [RowFilter, KeyPruning, SubqueryPruning, LateFetch, Reuse] {
+        assert!(coverage.cases_with.contains_key(&kind), "{kind}: {coverage}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn generated_joins_of_every_type_reach_each_rewrite_of_a_join() {
     let coverage = run_cases(0..800, Place::InProcess, Repertoire::PlainJoins).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);

@@ -22,6 +22,7 @@ use crate::mock_cluster::on_mock_cluster;
 use crate::order_check::CheckEveryOrder;
 
 const MANY_CORES: &str = " aqe.parallelism=64 execution.target_partitions=64";
+const ROW_FILTERS_ALLOWED: &str = " aqe.mode=auto execution.parquet.pushdown_filters=false";
 
 pub struct Case {
     pub ctx: SessionContext,
@@ -84,7 +85,7 @@ impl Variation {
     fn draw(seed: u64, family: Option<Family>) -> Self {
         let rng = &mut StdRng::seed_from_u64(!seed);
         let family = family.unwrap_or_else(|| Family::draw(rng));
-        let divisors = if matches!(family, Family::Grouped | Family::Pairs) {
+        let divisors = if matches!(family, Family::Grouped | Family::Pairs | Family::Scans) {
             [1, 30_000, 100_000, 100_000, 1_000_000]
         } else {
             [1, 1, 1_000, 10_000, 10_000]
@@ -99,7 +100,7 @@ impl Variation {
             family,
             extra_columns: (!is_joins).then_some(extra_columns),
             allows_memory_limit: is_joins || rng.random_bool(0.3),
-            wants_parquet: !is_joins && rng.random_bool(0.3),
+            wants_parquet: !is_joins && rng.random_bool(0.3) || family == Family::Scans,
             threshold_divisor: *divisors.choose(rng).unwrap(),
             checks_inner_orders: rng.random_bool(0.3),
             has_many_cores: rng.random_bool(0.05),
@@ -111,6 +112,8 @@ impl Case {
     pub async fn draw(seed: u64, place: Place, repertoire: Repertoire) -> Result<Self> {
         let variation = match repertoire {
             Repertoire::All if seed % 5 == 4 => Variation::draw(seed, Some(Family::Grouped)),
+            Repertoire::All if seed % 20 == 16 => Variation::draw(seed, Some(Family::Scans)),
+            Repertoire::Scans => Variation::draw(seed, Some(Family::Scans)),
             Repertoire::All => Variation::draw(seed, (seed % 10 == 7).then_some(Family::Pairs)),
             Repertoire::Grouped => Variation::draw(seed, Some(Family::Grouped)),
             Repertoire::Pairs => Variation::draw(seed, Some(Family::Pairs)),
@@ -121,9 +124,14 @@ impl Case {
         let memory_limit = memory_limit.filter(|_| variation.allows_memory_limit);
         // Stock's own plan hangs now and then if it spills into files of more than one batch.
         let options = format!(
-            "{}{} aqe.enable_fall_back={} execution.max_spill_file_size_bytes=1 {THRESHOLD_DIVISOR}={}",
+            "{}{}{} aqe.enable_fall_back={} execution.max_spill_file_size_bytes=1 {THRESHOLD_DIVISOR}={}",
             random_options(rng),
             if variation.has_many_cores { MANY_CORES } else { "" },
+            if variation.family == Family::Scans && seed % 3 > 0 {
+                ROW_FILTERS_ALLOWED
+            } else {
+                ""
+            },
             memory_limit.is_some(),
             variation.threshold_divisor
         );
@@ -143,6 +151,7 @@ impl Case {
             key_types: tables::key_types(rng),
             text_width: if memory_limit.is_some() { 3000 } else { 10 },
             extra_columns,
+            varies_files: variation.family == Family::Scans,
             folder: folder.as_ref().map(|folder| folder.path().to_owned()),
         };
         let mut tables = Vec::new();

@@ -35,6 +35,8 @@ pub enum Repertoire {
     Grouped,
     /// Joins on ranges and ORs, and EXISTS over repeated keys.
     Pairs,
+    /// Selective reads of Parquet.
+    Scans,
 }
 
 struct Judged {

@@ -8,7 +8,7 @@ use datafusion::arrow::compute::{cast, sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::datasource::MemTable;
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col};
 use itertools::Itertools;
 use rand::prelude::*;
@@ -71,8 +71,24 @@ pub struct TableShape {
     pub key_types: Vec<DataType>,
     pub text_width: usize,
     pub extra_columns: Option<ExtraColumns>,
+    /// Whether each file draws its own row groups, pages, statistics and dictionaries.
+    pub varies_files: bool,
     /// Where to write it as Parquet. Without one it is kept in memory.
     pub folder: Option<PathBuf>,
+}
+
+fn file_properties(rng: &mut StdRng) -> WriterProperties {
+    use EnabledStatistics::{Chunk, None, Page};
+    WriterProperties::builder()
+        .set_max_row_group_row_count([16, 50, 1000].choose(rng).copied())
+        .set_write_batch_size(4)
+        .set_data_page_row_count_limit(*[4, 12, 1000].choose(rng).unwrap())
+        .set_statistics_enabled(*[Page, Page, Page, Chunk, None].choose(rng).unwrap())
+        .set_offset_index_disabled(rng.random_bool(0.2))
+        .set_dictionary_enabled(rng.random_bool(0.7))
+        .set_dictionary_page_size_limit(*[40, 1 << 20].choose(rng).unwrap())
+        .set_bloom_filter_enabled(rng.random_bool(0.2))
+        .build()
 }
 
 pub async fn register(
@@ -120,8 +136,9 @@ pub async fn register(
         std::fs::create_dir(&folder).unwrap();
         for (number, part) in parts.enumerate() {
             let file = std::fs::File::create(folder.join(format!("{number}.parquet"))).unwrap();
-            let properties =
-                WriterProperties::builder().set_max_row_group_row_count(Some(16)).build();
+            let plain =
+                || WriterProperties::builder().set_max_row_group_row_count(Some(16)).build();
+            let properties = if shape.varies_files { file_properties(rng) } else { plain() };
             let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
             writer.write(&part).unwrap();
             writer.close().unwrap();

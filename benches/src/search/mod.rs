@@ -3,6 +3,7 @@
 mod grouped;
 mod joins;
 mod pairs;
+mod scans;
 mod shapes;
 mod tables;
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rand::prelude::*;
 
 use super::joins::{Joins, ROOT, filter};
-use super::{grouped, pairs};
+use super::{grouped, pairs, scans};
 
 pub struct Shape {
     pub name: &'static str,
@@ -15,7 +15,7 @@ pub struct Shape {
     pub query: fn(&mut StdRng) -> String,
 }
 
-pub const SHAPES: [Shape; 17] = [
+pub const SHAPES: [Shape; 21] = [
     Shape { name: "totals", weight: 5, query: totals },
     Shape { name: "group-by-key", weight: 3, query: group_by_key },
     Shape { name: "few-groups", weight: 2, query: few_groups },
@@ -33,6 +33,10 @@ pub const SHAPES: [Shape; 17] = [
     Shape { name: "or-join", weight: 1, query: pairs::alternatives },
     Shape { name: "nearest", weight: 1, query: pairs::nearest },
     Shape { name: "exists", weight: 1, query: pairs::exists },
+    Shape { name: "lookup", weight: 2, query: scans::lookup },
+    Shape { name: "wide-top-k", weight: 1, query: scans::wide_top_k },
+    Shape { name: "few-keys", weight: 1, query: scans::few_keys },
+    Shape { name: "subqueries", weight: 1, query: scans::subqueries },
 ];
 
 /// Aggregates that read nothing, a little or much of each table.

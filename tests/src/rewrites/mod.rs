@@ -10,6 +10,7 @@ mod remote_scan;
 mod reorder;
 mod reuse;
 mod runtime_filter;
+mod scans;
 pub mod skew_split;
 mod windows;
 

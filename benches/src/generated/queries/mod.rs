@@ -8,6 +8,7 @@ mod joins;
 mod ordered;
 mod pairs;
 mod payload;
+mod scans;
 mod volatile;
 
 use std::collections::BTreeSet;
@@ -32,16 +33,17 @@ pub enum Family {
     Ordered,
     Grouped,
     Pairs,
+    Scans,
 }
 
 impl Family {
-    /// Any but `Grouped` and `Pairs`, which have seeds of their own.
+    /// Any but `Grouped`, `Pairs` and `Scans`, which have seeds of their own.
     pub fn draw(rng: &mut StdRng) -> Self {
         let weight = |family: &Self| match family {
             Self::PlainJoins => 25,
             Self::JoinsWithExpressions | Self::Copies => 20,
             Self::Volatile => 5,
-            Self::Guarded | Self::Payload | Self::Ordered | Self::Grouped | Self::Pairs => 10,
+            _ => 10,
         };
         use Family::*;
         let all = [PlainJoins, JoinsWithExpressions, Copies, Volatile, Guarded, Payload, Ordered];
@@ -111,6 +113,7 @@ impl<'a> Generator<'a> {
             Family::Payload => self.payload(),
             Family::Grouped => self.grouped(),
             Family::Pairs => self.pairs(),
+            Family::Scans => self.scans(),
             Family::Ordered => return self.ordered(),
         };
         let parameters = self.parameters.take().unwrap_or_default();

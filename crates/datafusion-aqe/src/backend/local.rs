@@ -19,7 +19,8 @@ use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::layout::coalesce;
 use crate::rules::scan::overlap::overlap_scans;
-use crate::rules::step::{Planned, done};
+use crate::rules::scan::with_subquery_values;
+use crate::rules::step::{Planned, Then, done};
 use crate::stage::{StageOutcome, StageRunner, StageSpec, StageStore};
 
 struct LocalBackend {
@@ -44,24 +45,12 @@ pub(super) fn open(
     })
 }
 
-#[async_trait]
-impl Backend for LocalBackend {
-    fn store(&self) -> &StageStore {
-        &self.runner.store
-    }
-
-    fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
-        let PlanningContext { options, machine, .. } = &**context;
+impl LocalBackend {
+    fn streaming_partitions(&self, context: &PlanningContext, fragment: &Plan) -> usize {
+        let PlanningContext { options, machine, .. } = context;
         let requested = context.config().execution.target_partitions;
-        let may_divide_scans =
-            options.enable_scan_split && context.config().optimizer.repartition_file_scans;
-        // More partitions than cores keep more requests in flight.
-        if nodes(&fragment).any(is_remote_scan) {
-            let plan = context.runnable(fragment, requested)?;
-            return done(if may_divide_scans { overlap_scans(plan)? } else { plan });
-        }
         let partitions =
-            coalesce::streaming_partitions(&estimate(&fragment), requested, options, *machine);
+            coalesce::streaming_partitions(&estimate(fragment), requested, options, *machine);
         if requested > machine.cores.max(partitions)
             && !self.has_reported_coalescing.swap(true, Ordering::Relaxed)
         {
@@ -72,21 +61,51 @@ impl Backend for LocalBackend {
                     .count("cores", machine.cores),
             );
         }
-        #[cfg(feature = "parquet")]
-        if may_divide_scans {
-            let split = crate::rules::scan::split::ScanSplit {
-                partitions: partitions.min(machine.cores),
-                scale: options.scale,
-                footers: &*self
-                    .runner
-                    .context
-                    .runtime_env()
-                    .cache_manager
-                    .get_file_metadata_cache(),
-            };
-            return done(context.runnable(split.apply(fragment)?, partitions)?);
-        }
-        done(context.runnable(fragment, partitions)?)
+        partitions
+    }
+
+    #[cfg(feature = "parquet")]
+    fn plan_parquet(
+        &self,
+        context: &Arc<PlanningContext>,
+        fragment: Plan,
+        partitions: usize,
+    ) -> Planned<Plan> {
+        use crate::rules::scan::{footers::Footers, parquet::ParquetPlanner};
+        let footers =
+            Footers(self.runner.context.runtime_env().cache_manager.get_file_metadata_cache());
+        ParquetPlanner { context: Arc::clone(context), footers, partitions }.plan(fragment)
+    }
+
+    #[cfg(not(feature = "parquet"))]
+    fn plan_parquet(&self, _: &Arc<PlanningContext>, fragment: Plan, _: usize) -> Planned<Plan> {
+        done(fragment)
+    }
+}
+
+#[async_trait]
+impl Backend for LocalBackend {
+    fn store(&self) -> &StageStore {
+        &self.runner.store
+    }
+
+    fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
+        let context = Arc::clone(context);
+        let may_divide_scans =
+            context.options.enable_scan_split && context.config().optimizer.repartition_file_scans;
+        let fragment = with_subquery_values(&context, fragment)?;
+        // More partitions than cores keep more requests in flight.
+        let is_remote = nodes(&fragment).any(is_remote_scan);
+        let partitions = match is_remote {
+            true => context.config().execution.target_partitions,
+            false => self.streaming_partitions(&context, &fragment),
+        };
+        let pieces =
+            if may_divide_scans && !is_remote { partitions.min(context.machine.cores) } else { 1 };
+        self.plan_parquet(&context, fragment, pieces).then(move |fragment| {
+            let plan = context.runnable(fragment, partitions)?;
+            done(if is_remote && may_divide_scans { overlap_scans(plan)? } else { plan })
+        })
     }
 
     async fn run(&self, _: &PlanningContext, id: usize, spec: StageSpec) -> Result<StageOutcome> {

@@ -19,8 +19,8 @@ use itertools::Itertools;
 
 use crate::compat::stale_state::fresh;
 use crate::plan::expr::columns_of;
-use crate::plan::source::reading_only_its_fields;
-use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, select, with_child};
+use crate::plan::source::{reading, reading_only_its_fields};
+use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, with_child};
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;
 use crate::stats::Sample;
@@ -79,11 +79,6 @@ fn needed_of_scan(plan: &Plan, mut columns: Vec<usize>) -> Option<Vec<usize>> {
         }
     }
     Some(columns.into_iter().sorted().dedup().collect())
-}
-
-fn reading(scan: &Plan, columns: &[usize]) -> Option<Plan> {
-    let narrow = select(Arc::clone(scan), columns).ok()?;
-    scan.try_swapping_with_projection(narrow.downcast_ref()?).ok()?
 }
 
 /// `batch`, which holds the columns `read` of `schema`, with NULLs for the rest.

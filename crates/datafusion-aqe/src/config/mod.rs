@@ -139,6 +139,16 @@ options! {
     skew_threshold: ByteSize = ByteSize::mib(64),
     /// Whether a Parquet scan is divided further: by rows if local, or among more readers if remote.
     enable_scan_split: bool = true,
+    /// Whether a Parquet scan tests a selective filter before it decodes its other columns.
+    enable_row_filters: bool = true,
+    /// Whether a Parquet scan skips the row groups and pages that hold none of a runtime filter's keys.
+    enable_key_pruning: bool = true,
+    /// Whether the values of scalar subqueries skip folders, files and row groups as constants do.
+    enable_subquery_pruning: bool = true,
+    /// Whether a top-k of wide Parquet rows finds its winners before it decodes their other columns.
+    enable_late_fetch: bool = true,
+    /// Whether costly text tests run once for each dictionary entry, and small decimals are computed in 64 bits.
+    enable_narrow_data: bool = true,
     /// Whether to choose the order of joins from measured sizes.
     enable_join_reordering: bool = true,
     /// Whether the keys of a finished input filter the other inputs.

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
@@ -15,6 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use itertools::Itertools;
 
+use super::backoff::Backoff;
 use crate::plan::Expr;
 use crate::plan::expr::as_column;
 use crate::stats::estimate::ColumnEstimate;
@@ -57,33 +57,6 @@ pub(crate) struct KeyFilterExpr {
     filters: Vec<RuntimeFilter>,
     /// One for each filter, shared by all copies of the expression.
     backoffs: Arc<[Backoff]>,
-}
-
-/// Turns off a filter that removes little. It is tried again now and then, at doubling intervals,
-/// since sorted data can pass for a long time and then stop.
-#[derive(Debug, Default)]
-struct Backoff {
-    batches_left: AtomicUsize,
-    length: AtomicUsize,
-}
-
-impl Backoff {
-    const LONGEST: usize = 64;
-
-    fn is_resting(&self) -> bool {
-        self.batches_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
-    }
-
-    fn record(&self, tested: usize, passed: usize, rows_to_judge: usize) {
-        let removed_little = tested >= rows_to_judge && passed * 10 > tested * 9;
-        let length = if removed_little {
-            (self.length.load(Relaxed) * 2).clamp(1, Self::LONGEST)
-        } else {
-            0
-        };
-        self.length.store(length, Relaxed);
-        self.batches_left.store(length, Relaxed);
-    }
 }
 
 impl KeyFilterExpr {
@@ -148,7 +121,7 @@ impl PhysicalExpr for KeyFilterExpr {
             }
             passed = filter.test_among(batch, &passed, count)?;
             let tested = std::mem::replace(&mut count, passed.count_set_bits());
-            backoff.record(tested, count, filter.rows_to_judge);
+            backoff.record(tested >= filter.rows_to_judge && count * 10 > tested * 9);
         }
         Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(passed, None))))
     }
@@ -191,27 +164,5 @@ impl Eq for KeyFilterExpr {}
 impl Hash for KeyFilterExpr {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.children().hash(state);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_filter_that_removes_little_rests_and_wakes_when_the_data_changes() {
-        let backoff = Backoff::default();
-        let tested = |passed| {
-            (0..1000)
-                .filter(|_| {
-                    !backoff.is_resting() && {
-                        backoff.record(1000, passed, 256);
-                        true
-                    }
-                })
-                .count()
-        };
-        assert!(tested(990) < 30);
-        assert!(tested(100) > 900);
     }
 }

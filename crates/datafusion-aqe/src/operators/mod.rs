@@ -1,5 +1,6 @@
 //! Every operator and expression of ours, but for `AdaptiveExec`, which starts the loop.
 
+mod backoff;
 mod balance;
 mod batch_window;
 mod best_rows;
@@ -11,9 +12,13 @@ mod group_table;
 mod index_join;
 mod key_filter;
 mod memory_sort;
+mod narrow_decimal;
 mod overdraft;
+mod per_value;
 mod recorded;
 mod reuse;
+#[cfg(feature = "parquet")]
+mod scan_hint;
 mod sealed;
 mod sort_key;
 mod stage_read;
@@ -33,9 +38,13 @@ pub(crate) use index_join::{
 };
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
 pub(crate) use memory_sort::MemorySort;
+pub(crate) use narrow_decimal::NarrowDecimalExpr;
 pub(crate) use overdraft::SortOverdraft;
+pub(crate) use per_value::PerValueExpr;
 pub(crate) use recorded::{RecordedExec, outline};
 pub(crate) use reuse::{ReuseExec, SharedPlan};
+#[cfg(feature = "parquet")]
+pub(crate) use scan_hint::{Hint, ScanHintExpr, share_of_decoding};
 pub(crate) use sealed::SealedExec;
 pub(crate) use stage_read::StageReadExec;
 pub(crate) use stream::StreamExec;

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::Schema;
+use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use datafusion::physical_expr::utils::collect_columns;
@@ -23,6 +26,19 @@ pub(crate) fn as_column(expr: &Expr) -> Option<usize> {
 
 pub(crate) fn binary(left: Expr, op: Operator, right: Expr) -> Expr {
     Arc::new(BinaryExpr::new(left, op, right))
+}
+
+/// The value of an expression that reads no column.
+pub(crate) fn constant_value(expr: &Expr) -> Result<ScalarValue> {
+    let one_row = super::batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
+    ScalarValue::try_from_array(&expr.evaluate(&one_row)?.into_array(1)?, 0)
+}
+
+/// The rows for which a predicate is true, and not false or NULL.
+pub(crate) fn passing_rows(predicate: &Expr, batch: &RecordBatch) -> Result<BooleanBuffer> {
+    let verdicts = predicate.evaluate(batch)?.into_array(batch.num_rows())?;
+    let verdicts = as_boolean_array(&verdicts)?;
+    Ok(verdicts.nulls().map_or(verdicts.values().clone(), |n| n.inner() & verdicts.values()))
 }
 
 /// For a decision. A computed key is not spelt out, since it may print a scalar subquery's value.

@@ -6,6 +6,7 @@ pub(crate) mod join;
 pub(crate) mod lambda;
 pub(crate) mod lookup;
 pub(crate) mod order;
+pub(crate) mod scan;
 pub(crate) mod source;
 pub(crate) mod window;
 

@@ -1,5 +1,7 @@
 //! What can be known about a plan's leaves without reading them.
 
+use std::sync::Arc;
+
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
@@ -8,7 +10,7 @@ use datafusion::logical_expr::ExpressionPlacement;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use super::expr::as_column;
-use super::{Expr, Plan, bare, is_wrapper, nodes};
+use super::{Expr, Plan, bare, is_wrapper, nodes, select};
 
 pub(crate) fn as_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
@@ -53,6 +55,12 @@ pub(crate) fn reading_only_its_fields(plan: &Plan) -> Option<Plan> {
     }
     let scan = projection.input().try_swapping_with_projection(projection).ok()??;
     (scan.schema() == plan.schema()).then_some(scan)
+}
+
+/// A scan of only these columns of `scan`, if its source can do that.
+pub(crate) fn reading(scan: &Plan, columns: &[usize]) -> Option<Plan> {
+    let narrow = select(Arc::clone(scan), columns).ok()?;
+    scan.try_swapping_with_projection(narrow.downcast_ref()?).ok()?
 }
 
 /// For each column of a scan, its place in the table, unless the scan computes it.

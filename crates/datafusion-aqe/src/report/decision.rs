@@ -55,6 +55,16 @@ pub enum DecisionKind {
     FirstMatch,
     /// The side that EXISTS or IN tests was shrunk to one row for each key.
     DistinctKeys,
+    /// A Parquet scan tested its filter before it decoded its other columns.
+    RowFilter,
+    /// A Parquet scan skipped the row groups and pages that hold none of a runtime filter's keys.
+    KeyPruning,
+    /// A scan skipped by the values of scalar subqueries.
+    SubqueryPruning,
+    /// A top-k decoded most columns only for the rows that could win.
+    LateFetch,
+    /// Text was tested once for each distinct value, or decimals were computed in 64 bits.
+    NarrowData,
 }
 
 impl fmt::Display for DecisionKind {
@@ -81,6 +91,11 @@ impl fmt::Display for DecisionKind {
             Self::OrJoin => "or_join",
             Self::FirstMatch => "first_match",
             Self::DistinctKeys => "distinct_keys",
+            Self::RowFilter => "row_filter",
+            Self::KeyPruning => "key_pruning",
+            Self::SubqueryPruning => "subquery_pruning",
+            Self::LateFetch => "late_fetch",
+            Self::NarrowData => "narrow_data",
         })
     }
 }

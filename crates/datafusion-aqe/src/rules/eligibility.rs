@@ -7,7 +7,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, Statist
 
 use super::estimator::estimate;
 use super::exchange::{exchange_keys, may_outgrow};
-use super::{Capabilities, aggregate, reuse, window};
+use super::{Capabilities, aggregate, narrow, reuse, scan, window};
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
@@ -43,6 +43,8 @@ pub(crate) fn check(
             || exchange_keys(node).is_some() && may_outgrow(node, pool_size)
             || aggregate::may_gain(node, options, pool_size)
             || window::may_gain(node, options)
+            || narrow::may_gain(node, options)
+            || scan::may_gain(node, config, options)
     };
     if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
         return Err(StaticReason::NothingToGain);

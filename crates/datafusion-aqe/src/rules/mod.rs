@@ -12,7 +12,8 @@
 //! | [`join`] | After the order, which gives it its sides. |
 //! | [`aggregate`], [`window`] | Once their input is decided, so that they can [`peek`] at it. Only [`aggregate::early`] comes before its join. |
 //! | [`exchange`], [`layout`] | On what those rules leave to be shuffled. |
-//! | [`scan`], [`optimizer`], [`runnable`] | Last, on each fragment, since they fix its partitions. |
+//! | [`scan`], [`optimizer`], [`runnable`] | On each fragment, since they fix its partitions. |
+//! | [`narrow`] | Last, since no other rule could read its expressions. |
 
 mod aggregate;
 mod context;
@@ -25,6 +26,7 @@ mod join;
 pub(crate) mod layout;
 #[cfg(test)]
 mod made_up;
+mod narrow;
 pub(crate) mod optimizer;
 mod peek;
 mod reader;

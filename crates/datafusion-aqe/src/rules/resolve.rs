@@ -43,6 +43,12 @@ fn resolve_for(context: Arc<PlanningContext>, plan: Plan, reader: Reader) -> Pla
     if let Some(copy) = plan.downcast_ref::<ReuseExec>() {
         return reuse::resolve_copy(context, copy.clone(), demand);
     }
+    #[cfg(feature = "parquet")]
+    if let Some(top_k) =
+        super::scan::late_fetch::WideTopK::of(&plan, context.config(), &context.options)
+    {
+        return top_k.resolve(context);
+    }
     if let Some(region) = flatten(&plan)? {
         return region::resolve(context, region, reader);
     }

@@ -17,6 +17,9 @@ impl PlanningContext {
     /// A fragment whose joins are decided, ready to run in `partitions` partitions.
     pub fn runnable(&self, raw: Plan, partitions: usize) -> Result<Plan> {
         let plan = self.optimizer.fragment(raw, partitions)?;
+        #[cfg(feature = "parquet")]
+        let plan = replace_nodes(plan, |node| Ok(super::scan::row_filter::switched_on(node)))?;
+        let plan = replace_nodes(plan, |node| super::narrow::cheaper(self, node))?;
         let plan = replace_nodes(plan, |node| Ok(in_batches(self, node)))?;
         replace_nodes(plan, |node| self.sort_in_bounded_pool(node))
     }

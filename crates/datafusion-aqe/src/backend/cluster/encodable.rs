@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::memory::MemorySourceConfig;
@@ -14,6 +13,7 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalPlanNode, ProjectionExecNode};
 use itertools::Itertools;
 
+use crate::plan::expr::constant_value;
 use crate::plan::source::as_memory_scan;
 use crate::plan::{Expr, Plan};
 
@@ -61,8 +61,7 @@ pub(super) fn expr(expr: &Expr) -> Result<Expr> {
     }
     // It has run, and its slot is in this process.
     if expr.is::<ScalarSubqueryExpr>() {
-        let value = expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))?;
-        return self::expr(&lit(ScalarValue::try_from_array(&value.into_array(1)?, 0)?));
+        return self::expr(&lit(constant_value(expr)?));
     }
     // It would come back as a Float32.
     let Some(half @ ScalarValue::Float16(_)) = expr.downcast_ref::<Literal>().map(Literal::value)

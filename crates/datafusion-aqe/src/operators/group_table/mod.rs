@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -25,6 +25,7 @@ pub(crate) use array::can_index_array;
 pub(crate) use dictionary::has_cheap_codes;
 pub(crate) use table::TableKind;
 
+use super::NarrowDecimalExpr;
 use super::stream::{StreamOperator, Transform};
 use crate::plan::Expr;
 use crate::plan::aggregate::Call;
@@ -61,6 +62,13 @@ impl GroupTable {
             keys,
             memory_limit,
         })
+    }
+
+    pub fn with_narrow_decimals(mut self, input: &Schema) -> Result<Self> {
+        for argument in self.inputs.iter_mut().flatten() {
+            *argument = NarrowDecimalExpr::put_into(argument, input)?.data;
+        }
+        Ok(self)
     }
 
     fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{is_not_null, take};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{JoinSide, Result};
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
 use crate::plan::batch_of;
+use crate::plan::expr::passing_rows;
 
 #[derive(Default)]
 pub(super) struct Pairs {
@@ -49,10 +49,7 @@ impl Pairs {
         let Some(filter) = filter.filter(|_| self.len() > 0) else { return Ok(self) };
         let all = Picked::from(self);
         let read = all.batch(filter.column_indices(), filter.schema(), inputs)?;
-        let verdicts = filter.expression().evaluate(&read)?.into_array(read.num_rows())?;
-        let verdicts = as_boolean_array(&verdicts)?;
-        let passes =
-            verdicts.nulls().map_or(verdicts.values().clone(), |n| n.inner() & verdicts.values());
+        let passes = passing_rows(filter.expression(), &read)?;
         let kept = |rows: &UInt32Array| passes.set_indices().map(|at| rows.value(at)).collect();
         Ok(Self { held: kept(&all.held), streamed: kept(&all.streamed) })
     }

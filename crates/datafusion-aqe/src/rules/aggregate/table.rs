@@ -134,7 +134,10 @@ pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Pl
 
         let size = Estimate { rows: spread.groups, ..estimate(&whole) };
         if let Some(kind) = tables.partial {
-            let table = GroupTable::try_new(&aggregate.partial, kind, task_memory(&context))?;
+            let mut table = GroupTable::try_new(&aggregate.partial, kind, task_memory(&context))?;
+            if context.options.enable_narrow_data {
+                table = table.with_narrow_decimals(&input.schema())?;
+            }
             states = StreamExec::raw(Arc::new(table), input, size.clone());
         }
         let merged = aggregate.merging(Arc::clone(&states))?;

@@ -112,7 +112,8 @@ impl Region {
         let (from_size, to_size) = (&from.subplan.estimate, &to.subplan.estimate);
         let share = match positions[..] {
             [[s, t]] => {
-                runtime_filter::expected_share(&set, &from_size.columns[s], &to_size.columns[t])
+                let (source, target) = (&from_size.columns[s], &to_size.columns[t]);
+                runtime_filter::expected_share(&set, source, target, to_size.unfiltered_rows)
             }
             _ => Some(from_size.kept_share()),
         };

@@ -55,8 +55,10 @@ fn visit<'a>(plan: &'a Plan, under_join: bool, found: &mut Vec<Candidate<'a>>) -
         return Candidate { plan, shape: Shape { subquery_slots, ..input.shape }, constants };
     }
     let aggregate = as_final_aggregate(plan);
-    // Without groups, copies fuse only if they filter alike.
-    let filters = aggregate.filter(|a| a.group_expr().is_empty()).map(|_| constants);
+    // Without groups, copies over more than a scan fuse only if they filter alike.
+    let is_over_more = || inputs.iter().any(|input| input.shape.operators > 2);
+    let filters =
+        aggregate.filter(|a| a.group_expr().is_empty() && is_over_more()).map(|_| constants);
     let below = inputs.iter().map(|input| input.shape.hash).collect_vec();
     let shape = Shape {
         hash: hash_of((plan.name(), below, table_hash(plan), filters)),

@@ -1,5 +1,5 @@
 //! Fuses aggregates with the same groups. Their inputs may differ only by conditions on the
-//! group keys, which keep or drop whole groups.
+//! group keys, which keep or drop whole groups, or [by any](super::conditional) if there are no keys.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use itertools::{Itertools, izip};
 
+use super::conditional::{conditions_as_columns, only_where};
 use super::fuse::fuse;
 use super::view::{Fused, View, position_or_push};
 use crate::plan::expr::as_column;
@@ -41,7 +42,12 @@ fn first_half(aggregate: &AggregateExec) -> Option<&AggregateExec> {
 pub(super) fn fuse_aggregates(finals: &[&AggregateExec]) -> Option<Fused> {
     let copies: Vec<_> = finals.iter().copied().map(first_half).collect::<Option<_>>()?;
     let first = *copies.first()?;
-    let below = fuse(&copies.iter().map(|copy| copy.input()).collect_vec())?;
+    let mut below = fuse(&copies.iter().map(|copy| copy.input()).collect_vec())?;
+    // Without keys it gives a row even from no input, and no condition may drop that row.
+    let conditions = match first.group_expr().is_empty() && below.differs_in_rows() {
+        true => conditions_as_columns(&copies, &mut below)?,
+        false => vec![None; copies.len()],
+    };
     let (input, each) = (&below.plan, || copies.iter().copied().zip(&below.views));
     let schema = input.schema();
     let keys_of = |(copy, view): (&AggregateExec, &View)| -> Option<Vec<Expr>> {
@@ -50,16 +56,15 @@ pub(super) fn fuse_aggregates(finals: &[&AggregateExec]) -> Option<Fused> {
     let keys = each().map(keys_of).all_equal_value().ok()??;
 
     let mut calls = Vec::new();
-    let places = each().map(|(copy, view)| place_calls(copy, view, input, &mut calls));
+    let places = each().zip(&conditions);
+    let places =
+        places.map(|((copy, view), own)| place_calls(copy, view, input, own.as_ref(), &mut calls));
     let places: Vec<_> = places.collect::<Option<_>>()?;
-    // Without keys it gives a row even from no input, and no condition may drop that row. And a
-    // `min` or `max` skips most of a scan, but not beside other functions.
+    // A `min` or `max` skips most of a scan, but not beside other functions.
     let loses_skipping = |(copy, own): (&&AggregateExec, &Vec<usize>)| {
         !copy.dynamic_expressions_produced().is_empty() && own.len() < calls.len()
     };
-    if keys.is_empty()
-        && (below.differs_in_rows() || copies.iter().zip(&places).any(loses_skipping))
-    {
+    if keys.is_empty() && copies.iter().zip(&places).any(loses_skipping) {
         return None;
     }
     let is_risky = |call: &Call| {
@@ -130,13 +135,14 @@ fn place_calls<'a>(
     copy: &'a AggregateExec,
     view: &View,
     input: &Plan,
+    condition: Option<&Expr>,
     calls: &mut Vec<Call<'a>>,
 ) -> Option<Vec<usize>> {
     let place = |(written, filter): (&'a Arc<AggregateFunctionExpr>, &Option<Expr>)| {
         let args = written
             .expressions()
             .iter()
-            .map(|arg| view.rewrite(arg, input))
+            .map(|arg| only_where(condition, written, view.rewrite(arg, input)?))
             .collect::<Option<_>>()?;
         let filter = match filter {
             Some(filter) => Some(view.rewrite(filter, input)?),

@@ -12,6 +12,7 @@
 //! ```
 
 mod candidates;
+mod conditional;
 mod cost;
 mod fuse;
 mod fuse_aggregate;

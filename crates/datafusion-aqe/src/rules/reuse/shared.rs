@@ -25,7 +25,8 @@ pub(crate) fn resolve_copy(
     copy: ReuseExec,
     demand: Demand,
 ) -> Planned<Plan> {
-    if demand == Demand::FirstRows && copy.shared.try_withdraw() {
+    let is_one_row = as_final_aggregate(&copy.own).is_some_and(|it| it.group_expr().is_empty());
+    if demand == Demand::FirstRows && !is_one_row && copy.shared.try_withdraw() {
         return resolve(&context, copy.own, demand);
     }
     let (for_all, shared, table) =

@@ -16,6 +16,8 @@ mod scan;
 
 pub(crate) use pushdown::push_down;
 
+use std::ops::RangeInclusive;
+
 use crate::operators::keys_in_reach;
 use crate::stats::estimate::{ColumnEstimate, Estimate};
 use crate::stats::keys::KeySet;
@@ -24,6 +26,8 @@ use crate::stats::keys::KeySet;
 pub(crate) const USEFUL_SHARE: f64 = 0.8;
 /// A source this many times smaller than its target costs too little to be worth doubting.
 const NEGLIGIBLE_RATIO: f64 = 50.0;
+/// A column with a value for each of its rows does not refer to keys that are sparser than this.
+const SPARSEST_PARENT: f64 = 16.0;
 /// With fewer rows than this, a filter may remove little by chance.
 pub(crate) const ROWS_TO_JUDGE: usize = 256;
 
@@ -39,15 +43,21 @@ pub(crate) fn expected_share(
     set: &KeySet,
     source: &ColumnEstimate,
     target: &ColumnEstimate,
+    target_rows: f64,
 ) -> Option<f64> {
     let keys = keys_in_reach(set, target);
     let covers_range = target.range.as_ref().is_some_and(|range| {
         set.distinct_within(range).is_some()
             && keys > USEFUL_SHARE * (range.end().abs_diff(*range.start()) as f64 + 1.0)
     });
+    let span = |range: &RangeInclusive<i64>| range.end().abs_diff(*range.start()) as f64 + 1.0;
+    let numbers_its_rows =
+        target.range.as_ref().is_some_and(|it| (span(it) / target_rows - 1.0).abs() < 0.01)
+            && source.range.as_ref().is_some_and(|it| span(it) > SPARSEST_PARENT * source.domain);
     // A foreign key takes no more values than its parent has, however wide its range.
-    (!covers_range)
-        .then(|| (keys / target.distinct.min(target.values_if_it_refers_to(source))).min(1.0))
+    let most_values =
+        if numbers_its_rows { f64::MAX } else { target.values_if_it_refers_to(source) };
+    (!covers_range).then(|| (keys / target.distinct.min(most_values)).min(1.0))
 }
 
 /// Whether to apply a filter that may remove little. It rests if it does.

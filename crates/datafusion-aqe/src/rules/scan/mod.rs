@@ -1,27 +1,89 @@
-//! Finds the file scans whose rows may be dealt to other partitions, in another order.
+//! The rules for scans, and which scans' rows may be dealt to other partitions, in another order.
 
+#[cfg(feature = "parquet")]
+pub(crate) mod footers;
+#[cfg(feature = "parquet")]
+mod key_pruning;
+#[cfg(feature = "parquet")]
+pub(super) mod late_fetch;
 pub(crate) mod overlap;
 #[cfg(feature = "parquet")]
-pub(crate) mod split;
+pub(crate) mod parquet;
+#[cfg(feature = "parquet")]
+pub(super) mod row_filter;
+#[cfg(feature = "parquet")]
+mod selection;
+#[cfg(feature = "parquet")]
+mod split;
+mod subquery;
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
-use crate::plan::Plan;
-use crate::plan::source::as_bare_file_scan;
+use super::PlanningContext;
+use super::estimator::estimate;
+use crate::config::AdaptiveOptions;
+use crate::plan::scan::Scan;
+use crate::plan::{Expr, Plan, as_plain_filter, filter};
 use crate::safety::is_known;
+
+/// A smaller scan is read in the time that adapting its query takes.
+const LEAST_ROWS: usize = 200_000;
+
+/// A file scan, and the filter directly above it.
+struct FilteredScan {
+    scan: Scan,
+    leaf: Plan,
+    predicate: Expr,
+}
+
+impl FilteredScan {
+    fn of(node: &Plan) -> Option<Self> {
+        let own = as_plain_filter(node)?;
+        let (leaf, predicate) = (Arc::clone(own.input()), Arc::clone(own.predicate()));
+        Some(Self { scan: Scan::of(&leaf)?, leaf, predicate })
+    }
+}
+
+#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+pub(super) fn may_gain(node: &Plan, config: &ConfigOptions, options: &AdaptiveOptions) -> bool {
+    let filtered = FilteredScan::of(node);
+    #[cfg(feature = "parquet")]
+    if filtered.as_ref().is_some_and(|it| it.may_gain_by_row_filter(config, options))
+        || late_fetch::WideTopK::of(node, config, options).is_some()
+    {
+        return true;
+    }
+    filtered.is_some_and(|it| {
+        !it.parts_with_subqueries().is_empty()
+            && estimate(&it.leaf).rows >= options.scale.of(LEAST_ROWS) as f64
+    })
+}
+
+/// `fragment`, whose scalar subqueries have run, with their values given to its scans.
+pub(crate) fn with_subquery_values(context: &PlanningContext, fragment: Plan) -> Result<Plan> {
+    let changed = fragment.transform_up(|node| {
+        let filtered = FilteredScan::of(&node).filter(|it| !it.parts_with_subqueries().is_empty());
+        let Some(filtered) = filtered else { return Ok(Transformed::no(node)) };
+        let scan = subquery::skip_by_values(context, &filtered)?.into_plan();
+        Ok(Transformed::yes(filter(scan, filtered.predicate)?))
+    })?;
+    Ok(changed.data)
+}
 
 /// Gives a replacement for a source, if any. The second argument is what lies above it, root first.
 type Replace<'a, Source> = dyn Fn(&Source, &[&Plan]) -> Result<Option<Plan>> + 'a;
 
-pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Replace<FileScanConfig>) -> Result<Plan> {
+pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Replace<Scan>) -> Result<Plan> {
     replace_free_leaves(plan, &|leaf, above| {
-        let scan = as_bare_file_scan(leaf).filter(|scan| has_free_layout(scan));
-        scan.map_or(Ok(None), |scan| rearrange(scan, above))
+        let scan = Scan::of(leaf).filter(|scan| has_free_layout(&scan.config));
+        scan.map_or(Ok(None), |scan| rearrange(&scan, above))
     })
 }
 

@@ -10,11 +10,11 @@
 //! ```
 
 use datafusion::common::Result;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
-use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::physical_plan::FileGroup;
 
 use super::rearrange_scans;
 use crate::operators::FanInExec;
+use crate::plan::scan::Scan;
 use crate::plan::source::is_remote;
 use crate::plan::{Plan, may_stop_early};
 
@@ -28,20 +28,23 @@ pub(crate) fn overlap_scans(optimized: Plan) -> Result<Plan> {
     if may_stop_early(&optimized) {
         return Ok(optimized);
     }
-    rearrange_scans(&optimized, &|scan, _| Ok(is_remote(scan).then(|| overlap(scan)).flatten()))
+    rearrange_scans(&optimized, &|scan, _| {
+        Ok(is_remote(&scan.config).then(|| overlap(scan)).flatten())
+    })
 }
 
-fn overlap(scan: &FileScanConfig) -> Option<Plan> {
-    let files: FileGroup = scan.file_groups.iter().flat_map(FileGroup::iter).cloned().collect();
-    let partitions = scan.file_groups.len();
+fn overlap(scan: &Scan) -> Option<Plan> {
+    let files: FileGroup = scan.files().cloned().collect();
+    let partitions = scan.config.file_groups.len();
     let readers = (partitions * READERS_PER_PARTITION).min(MOST_READERS).min(files.len());
     // Other formats keep a request open while they are decoded. One partition reads in order.
-    let pays = scan.file_source.file_type() == "parquet"
+    let pays = scan.config.file_source.file_type() == "parquet"
         && (2..readers).contains(&partitions)
         && files.iter().all(|file| file.effective_size() <= LARGEST_FILE);
     pays.then(|| {
-        let groups = files.split_files(readers);
-        let scan = FileScanConfigBuilder::from(scan.clone()).with_file_groups(groups).build();
-        FanInExec::over(DataSourceExec::from_data_source(scan), partitions)
+        FanInExec::over(
+            scan.clone().with_groups(files.split_files(readers)).into_plan(),
+            partitions,
+        )
     })
 }

@@ -13,24 +13,19 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
-use datafusion::datasource::physical_plan::parquet::metadata::CachedParquetMetaData;
-use datafusion::datasource::physical_plan::{
-    FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource,
-};
-use datafusion::datasource::source::DataSourceExec;
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
-use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::datasource::physical_plan::{FileGroup, ParquetSource};
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
+use super::footers::Footers;
 use super::rearrange_scans;
+use super::selection::{Selected, Selections};
 use crate::config::Scale;
 use crate::plan::join::is_join;
+use crate::plan::scan::Scan;
 use crate::plan::source::is_remote;
 use crate::plan::{Plan, may_stop_early, window_exprs};
 
@@ -40,11 +35,11 @@ const LEAST_PIECE_ROWS: usize = 48 << 10;
 const PIECES_PER_PARTITION: usize = 2;
 const LARGE_PIECE_ROWS: usize = 512 << 10;
 
-pub(crate) struct ScanSplit<'a> {
+pub(super) struct ScanSplit<'a> {
     pub partitions: usize,
     pub scale: Scale,
     /// Planning has read the footers. A file whose footer is not here stays whole.
-    pub footers: &'a FileMetadataCache,
+    pub footers: &'a Footers,
 }
 
 impl ScanSplit<'_> {
@@ -55,80 +50,62 @@ impl ScanSplit<'_> {
         }
         rearrange_scans(&fragment, &|scan, ancestors| {
             // Each piece of a remote file would be a request of its own.
-            if is_remote(scan) {
+            if is_remote(&scan.config) {
                 return Ok(None);
             }
             let bounding = bounding_operator(ancestors);
-            let pieces = self.split(scan, bounding.is_some()).or_else(|| {
+            let pieces = self.split(scan, bounding.is_some())?.or_else(|| {
                 let top_k = bounding?.downcast_ref::<SortExec>()?;
                 ancestors
                     .iter()
                     .any(|node| is_join(node))
                     .then(|| self.without_page_index(scan, top_k))?
             });
-            Ok(pieces.map(|pieces| DataSourceExec::from_data_source(pieces) as Plan))
+            Ok(pieces.map(Scan::into_plan))
         })
-    }
-
-    fn footer(&self, file: &PartitionedFile) -> Option<Arc<ParquetMetaData>> {
-        let is_whole = file.range.is_none() && file.extensions.is_empty();
-        let cached = self.footers.get(&file.object_meta.location)?;
-        let footer = cached.file_metadata.as_any().downcast_ref::<CachedParquetMetaData>()?;
-        (is_whole && cached.is_valid_for(&file.object_meta))
-            .then(|| footer.parquet_metadata().clone())
     }
 
     /// For a file that is in the order of a top-k's first key. A join's filter would select rows by
     /// the page index, and so stop the top-k from skipping nearly every row group.
-    fn without_page_index(
-        &self,
-        scan: &FileScanConfig,
-        top_k: &SortExec,
-    ) -> Option<FileScanConfig> {
-        let footer = self.footer(scan.file_groups.first()?.iter().next()?)?;
+    fn without_page_index(&self, scan: &Scan, top_k: &SortExec) -> Option<Scan> {
+        let footer = self.footers.of(scan.files().next()?)?;
         let key = top_k.expr().first().expr.downcast_ref::<Column>()?;
-        let source = scan
-            .file_source
-            .downcast_ref::<ParquetSource>()
-            .filter(|_| is_ordered_by(&footer, key.name()))?;
-        let source = Arc::new(source.clone().with_enable_page_index(false));
-        Some(FileScanConfigBuilder::from(scan.clone()).with_source(source).build())
+        let source = scan.config.file_source.downcast_ref::<ParquetSource>();
+        let source = source.filter(|_| is_ordered_by(&footer, key.name()))?.clone();
+        Some(scan.clone().with_source(Arc::new(source.with_enable_page_index(false))))
     }
 
-    fn split(&self, scan: &FileScanConfig, skips_row_groups: bool) -> Option<FileScanConfig> {
+    fn split(&self, scan: &Scan, skips_row_groups: bool) -> Result<Option<Scan>> {
         let wanted = self.partitions * PIECES_PER_PARTITION;
-        let files: Vec<_> =
-            scan.file_groups.iter().flat_map(FileGroup::iter).take(wanted).collect();
-        if !scan.file_source.is::<ParquetSource>() || files.len() >= wanted {
-            return None;
+        if !scan.config.file_source.is::<ParquetSource>() || scan.files().nth(wanted - 1).is_some()
+        {
+            return Ok(None);
         }
-        let footers: Vec<_> = files.iter().map(|file| self.footer(file)).collect::<Option<_>>()?;
-        let groups = footers.iter().flat_map(|footer| footer.row_groups());
-        if skips_row_groups && groups.clone().count() > 1 {
-            return None;
-        }
-        let largest_group = groups.map(|group| group.num_rows() as usize).max()?;
-        let rows = footers.iter().map(|footer| footer.file_metadata().num_rows() as usize);
-        let (total, least_rows) = (rows.clone().sum::<usize>(), self.scale.of(LEAST_PIECE_ROWS));
+        let selections = Selections::as_given(scan, self.footers);
+        let (total, least_rows) = (selections.kept_rows(), self.scale.of(LEAST_PIECE_ROWS));
+        let is_whole = total == selections.all_rows();
+        let Some(selected) = selections.0.into_iter().collect::<Option<Vec<Selected>>>() else {
+            return Ok(None);
+        };
+        let groups = selected.iter().flat_map(|it| it.footer.row_groups());
+        let largest_group = groups.clone().map(|group| group.num_rows() as usize).max();
         let are_large = total / wanted >= self.scale.of(LARGE_PIECE_ROWS);
         let piece_rows =
             total.div_ceil(if are_large { wanted } else { self.partitions }).max(least_rows);
-        if total < 2 * least_rows || largest_group <= piece_rows {
-            return None;
+        // DataFusion divides a file by its bytes, which is even only if all of them are read.
+        if skips_row_groups && groups.count() > 1
+            || total < 2 * least_rows
+            || is_whole && largest_group <= Some(piece_rows)
+        {
+            return Ok(None);
         }
-        let pieces = files.into_iter().zip(rows).flat_map(|(file, rows)| {
-            let count = ((rows + piece_rows / 2) / piece_rows).max(1);
-            (0..count).map(move |piece| {
-                let range = rows * piece / count..rows * (piece + 1) / count;
-                let selection = RowSelection::from_consecutive_ranges(std::iter::once(range), rows);
-                let statistics =
-                    file.statistics.as_ref().map(|whole| Arc::new(inexact_rows(whole)));
-                PartitionedFile { statistics, ..file.clone() }
-                    .with_extension(ParquetRowSelection::new(selection))
-            })
+        let pieces = scan.files().zip(&selected).flat_map(|(file, selected)| {
+            let count = ((selected.kept_rows() + piece_rows / 2) / piece_rows).max(1);
+            (0..count)
+                .filter_map(move |piece| selected.piece(piece, count).of_file(file).transpose())
         });
-        let groups = pieces.collect::<FileGroup>().split_files(self.partitions);
-        Some(FileScanConfigBuilder::from(scan.clone()).with_file_groups(groups).build())
+        let groups = pieces.collect::<Result<FileGroup>>()?.split_files(self.partitions);
+        Ok(Some(scan.clone().with_groups(groups)))
     }
 }
 
@@ -159,9 +136,4 @@ fn bounding_operator<'a>(ancestors: &[&'a Plan]) -> Option<&'a Plan> {
     let reads_all = |node: &Plan| node.is::<AggregateExec>() || window_exprs(node).is_some();
     let nearest = ancestors.iter().rev().find(|node| is_bounding(node) || reads_all(node));
     nearest.copied().filter(|node| is_bounding(node))
-}
-
-/// The file's bounds hold for each piece of it, but its row count does not.
-fn inexact_rows(whole: &datafusion::common::Statistics) -> datafusion::common::Statistics {
-    whole.clone().with_num_rows(whole.num_rows.to_inexact())
 }

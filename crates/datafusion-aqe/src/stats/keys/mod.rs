@@ -39,7 +39,7 @@ pub(crate) fn partition_of(hash: u64, partitions: usize) -> usize {
 }
 
 /// Spreads every input bit over the result.
-fn mix(value: u64) -> u64 {
+pub(crate) fn mix(value: u64) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let value = (value ^ (value >> 32)).wrapping_mul(ODD);
     let value = (value ^ (value >> 29)).wrapping_mul(ODD);

@@ -12,7 +12,7 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::bitmap::Bitmap;
+use super::bitmap::{Bitmap, Stretches};
 use super::bloom::Bloom;
 use super::{hash_keys, mix};
 
@@ -35,7 +35,8 @@ pub(crate) struct KeySet {
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 enum Members {
     Exact(Bitmap),
-    OfIntegers(Bloom),
+    /// With a bit for each stretch of the range that has a key.
+    OfIntegers(Bloom, Stretches),
     OfHashes(Bloom),
     /// Every value within the set's bounds.
     Span,
@@ -77,7 +78,7 @@ impl KeySet {
         let reservation = Some((bytes <= MAX_BYTES).then(|| reserve(bytes as usize))??);
         let members = match (dense, &range) {
             (Some(range), _) => Members::Exact(Bitmap::new(range)),
-            (None, Some(_)) => Members::OfIntegers(Bloom::new(rows)),
+            (None, Some(range)) => Members::OfIntegers(Bloom::new(rows), Stretches::new(range)),
             (None, None) => Members::OfHashes(Bloom::new(rows)),
         };
         Some(Self {
@@ -114,6 +115,11 @@ impl KeySet {
     /// Adds the keys of a set that was made with the same arguments.
     pub fn merge(&mut self, mut other: Self) {
         self.has_null |= other.has_null;
+        if let (Members::OfIntegers(_, own), Members::OfIntegers(_, other)) =
+            (&mut self.members, &other.members)
+        {
+            own.merge(other);
+        }
         let words = self.members.words().iter_mut().zip(other.members.words());
         words.for_each(|(own, other)| *own |= *other);
     }
@@ -122,7 +128,7 @@ impl KeySet {
     pub fn count(&mut self, rows: usize) {
         self.distinct = match &self.members {
             Members::Exact(bitmap) => bitmap.len(),
-            Members::OfIntegers(bloom) | Members::OfHashes(bloom) => {
+            Members::OfIntegers(bloom, _) | Members::OfHashes(bloom) => {
                 bloom.estimated_len().min(rows)
             }
             Members::Span => self.distinct,
@@ -136,7 +142,7 @@ impl KeySet {
     pub fn kind(&self) -> &'static str {
         match self.members {
             Members::Exact(_) => "bitmap",
-            Members::OfIntegers(_) | Members::OfHashes(_) => "bloom",
+            Members::OfIntegers(..) | Members::OfHashes(_) => "bloom",
             Members::Span => "span",
         }
     }
@@ -149,6 +155,17 @@ impl KeySet {
         }
     }
 
+    /// False only if no key lies in `range`.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+    pub fn may_have_any(&self, range: RangeInclusive<i64>) -> bool {
+        match (&self.members, &self.range) {
+            (_, Some(own)) if range.end() < own.start() || own.end() < range.start() => false,
+            (Members::Exact(bitmap), _) => bitmap.has_any(range),
+            (Members::OfIntegers(_, stretches), _) => stretches.has_any(range),
+            _ => true,
+        }
+    }
+
     /// True for every row whose key is in the set, and perhaps for a few others. A key with a NULL
     /// in it gives `null_passes`.
     pub fn test(&self, keys: &[ArrayRef], null_passes: bool) -> Result<BooleanBuffer> {
@@ -156,7 +173,7 @@ impl KeySet {
         let found = match (&self.members, keys.first().and_then(|key| integers(key))) {
             (Members::OfHashes(bloom), _) => each(&hash_keys(keys, 0)?, |h| bloom.contains(h)),
             (Members::Exact(bitmap), Some(values)) => each(&values, |v| bitmap.contains(v)),
-            (Members::OfIntegers(bloom), Some(values)) => {
+            (Members::OfIntegers(bloom, _), Some(values)) => {
                 each(&values, |v| bloom.contains(mix(v as u64)))
             }
             (Members::Span, Some(values)) => {
@@ -177,7 +194,7 @@ impl Members {
     fn words(&mut self) -> &mut [u64] {
         match self {
             Self::Exact(Bitmap { words, .. })
-            | Self::OfIntegers(Bloom { words })
+            | Self::OfIntegers(Bloom { words }, _)
             | Self::OfHashes(Bloom { words }) => words,
             Self::Span => &mut [],
         }
@@ -190,8 +207,11 @@ impl Members {
                 rows.for_each(|row| bloom.insert(hashes[row]));
             }
             (Self::Exact(bitmap), Some(values)) => rows.for_each(|row| bitmap.insert(values[row])),
-            (Self::OfIntegers(bloom), Some(values)) => {
-                rows.for_each(|row| bloom.insert(mix(values[row] as u64)));
+            (Self::OfIntegers(bloom, stretches), Some(values)) => {
+                for value in rows.map(|row| values[row]) {
+                    bloom.insert(mix(value as u64));
+                    stretches.insert(value);
+                }
             }
             (Self::Span, _) => {}
             (_, None) => return datafusion::common::internal_err!("keys are not integers"),

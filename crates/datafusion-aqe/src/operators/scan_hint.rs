@@ -1,0 +1,104 @@
+//! Predicates that a Parquet scan gets beside the filter above it, which still decides every row.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::PhysicalExpr;
+
+use crate::plan::Expr;
+use crate::plan::expr::passing_rows;
+
+/// Skipping to a run of rows costs about as much as decoding this many.
+const ROWS_FOR_A_SKIP: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Hint {
+    /// Drops rows before the other columns are decoded, in each batch where that pays. It prunes nothing.
+    RowFilter,
+    /// Prunes by statistics, and drops no row that is read.
+    PruneOnly,
+}
+
+#[derive(Debug)]
+pub(crate) struct ScanHintExpr {
+    pub hint: Hint,
+    condition: Expr,
+}
+
+impl Hint {
+    pub fn by(self, condition: Expr) -> Expr {
+        Arc::new(ScanHintExpr { hint: self, condition })
+    }
+}
+
+/// What decoding only these rows costs, as a share of decoding all of them.
+pub(crate) fn share_of_decoding(rows: &BooleanBuffer) -> f64 {
+    let cost = rows.count_set_bits() + ROWS_FOR_A_SKIP * rows.set_slices().count();
+    cost as f64 / rows.len().max(1) as f64
+}
+
+impl PhysicalExpr for ScanHintExpr {
+    fn data_type(&self, _: &Schema) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn nullable(&self, _: &Schema) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let kept = match self.hint {
+            Hint::RowFilter => Some(passing_rows(&self.condition, batch)?),
+            Hint::PruneOnly => None,
+        };
+        Ok(match kept.filter(|rows| share_of_decoding(rows) < 1.0) {
+            Some(rows) => ColumnarValue::Array(Arc::new(BooleanArray::new(rows, None))),
+            None => ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))),
+        })
+    }
+
+    /// Pruning sees this in its place.
+    fn snapshot(&self) -> Result<Option<Expr>> {
+        Ok((self.hint == Hint::PruneOnly).then(|| Arc::clone(&self.condition)))
+    }
+
+    fn children(&self) -> Vec<&Expr> {
+        vec![&self.condition]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
+        children
+            .pop()
+            .map_or_else(|| internal_err!("a hint needs a condition"), |it| Ok(self.hint.by(it)))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for ScanHintExpr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.hint == Hint::RowFilter { "row_filter" } else { "prune_by" };
+        write!(f, "{name}({})", self.condition)
+    }
+}
+
+impl PartialEq for ScanHintExpr {
+    fn eq(&self, other: &Self) -> bool {
+        self.hint == other.hint && self.condition.eq(&other.condition)
+    }
+}
+
+impl Eq for ScanHintExpr {}
+
+impl std::hash::Hash for ScanHintExpr {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.condition.hash(state);
+    }
+}

@@ -1,0 +1,113 @@
+//! One description of a file scan, which each rule that changes a scan fills in.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource,
+};
+use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
+
+use super::expr::{column, columns_of, constant_value, substitute};
+use super::source::{as_bare_file_scan, table_columns};
+use super::{Expr, Plan};
+
+#[derive(Clone)]
+pub(crate) struct Scan {
+    pub config: FileScanConfig,
+    /// Expressions that are given to it are over this node's output.
+    written: Plan,
+}
+
+impl Scan {
+    /// `None` unless it is a file scan that may be built again, and whose limit would not change.
+    pub fn of(leaf: &Plan) -> Option<Self> {
+        let config = as_bare_file_scan(leaf).filter(|scan| scan.limit.is_none())?.clone();
+        Some(Self { config, written: Arc::clone(leaf) })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &PartitionedFile> + Clone {
+        self.config.file_groups.iter().flat_map(FileGroup::files)
+    }
+
+    /// The same rows, dealt to partitions in another way.
+    pub fn with_groups(self, groups: Vec<FileGroup>) -> Self {
+        Self {
+            config: FileScanConfigBuilder::from(self.config).with_file_groups(groups).build(),
+            ..self
+        }
+    }
+
+    /// Fewer rows, each in the partition that had it.
+    pub fn with_files(
+        self,
+        mut change: impl FnMut(&PartitionedFile) -> Option<PartitionedFile>,
+    ) -> Self {
+        let groups = self.config.file_groups.iter();
+        let groups = groups.map(|group| group.iter().filter_map(&mut change).collect()).collect();
+        let statistics = self.config.statistics().to_inexact();
+        let config = FileScanConfigBuilder::from(self.config).with_file_groups(groups);
+        Self { config: config.with_statistics(statistics).build(), ..self }
+    }
+
+    pub fn with_source(self, source: Arc<dyn FileSource>) -> Self {
+        Self {
+            config: FileScanConfigBuilder::from(self.config).with_source(source).build(),
+            ..self
+        }
+    }
+
+    /// Without the Hive partitions whose values fail `condition`, if it reads nothing else.
+    pub fn without_folders_failing(self, condition: &Expr) -> Self {
+        let (read, config) = (table_columns(&self.written), self.config.clone());
+        let partition_column = |index: usize| {
+            let position = (*read.get(index)?)?.checked_sub(config.file_schema().fields().len())?;
+            Some((position, config.table_partition_cols().get(position)?.data_type()))
+        };
+        let columns = columns_of(condition);
+        if columns.is_empty() || !columns.iter().all(|&at| partition_column(at).is_some()) {
+            return self;
+        }
+        let passes = |file: &PartitionedFile| {
+            let value = |index| {
+                let (position, data_type) = partition_column(index)?;
+                Some(lit(file.partition_values.get(position)?.cast_to(data_type).ok()?))
+            };
+            Some(constant_value(&substitute(condition, value).ok()?).ok()? == true.into())
+        };
+        self.with_files(|file| (passes(file) != Some(false)).then(|| file.clone()))
+    }
+
+    /// Lets it skip the files, row groups and pages whose statistics show that they fail `condition`.
+    /// Rows that fail it may still be read. Its constants are left out of reports.
+    pub fn skipping_by(self, condition: Expr) -> Result<Self> {
+        let hidden = hiding_values(condition, &self.written.schema());
+        self.with_predicate(hidden)
+    }
+
+    /// Adds `predicate` to those that its source knows of.
+    pub fn with_predicate(self, predicate: Expr) -> Result<Self> {
+        let pushed =
+            self.config.try_pushdown_filters(vec![predicate], &ConfigOptions::default())?;
+        let changed =
+            pushed.updated_node.as_ref().and_then(|node| node.downcast_ref::<FileScanConfig>());
+        Ok(Self { config: changed.cloned().unwrap_or(self.config), ..self })
+    }
+
+    pub fn into_plan(self) -> Plan {
+        DataSourceExec::from_data_source(self.config)
+    }
+}
+
+/// `condition` as a finished dynamic filter, which reports cut off, and by which a scan also skips
+/// whole files.
+pub(crate) fn hiding_values(condition: Expr, schema: &Schema) -> Expr {
+    let read = columns_of(&condition).into_iter().map(|at| column(schema, at));
+    let dynamic = DynamicFilterPhysicalExpr::new(read.collect(), condition);
+    dynamic.mark_complete();
+    Arc::new(dynamic)
+}

@@ -1,0 +1,170 @@
+//! Skips the row groups and pages of a Parquet scan whose bounds hold none of a runtime filter's keys.
+//!
+//! DataFusion prunes only by the least and greatest key, or by a list of 20. The filter above the scan
+//! would drop every row that is skipped here.
+//!
+//! ```text
+//! keys {5, 6, 905}, row groups [0..99] [100..199] ... [900..999]   =>   the first and the last
+//! ```
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int64Type, Schema};
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::physical_expr::split_conjunction;
+use itertools::Itertools;
+
+use super::FilteredScan;
+use super::footers::Footers;
+use super::selection::{Selected, Selections};
+use crate::operators::{KeyFilterExpr, RuntimeFilter};
+use crate::plan::expr::as_column;
+use crate::plan::source::{is_remote, label, table_columns};
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::PlanningContext;
+use crate::stats::keys::KeySet;
+
+/// A selection of rows stops a top-k from skipping row groups, so it must be worth more than a little.
+const MOST_KEPT_SHARE: f64 = 0.8;
+const LEAST_ROWS: usize = 100_000;
+
+struct KeyedColumn<'a> {
+    name: &'a str,
+    data_type: &'a DataType,
+    set: &'a KeySet,
+}
+
+/// The rows of each file that may hold a key, if that leaves out much of the scan.
+pub(super) fn select(
+    context: &PlanningContext,
+    footers: &Footers,
+    filtered: &FilteredScan,
+) -> Option<Selections> {
+    let FilteredScan { scan, leaf, predicate } = filtered;
+    let (read, schema) = (table_columns(leaf), scan.config.file_schema());
+    let filters = split_conjunction(predicate)
+        .into_iter()
+        .filter_map(|it| it.downcast_ref::<KeyFilterExpr>());
+    let columns = filters.flat_map(KeyFilterExpr::filters).filter_map(|filter| {
+        let RuntimeFilter { keys, set, null_passes: false, .. } = filter else { return None };
+        let field =
+            schema.fields().get((*read.get(as_column(keys.iter().exactly_one().ok()?)?)?)?)?;
+        set.range.is_some().then(|| KeyedColumn {
+            name: field.name(),
+            data_type: field.data_type(),
+            set,
+        })
+    });
+    let columns = columns.collect_vec();
+    // An adapter may give a column other values than its file has.
+    if columns.is_empty() || scan.config.expr_adapter_factory.is_some() {
+        return None;
+    }
+    // Each run of pages in a remote file would be a request of its own.
+    let by_pages = !is_remote(&scan.config);
+    let select = |footer: Arc<ParquetMetaData>| Selected {
+        rows: rows_with_keys(&footer, &columns, by_pages),
+        footer,
+    };
+    let selections = Selections(scan.files().map(|file| footers.of(file).map(select)).collect());
+    let (kept, all) = (selections.kept_rows(), selections.all_rows());
+    if all < context.options.scale.of(LEAST_ROWS) || kept as f64 > MOST_KEPT_SHARE * all as f64 {
+        return None;
+    }
+    let names = leaf.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
+    let row_bytes =
+        footers.cost_of(scan, &names.iter().map(String::as_str).collect_vec())?.stored_bytes;
+    let subject = format!("{} by {}", label(leaf), columns.iter().map(|it| it.name).join(", "));
+    let rewrite = Decision::new(DecisionKind::KeyPruning, subject)
+        .count("rows_read", kept)
+        .bytes("est_read", (kept as f64 * row_bytes) as usize)
+        .bytes("est_skipped", ((all - kept) as f64 * row_bytes) as usize);
+    if !context.options.enable_key_pruning {
+        context.decline(rewrite, Objection::turned_off("aqe.enable_key_pruning"));
+        return None;
+    }
+    context.decide(rewrite);
+    Some(selections)
+}
+
+fn rows_with_keys(
+    footer: &ParquetMetaData,
+    columns: &[KeyedColumn],
+    by_pages: bool,
+) -> Vec<Range<usize>> {
+    let file = footer.file_metadata();
+    let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata());
+    let schema = schema.unwrap_or_else(|_| Schema::empty());
+    let skipped = columns.iter().filter_map(|it| it.rows_without_keys(footer, &schema, by_pages));
+    let (mut kept, mut next) = (Vec::new(), 0);
+    let end = footer.row_groups().iter().map(|group| group.num_rows() as usize).sum();
+    for gap in skipped.flatten().sorted_by_key(|gap| gap.start).chain(std::iter::once(end..end)) {
+        kept.extend((next < gap.start).then_some(next..gap.start));
+        next = next.max(gap.end);
+    }
+    kept
+}
+
+impl KeyedColumn<'_> {
+    /// `None` if the file stores the column as another type, or says nothing of it.
+    fn rows_without_keys(
+        &self,
+        footer: &ParquetMetaData,
+        schema: &Schema,
+        by_pages: bool,
+    ) -> Option<Vec<Range<usize>>> {
+        let columns = footer.file_metadata().schema_descr();
+        let statistics = StatisticsConverter::try_new(self.name, schema, columns).ok()?;
+        let leaf = statistics
+            .parquet_column_index()
+            .filter(|_| statistics.arrow_field().data_type() == self.data_type)?;
+        let groups = footer.row_groups();
+        let lacking = self.lack_keys(
+            statistics.row_group_mins(groups).ok()?,
+            statistics.row_group_maxes(groups).ok()?,
+        )?;
+        let indexes = footer.column_index().zip(footer.offset_index()).filter(|_| by_pages);
+        let (mut skipped, mut start) = (Vec::new(), 0);
+        for (at, (group, lacks_keys)) in groups.iter().zip(lacking).enumerate() {
+            let end = start + group.num_rows() as usize;
+            let pages = || {
+                let (bounds, offsets) = indexes
+                    .filter(|(bounds, _)| bounds.get(at).is_some_and(|it| leaf < it.len()))?;
+                let starts = offsets.get(at)?.get(leaf)?.page_locations().iter();
+                let starts = starts
+                    .map(|page| start + page.first_row_index as usize)
+                    .chain([end])
+                    .collect_vec();
+                let mins = statistics.data_page_mins(bounds, offsets, [&at]).ok()?;
+                let lacking =
+                    self.lack_keys(mins, statistics.data_page_maxes(bounds, offsets, [&at]).ok()?)?;
+                let pages = starts.windows(2).zip(&lacking).filter(|(_, lacks)| **lacks);
+                (lacking.len() + 1 == starts.len() && starts.is_sorted())
+                    .then(|| pages.map(|(ends, _)| ends[0]..ends[1]).collect_vec())
+            };
+            skipped.extend(if lacks_keys {
+                vec![start..end; 1]
+            } else {
+                pages().unwrap_or_default()
+            });
+            start = end;
+        }
+        Some(skipped)
+    }
+
+    fn lack_keys(&self, mins: ArrayRef, maxes: ArrayRef) -> Option<Vec<bool>> {
+        let [mins, maxes] = [mins, maxes].map(|ends| cast(&ends, &DataType::Int64).ok());
+        let (mins, maxes) = (mins?, maxes?);
+        let ends = mins.as_primitive::<Int64Type>().iter().zip(maxes.as_primitive::<Int64Type>());
+        // Old writers order unsigned values as signed ones, which can turn the bounds round.
+        let lacks = |(min, max): (Option<i64>, _)| {
+            min.zip(max).is_some_and(|(min, max)| min <= max && !self.set.may_have_any(min..=max))
+        };
+        Some(ends.map(lacks).collect())
+    }
+}

@@ -1,0 +1,216 @@
+//! Finds a top-k's last row from the sort and filter columns, and then decodes the other columns only
+//! for the rows that sort no later.
+//!
+//! The second pass is the query as written, with one more condition. If it gives k rows, then no row
+//! that the condition dropped could have beaten them. So no row is put together from two reads, and a
+//! file that changes between them cannot be mixed.
+//!
+//! ```text
+//! top 10 by v of scan(v, a, b)   =>   last = top 10 by v of scan(v);   top 10 of scan(v, a, b) where v <= last
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{case, is_not_null, is_null, lit};
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, conjunction};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use itertools::Itertools;
+
+use super::FilteredScan;
+use crate::compat::short_circuit::with_sure_short_circuits;
+use crate::config::AdaptiveOptions;
+use crate::operators::Hint;
+use crate::plan::aggregate::is_sorted_by;
+use crate::plan::expr::{binary, column, columns_of, substitute};
+use crate::plan::scan::{Scan, hiding_values};
+use crate::plan::source::{is_remote, label, reading};
+use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, is_flat, with_child};
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::PlanningContext;
+use crate::rules::estimator::estimate;
+use crate::rules::step::{Planned, Then, done};
+use crate::rules::subplan::Subplan;
+use crate::safety::{can_fail, has_floats, is_repeatable};
+
+const LEAST_ROWS: usize = 200_000;
+/// With more winners, hardly a page could be left undecoded.
+const LEAST_ROWS_FOR_EACH_WINNER: usize = 2048;
+/// The sort and filter columns are decoded twice.
+const LEAST_COST_RATIO: usize = 3;
+
+pub(in crate::rules) struct WideTopK {
+    sort: Plan,
+    winners: usize,
+    /// Between the sort and the filter.
+    projection: Option<Plan>,
+    /// Its predicate is `true` if there is no filter.
+    filtered: FilteredScan,
+    /// Over the scan.
+    keys: Vec<PhysicalSortExpr>,
+    /// The columns of the scan that the keys and the filter read.
+    narrow: Vec<usize>,
+}
+
+impl WideTopK {
+    pub fn of(plan: &Plan, config: &ConfigOptions, options: &AdaptiveOptions) -> Option<Self> {
+        let sort = bare::<SortExec>(plan).filter(|sort| !sort.preserve_partitioning())?;
+        let winners = sort.fetch().filter(|rows| *rows > 0)?;
+        let projection = bare::<ProjectionExec>(sort.input());
+        let input = projection.map_or(sort.input(), ProjectionExec::input);
+        let filtered = match as_plain_filter(input) {
+            Some(_) => FilteredScan::of(input)?,
+            None => FilteredScan {
+                scan: Scan::of(input)?,
+                leaf: Arc::clone(input),
+                predicate: lit(true),
+            },
+        };
+        let schema = filtered.leaf.schema();
+        let over_scan = |key: &PhysicalSortExpr| {
+            let source = |at| {
+                projection
+                    .map_or(Some(column(&schema, at)), |own| Some(own.expr().get(at)?.expr.clone()))
+            };
+            let expr = substitute(&key.expr, source).ok().filter(|it| !can_fail(it, &schema))?;
+            is_flat(&expr.data_type(&schema).ok()?)
+                .then(|| PhysicalSortExpr::new(expr, key.options))
+        };
+        let keys: Vec<_> = sort.expr().iter().map(over_scan).collect::<Option<_>>()?;
+        let read =
+            keys.iter().map(|key| &key.expr).chain([&filtered.predicate]).flat_map(columns_of);
+        let narrow = read.sorted().dedup().collect_vec();
+        let cost = |at: usize| if schema.field(at).data_type().is_primitive() { 1 } else { 2 };
+        let (of_narrow, of_all): (usize, usize) =
+            (narrow.iter().copied().map(cost).sum(), (0..schema.fields().len()).map(cost).sum());
+        let least_rows = LEAST_ROWS.max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
+        let pays = of_all - of_narrow >= LEAST_COST_RATIO * of_narrow
+            && narrow.iter().all(|&at| is_flat(schema.field(at).data_type()))
+            && filtered.takes_row_filter(config)
+            && !is_sorted_by(&filtered.leaf, &[Arc::clone(&keys.first()?.expr)])
+            && is_repeatable(plan)
+            && estimate(&filtered.leaf).rows >= options.scale.of(least_rows) as f64;
+        let projection = projection.map(|_| Arc::clone(sort.input()));
+        pays.then(|| Self { sort: Arc::clone(plan), winners, projection, filtered, keys, narrow })
+    }
+
+    /// A plan with the same rows as the top-k.
+    pub fn resolve(self, context: Arc<PlanningContext>) -> Planned<Plan> {
+        let rewrite = Decision::new(DecisionKind::LateFetch, label(&self.filtered.leaf))
+            .count("winners", self.winners)
+            .count("first_columns", self.narrow.len())
+            .count("late_columns", self.filtered.leaf.schema().fields().len() - self.narrow.len());
+        if !context.permits(&rewrite, context.options.enable_late_fetch, "aqe.enable_late_fetch") {
+            return done(self.sort);
+        }
+        let first_pass = self.first_pass()?.filter(|_| {
+            context.capabilities.can_look_ahead && !is_remote(&self.filtered.scan.config)
+        });
+        let Some(first_pass) = first_pass else {
+            context.decline(rewrite, Objection::new("its files are not to be read twice"));
+            return done(self.sort);
+        };
+        Subplan::estimated(first_pass).store().then(move |keys| {
+            let keys = keys
+                .stage()
+                .filter(|stage| stage.size().rows == self.winners && stage.partitions.len() == 1);
+            let Some(last) = keys.and_then(|stage| stage.resident_batches()?.pop()) else {
+                context.decline(
+                    rewrite,
+                    Objection::new("its first pass found too few rows, or left memory"),
+                );
+                return done(self.sort);
+            };
+            Subplan::estimated(self.second_pass(&last)?).store().then(move |rows| {
+                if rows.estimate.rows < self.winners as f64 {
+                    context
+                        .decline(rewrite, Objection::new("its files changed between the passes"));
+                    return done(self.sort);
+                }
+                context.decide(rewrite);
+                done(with_child(&self.sort, rows.into_plan())?)
+            })
+        })
+    }
+
+    /// The keys of the winners, in order.
+    fn first_pass(&self) -> Result<Option<Plan>> {
+        let Some(scan) = reading(&self.filtered.leaf, &self.narrow) else { return Ok(None) };
+        let schema = scan.schema();
+        let moved = |expr| {
+            substitute(expr, |at| Some(column(&schema, self.narrow.binary_search(&at).ok()?)))
+        };
+        let rows = match columns_of(&self.filtered.predicate).is_empty()
+            && self.filtered.predicate.eq(&lit(true))
+        {
+            true => scan,
+            false => filter(scan, moved(&self.filtered.predicate)?)?,
+        };
+        let keys =
+            self.keys.iter().zip(1..).map(|(key, n)| Ok((moved(&key.expr)?, format!("key#{n}"))));
+        let keys: Plan =
+            Arc::new(ProjectionExec::try_new(keys.collect::<Result<Vec<_>>>()?, rows)?);
+        let order = self
+            .keys
+            .iter()
+            .enumerate()
+            .map(|(at, key)| PhysicalSortExpr::new(column(&keys.schema(), at), key.options));
+        let order = LexOrdering::new(order)
+            .ok_or_else(|| internal_datafusion_err!("a sort has no keys"))?;
+        Ok(Some(Arc::new(SortExec::new(order, keys).with_fetch(Some(self.winners)))))
+    }
+
+    /// The last row of `keys` is the last winner's.
+    fn second_pass(&self, keys: &RecordBatch) -> Result<Plan> {
+        let (FilteredScan { scan, leaf, predicate }, schema) =
+            (&self.filtered, self.filtered.leaf.schema());
+        let last = keys
+            .columns()
+            .iter()
+            .map(|key| ScalarValue::try_from_array(key, keys.num_rows().saturating_sub(1)));
+        let bound = no_later_than(&self.keys, &last.collect::<Result<Vec<_>>>()?, &schema)?;
+        let bound = hiding_values(bound, &leaf.schema());
+        let early = conjunction([Arc::clone(&bound)].into_iter().chain(self.filtered.safe_parts()));
+        let rows = scan.clone().with_predicate(Hint::RowFilter.by(early))?.into_plan();
+        let written = with_sure_short_circuits(predicate, &schema)?.data;
+        let rows = filter(rows, binary(written, Operator::And, bound))?;
+        let rows = self.projection.iter().try_fold(rows, |rows, own| with_child(own, rows))?;
+        with_child(&self.sort, rows)
+    }
+}
+
+/// True for each row that sorts before `last` or ties with it, and perhaps for a few more.
+fn no_later_than(keys: &[PhysicalSortExpr], last: &[ScalarValue], schema: &Schema) -> Result<Expr> {
+    let (Some((key, later_keys)), Some((value, later_values))) =
+        (keys.split_first(), last.split_first())
+    else {
+        return Ok(lit(true));
+    };
+    let (expr, is_float) = (|| Arc::clone(&key.expr), has_floats(&*key.expr.return_field(schema)?));
+    let compare = |op| binary(expr(), op, lit(value.clone()));
+    let (earlier, tied) = match (value.is_null(), key.options.nulls_first) {
+        (true, true) => (lit(false), is_null(expr())?),
+        (true, false) => (is_not_null(expr())?, is_null(expr())?),
+        (false, nulls_first) => {
+            let earlier = compare(if key.options.descending { Operator::Gt } else { Operator::Lt });
+            let earlier =
+                if nulls_first { binary(earlier, Operator::Or, is_null(expr())?) } else { earlier };
+            (earlier, compare(Operator::Eq))
+        }
+    };
+    // A sort tells -0.0 from 0.0 and a comparison does not. And statistics say nothing of NaN, so the
+    // CASE keeps them from pruning.
+    if is_float {
+        return case(None, vec![(binary(earlier, Operator::Or, tied), lit(true))], None);
+    }
+    let tied = match later_keys.is_empty() {
+        true => tied,
+        false => binary(tied, Operator::And, no_later_than(later_keys, later_values, schema)?),
+    };
+    Ok(binary(earlier, Operator::Or, tied))
+}
