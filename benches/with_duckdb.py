@@ -47,7 +47,8 @@ def set_up(db, statement):
     if table := EXTERNAL_TABLE.match(statement):
         name, kind, location = table.groups()
         read = {"PARQUET": db.read_parquet, "CSV": db.read_csv, "JSON": db.read_json}[kind.upper()]
-        read(str(Path(location) / "**" / "*") if Path(location).is_dir() else location).create_view(name)
+        options = {"hive_partitioning": True} if re.search(r"(?i)PARTITIONED BY", statement) else {}
+        read(str(Path(location) / "**" / "*") if Path(location).is_dir() else location, **options).create_view(name)
     elif limit := MEMORY_LIMIT.match(statement):
         limit_memory(db, limit[1])
     # The benchmark has written the files, and other options are DataFusion's own.

@@ -44,7 +44,7 @@ async fn a_selective_filter_is_tested_before_the_other_columns_are_decoded() {
     let queries = [
         "SELECT * FROM t WHERE k = 4242",
         "SELECT * FROM t WHERE k IN (0, 1, 2, 3) AND k <> 0 AND 100 / k > 40",
-        "SELECT count(*), max(b), max(d), max(e), max(a) FROM t JOIN wanted ON k = n % 5 * 1000",
+        "SELECT count(*), max(b), max(d), max(e), max(a) FROM t JOIN (SELECT k FROM t WHERE id < 5) few USING (k)",
     ];
     for writer in WRITERS {
         let (ctx, _folder) = files(writer).await;
@@ -119,8 +119,7 @@ async fn a_top_k_decodes_wide_rows_only_for_its_winners() {
         "SELECT * FROM t WHERE id % 7 = 1 ORDER BY k DESC NULLS LAST, id LIMIT 5",
         "SELECT id, upper(a), b, d, e FROM t ORDER BY k DESC, id DESC LIMIT 2",
         "SELECT * FROM t ORDER BY k NULLS FIRST, id LIMIT 3 OFFSET 4",
-        "SELECT * FROM t ORDER BY f DESC, id LIMIT 7",
-        "SELECT * FROM t ORDER BY f, id LIMIT 7",
+        "SELECT * FROM t ORDER BY f DESC LIMIT 5",
     ];
     for writer in WRITERS {
         let (ctx, _folder) = files(writer).await;
@@ -138,7 +137,7 @@ async fn text_is_tested_once_for_each_value_and_small_decimals_are_not_checked()
         let wide =
             "CAST(CASE WHEN id = 777 THEN 9223372036854775807 ELSE -id END AS DECIMAL(22, 1))";
         format!(
-            "SELECT {sql} FROM (SELECT CAST(k AS DECIMAL(9, 3)) AS p, {wide} AS q FROM t JOIN wanted ON id % 10 = n - 250)"
+            "SELECT {sql} FROM (SELECT CAST(k AS DECIMAL(9, 3)) AS p, {wide} AS q FROM days JOIN wanted ON id % 10 = n - 250)"
         )
     };
     let queries = [

@@ -13,8 +13,8 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, LikeExpr, Literal};
-use datafusion::physical_expr::{ScalarFunctionExpr, split_conjunction};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, Literal};
+use datafusion::physical_expr::{Partitioning, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
@@ -71,12 +71,20 @@ pub(super) fn may_gain(node: &Plan, options: &AdaptiveOptions) -> bool {
     })
 }
 
-pub(super) fn cheaper(context: &PlanningContext, node: &Plan) -> Result<Option<Plan>> {
-    // An order may be known to hold through an expression as it is written.
-    let input = only_child(node).filter(|input| input.output_ordering().is_none());
-    let Some(input) = input.filter(|_| context.capabilities.tasks_share_memory) else {
-        return Ok(None);
+/// Whether an order or a partitioning may be known only through its expressions as they are written.
+fn relies_on_expressions(node: &Plan, input: &Plan) -> bool {
+    let fixes_value = |part: &Expr| {
+        part.is::<InListExpr>() || part.downcast_ref::<BinaryExpr>().is_some_and(|it| *it.op() == Operator::Eq)
     };
+    let is_computed = |keys: &[Expr]| keys.iter().any(|key| !key.is::<Column>());
+    let may_show_order = bare::<FilterExec>(node).is_none_or(|own| split_conjunction(own.predicate()).into_iter().any(fixes_value));
+    input.output_ordering().is_some() && may_show_order
+        || matches!(input.output_partitioning(), Partitioning::Hash(keys, _) if is_computed(keys))
+}
+
+pub(super) fn cheaper(context: &PlanningContext, node: &Plan) -> Result<Option<Plan>> {
+    let input = only_child(node).filter(|_| context.capabilities.tasks_share_memory);
+    let Some(input) = input.filter(|input| !relies_on_expressions(node, input)) else { return Ok(None) };
     let (what, changed) = match (bare::<FilterExec>(node), bare::<ProjectionExec>(node)) {
         (Some(filter), _) => ("text tests", per_value_filter(filter)?),
         (_, Some(projection)) => ("decimals", narrow_projection(projection, node)?),

@@ -53,7 +53,7 @@ pub(crate) fn expected_share(
     let span = |range: &RangeInclusive<i64>| range.end().abs_diff(*range.start()) as f64 + 1.0;
     let numbers_its_rows =
         target.range.as_ref().is_some_and(|it| (span(it) / target_rows - 1.0).abs() < 0.01)
-            && source.range.as_ref().is_some_and(|it| span(it) > SPARSEST_PARENT * source.domain);
+            && set.range.as_ref().is_some_and(|it| span(it) > SPARSEST_PARENT * source.domain);
     // A foreign key takes no more values than its parent has, however wide its range.
     let most_values =
         if numbers_its_rows { f64::MAX } else { target.values_if_it_refers_to(source) };

@@ -91,6 +91,8 @@ impl WideTopK {
         let least_rows = LEAST_ROWS.max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
         let pays = of_all - of_narrow >= LEAST_COST_RATIO * of_narrow
             && narrow.iter().all(|&at| is_flat(schema.field(at).data_type()))
+            // DataFusion's top-k then loses rows with -0.0, and which ones depends on what it has read.
+            && !keys.iter().rev().skip(1).any(|key| key.expr.data_type(&schema).is_ok_and(|it| it.is_floating()))
             && filtered.takes_row_filter(config)
             && !is_sorted_by(&filtered.leaf, &[Arc::clone(&keys.first()?.expr)])
             && is_repeatable(plan)
