@@ -183,3 +183,33 @@ async fn an_index_that_does_not_fit_is_built_a_piece_at_a_time() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_condition_on_marks_is_not_taken_for_a_join() {
+    let ctx = intervals("").await;
+    for test in ["id IN (SELECT v FROM r) OR v IN (SELECT lo FROM r)", "v > ALL (SELECT v FROM r)"]
+    {
+        let ran = checked(&ctx, &format!("SELECT count(*) FROM l WHERE {test}")).await;
+        assert!(!ran.report.fell_back && !ran.report.decisions.is_empty());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_extremes_of_a_tested_side_are_not_taken_from_statistics() {
+    let (ctx, _folder) = tables("aqe.small_plan_rows=0").await;
+    let sql = "SELECT count(*) FROM (SELECT CAST(n AS TEXT) AS y FROM d) a WHERE EXISTS \
+               (SELECT 1 FROM (SELECT CAST(n AS TEXT) AS z FROM d) b WHERE a.y < b.z)";
+    checked(&ctx, sql).await.fired(DistinctKeys);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_index_is_declined_where_it_would_list_as_many_pairs() {
+    let ctx = intervals("").await;
+    for sql in [
+        count_on("l.k = r.k AND (l.k = r.lo OR r.hi > l.k AND r.lo > l.k)"),
+        count_on(&format!("l.k + 100 = r.k AND {IN_RANGE}")),
+        "SELECT count(*) FROM l WHERE NOT EXISTS (SELECT 1 FROM r WHERE l.v > r.v AND l.id + r.v < 0)".to_owned(),
+    ] {
+        assert_eq!(checked(&ctx, &sql).await.metric("IndexJoinExec", "listed_pairs"), 0, "{sql}");
+    }
+}

@@ -43,7 +43,7 @@ async fn files(written_with: &str) -> (SessionContext, TempDir) {
 async fn a_selective_filter_is_tested_before_the_other_columns_are_decoded() {
     let queries = [
         "SELECT * FROM t WHERE k = 4242",
-        "SELECT * FROM t WHERE k IN (0, 1, 2, 3) AND k <> 0 AND 100 / k > 40",
+        "SELECT * FROM t WHERE k IN (0, 1, 2, 3) AND CASE WHEN k <> 0 THEN 100 / k > 40 END",
         "SELECT count(*), max(b), max(d), max(e), max(a) FROM t JOIN (SELECT k FROM t WHERE id < 5) few USING (k)",
     ];
     for writer in WRITERS {
@@ -92,14 +92,14 @@ async fn the_value_of_a_subquery_skips_folders_and_row_groups_and_stays_out_of_t
     let (ctx, _folder) = files(WRITERS[0]).await;
     let queries = [
         "SELECT count(*), sum(k) FROM days WHERE day = (SELECT max(day) FROM days)",
-        "SELECT count(*), sum(k) FROM t WHERE id > (SELECT max(n) + 1000 FROM wanted)",
+        "SELECT count(*), sum(k) FROM days WHERE id > (SELECT max(n) + 1000 FROM wanted)",
         "SELECT count(*) FROM days WHERE day < (SELECT max(day) FROM days WHERE k < 0) OR day = 3",
     ];
     assert_fires(&ctx, SubqueryPruning, "aqe.enable_subquery_pruning", &queries).await;
     assert_eq!(figure(checked(&ctx, queries[0]).await.fired(SubqueryPruning), "files_kept"), 1);
     let ran = checked(&ctx, queries[1]).await;
     assert!(
-        ran.metric("DataSourceExec", "output_rows") < 1100 && !ran.text().contains("19259"),
+        ran.metric("DataSourceExec", "output_rows") < 2200 && !ran.text().contains("19259"),
         "{}",
         ran.text()
     );
@@ -119,7 +119,8 @@ async fn a_top_k_decodes_wide_rows_only_for_its_winners() {
         "SELECT * FROM t WHERE id % 7 = 1 ORDER BY k DESC NULLS LAST, id LIMIT 5",
         "SELECT id, upper(a), b, d, e FROM t ORDER BY k DESC, id DESC LIMIT 2",
         "SELECT * FROM t ORDER BY k NULLS FIRST, id LIMIT 3 OFFSET 4",
-        "SELECT * FROM t ORDER BY f DESC LIMIT 5",
+        "SELECT * FROM t ORDER BY f DESC LIMIT 6",
+        "SELECT *, id * 7919 % 20011 AS computed FROM t ORDER BY computed LIMIT 3",
     ];
     for writer in WRITERS {
         let (ctx, _folder) = files(writer).await;
@@ -143,6 +144,8 @@ async fn text_is_tested_once_for_each_value_and_small_decimals_are_not_checked()
     let queries = [
         "SELECT count(*), sum(id) FROM t WHERE upper(c) LIKE '%HOST 3%'",
         "SELECT count(*) FROM t WHERE a ~ '7.7$' AND k > 5 AND coalesce(nullif(c, 'a host 1'), 'x') ILIKE 'X'",
+        "SELECT count(*), sum(k) FROM t WHERE c IN ('a host 1', 'a host 2', '', 'a host 5') AND k > 9 AND id % 50 < 2 AND b LIKE '%7' AND 90000 / (k + 1) > 20",
+        "SELECT count(*) FROM t WHERE c <> 'a host 3' OR a = 'a path 3'",
         &decimals("p * (1 - q), q - p + 2.25, p * p"),
     ];
     assert_fires(&ctx, NarrowData, "aqe.enable_narrow_data", &queries).await;

@@ -137,7 +137,10 @@ impl Generator<'_> {
     }
 
     fn test_of(&mut self, a: &str, test: &str) -> String {
-        let (not, or) = (self.pick(&["", "NOT"]), self.pick(&["", "", "OR a.v = 3"]));
+        let (not, or) = (
+            self.pick(&["", "NOT"]),
+            self.pick(&["", "", "", "OR a.v = 3", "OR a.v IN (SELECT j FROM t0)"]),
+        );
         format!("SELECT a.id, a.s FROM {a} a WHERE {not} {test} {or}")
     }
 

@@ -54,7 +54,7 @@ impl Generator<'_> {
 
     fn wide_top_k(&mut self, table: &str) -> String {
         let direction = self.pick(&["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
-        let key = self.pick(&["k", "j", "v", "j % 5", "id"]);
+        let key = self.pick(&["k", "j", "v", "j % 5", "id", "u"]);
         let condition = self.pick(&["true", "true", "id % 3 = 1", "id < 2"]);
         let (rows, skipped) = (self.pick(&[1, 3, 10]), self.pick(&[0, 0, 2]));
         // The last key settles ties, or else only the tied key is read back.

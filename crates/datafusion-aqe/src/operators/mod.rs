@@ -1,5 +1,6 @@
 //! Every operator and expression of ours, but for `AdaptiveExec`, which starts the loop.
 
+mod all_of;
 mod backoff;
 mod balance;
 mod batch_window;
@@ -20,11 +21,13 @@ mod reuse;
 #[cfg(feature = "parquet")]
 mod scan_hint;
 mod sealed;
+mod short_text;
 mod sort_key;
 mod stage_read;
 mod stream;
 mod unspilled;
 
+pub(crate) use all_of::AllOfExpr;
 pub(crate) use balance::BalanceExec;
 pub(crate) use batch_window::BatchWindow;
 pub(crate) use best_rows::BestRows;
@@ -34,7 +37,7 @@ pub(crate) use fan_in::FanInExec;
 pub(crate) use fence::FenceExec;
 pub(crate) use group_table::{GroupTable, TableKind, can_index_array, has_cheap_codes};
 pub(crate) use index_join::{
-    INDEX_BYTES_PER_ROW, IndexJoinExec, IndexPlan, IndexedExpr, found_share, lookups_of, rank_by,
+    Forecast, INDEX_BYTES_PER_ROW, IndexJoinExec, IndexPlan, IndexedExpr, lookups_of, rank_by,
 };
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
 pub(crate) use memory_sort::MemorySort;
@@ -46,6 +49,7 @@ pub(crate) use reuse::{ReuseExec, SharedPlan};
 #[cfg(feature = "parquet")]
 pub(crate) use scan_hint::{Hint, ScanHintExpr, share_of_decoding};
 pub(crate) use sealed::SealedExec;
+pub(crate) use short_text::ShortTextExpr;
 pub(crate) use stage_read::StageReadExec;
 pub(crate) use stream::StreamExec;
 pub(crate) use unspilled::UnspilledExec;

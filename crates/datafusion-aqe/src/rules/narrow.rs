@@ -14,7 +14,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, Literal};
-use datafusion::physical_expr::{Partitioning, ScalarFunctionExpr, split_conjunction};
+use datafusion::physical_expr::{Partitioning, ScalarFunctionExpr, conjunction, split_conjunction};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
@@ -23,14 +23,14 @@ use itertools::Itertools;
 use super::PlanningContext;
 use super::estimator::estimate;
 use crate::config::AdaptiveOptions;
-use crate::operators::{NarrowDecimalExpr, PerValueExpr};
-use crate::plan::expr::{binary, column, columns_of, substitute};
+use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
+use crate::plan::expr::{column, columns_of, substitute};
 use crate::plan::source::{as_file_scan, label};
 use crate::plan::{Expr, Plan, as_plain_filter, bare, nodes, only_child};
 use crate::report::{Decision, DecisionKind, Objection};
-use crate::safety::is_movable;
+use crate::safety::{can_fail, is_movable};
 
-/// Either saves some nanoseconds a row.
+/// Each saves some nanoseconds a row.
 const LEAST_ROWS: usize = 1_000_000;
 
 /// The one text column that `part` reads, if testing it takes longer than looking its view up.
@@ -51,22 +51,21 @@ fn costly_text_of(part: &Expr, schema: &Schema) -> Option<usize> {
     };
     let at = columns_of(part).into_iter().exactly_one().ok()?;
     let is_text = *schema.fields().get(at)?.data_type() == DataType::Utf8View;
-    (is_text && is_movable(part) && part.exists(is_costly).ok()?).then_some(at)
+    (is_text && part.exists(is_costly).ok()?).then_some(at)
 }
 
 /// The rows of the largest source beneath `node`, if they are many.
 fn many_rows_under(node: &Plan, options: &AdaptiveOptions) -> Option<usize> {
-    let scans = nodes(node).filter(|it| it.children().is_empty());
-    scans
-        .map(|scan| estimate(scan).rows as usize)
+    let sources = nodes(node).filter(|it| it.children().is_empty());
+    sources
+        .map(|source| estimate(source).rows as usize)
         .max()
         .filter(|rows| *rows >= options.scale.of(LEAST_ROWS))
 }
 
 pub(super) fn may_gain(node: &Plan, options: &AdaptiveOptions) -> bool {
     as_plain_filter(node).filter(|own| as_file_scan(own.input()).is_some()).is_some_and(|own| {
-        let mut parts = split_conjunction(own.predicate()).into_iter();
-        parts.any(|part| costly_text_of(part, &own.input().schema()).is_some())
+        matches!(cheaper_predicate(own.predicate(), &own.input().schema()), Ok(Some(_)))
             && many_rows_under(node, options).is_some()
     })
 }
@@ -74,19 +73,23 @@ pub(super) fn may_gain(node: &Plan, options: &AdaptiveOptions) -> bool {
 /// Whether an order or a partitioning may be known only through its expressions as they are written.
 fn relies_on_expressions(node: &Plan, input: &Plan) -> bool {
     let fixes_value = |part: &Expr| {
-        part.is::<InListExpr>() || part.downcast_ref::<BinaryExpr>().is_some_and(|it| *it.op() == Operator::Eq)
+        part.is::<InListExpr>()
+            || part.downcast_ref::<BinaryExpr>().is_some_and(|it| *it.op() == Operator::Eq)
     };
     let is_computed = |keys: &[Expr]| keys.iter().any(|key| !key.is::<Column>());
-    let may_show_order = bare::<FilterExec>(node).is_none_or(|own| split_conjunction(own.predicate()).into_iter().any(fixes_value));
+    let may_show_order = bare::<FilterExec>(node)
+        .is_none_or(|own| split_conjunction(own.predicate()).into_iter().any(fixes_value));
     input.output_ordering().is_some() && may_show_order
         || matches!(input.output_partitioning(), Partitioning::Hash(keys, _) if is_computed(keys))
 }
 
 pub(super) fn cheaper(context: &PlanningContext, node: &Plan) -> Result<Option<Plan>> {
     let input = only_child(node).filter(|_| context.capabilities.tasks_share_memory);
-    let Some(input) = input.filter(|input| !relies_on_expressions(node, input)) else { return Ok(None) };
+    let Some(input) = input.filter(|input| !relies_on_expressions(node, input)) else {
+        return Ok(None);
+    };
     let (what, changed) = match (bare::<FilterExec>(node), bare::<ProjectionExec>(node)) {
-        (Some(filter), _) => ("text tests", per_value_filter(filter)?),
+        (Some(filter), _) => ("filter", cheaper_filter(filter)?),
         (_, Some(projection)) => ("decimals", narrow_projection(projection, node)?),
         _ => return Ok(None),
     };
@@ -103,30 +106,34 @@ pub(super) fn cheaper(context: &PlanningContext, node: &Plan) -> Result<Option<P
     Ok(changed)
 }
 
-fn per_value_filter(filter: &FilterExec) -> Result<Option<Plan>> {
-    let changed = per_value(filter.predicate(), &filter.input().schema())?;
+fn cheaper_filter(filter: &FilterExec) -> Result<Option<Plan>> {
     let rebuilt = |predicate| FilterExecBuilder::from(filter).with_predicate(predicate).build();
-    changed.transformed.then(|| Ok(Arc::new(rebuilt(changed.data)?) as Plan)).transpose()
+    let changed = cheaper_predicate(filter.predicate(), &filter.input().schema())?;
+    changed.map(|predicate| Ok(Arc::new(rebuilt(predicate)?) as Plan)).transpose()
 }
 
-/// DataFusion skips the right side of an AND only after a left side without NULLs, so a part that is
-/// now false where it was NULL lets no more rows through to the next.
-fn per_value(predicate: &Expr, schema: &Schema) -> Result<Transformed<Expr>> {
-    if let Some(both) =
-        predicate.downcast_ref::<BinaryExpr>().filter(|it| *it.op() == Operator::And)
-    {
-        let (left, right) = (per_value(both.left(), schema)?, per_value(both.right(), schema)?);
-        let is_changed = left.transformed || right.transformed;
-        return Ok(Transformed::new_transformed(
-            binary(left.data, Operator::And, right.data),
-            is_changed,
-        ));
+/// The conditions that can fail keep their order, and come after all others. So they meet no new row.
+fn cheaper_predicate(predicate: &Expr, schema: &Schema) -> Result<Option<Expr>> {
+    if !is_movable(predicate) {
+        return Ok(None);
     }
-    let Some(at) = costly_text_of(predicate, schema) else {
-        return Ok(Transformed::no(Arc::clone(predicate)));
-    };
-    let alone = substitute(predicate, |_| Some(Arc::new(Column::new(schema.field(at).name(), 0))))?;
-    Ok(Transformed::yes(Arc::new(PerValueExpr::new(column(schema, at), alone))))
+    let (mut safe, mut risky, mut is_changed) = (Vec::new(), Vec::new(), false);
+    for part in split_conjunction(predicate) {
+        let cheaper = match costly_text_of(part, schema) {
+            Some(at) => {
+                let alone =
+                    substitute(part, |_| Some(Arc::new(Column::new(schema.field(at).name(), 0))))?;
+                Transformed::yes(Arc::new(PerValueExpr::new(column(schema, at), alone)) as Expr)
+            }
+            None => ShortTextExpr::put_into(part, schema)?,
+        };
+        is_changed |= cheaper.transformed;
+        if can_fail(part, schema) { &mut risky } else { &mut safe }.push(cheaper.data);
+    }
+    if safe.len() > 1 {
+        (safe, is_changed) = (vec![AllOfExpr::try_new(safe)?], true);
+    }
+    Ok(is_changed.then(|| conjunction(safe.into_iter().chain(risky))))
 }
 
 fn narrow_projection(projection: &ProjectionExec, node: &Plan) -> Result<Option<Plan>> {

@@ -34,6 +34,15 @@ impl SharingCost {
         self
     }
 
+    pub fn part_of_each(&self) -> f64 {
+        self.shared.total() / self.copies.max(1) as f64
+    }
+
+    /// What sharing saves.
+    pub fn saving(&self) -> f64 {
+        self.apart.total() - self.shared.total()
+    }
+
     pub fn pays(&self) -> bool {
         self.shared.total() <= WORTHWHILE_SHARE * self.apart.total()
     }

@@ -179,29 +179,3 @@ impl Index {
         Ok(Searches { of_rows, is_whole })
     }
 }
-
-/// The share of all pairs of `left` and `right` that the lookups find. Never none.
-pub(crate) fn found_share(
-    lookups: &[Lookup],
-    left: &RecordBatch,
-    right: &RecordBatch,
-) -> Result<f64> {
-    const ENOUGH_PAIRS: usize = 16_384;
-    const STRIDE: usize = 257;
-    let mut share = 0.0;
-    for lookup in lookups {
-        let index = Index::try_new(lookup, left)?;
-        let mut searches = index.searches(right)?.of_rows;
-        let (rows, mut tried, mut found) = (searches.len(), 0, 0);
-        // Rows from all over the batch come first, since it may be sorted.
-        for row in (0..STRIDE).flat_map(|first| (first..rows).step_by(STRIDE)) {
-            if found >= ENOUGH_PAIRS && tried * STRIDE >= rows {
-                break;
-            }
-            found += std::iter::from_fn(|| index.entries.next(&mut searches[row])).count();
-            tried += 1;
-        }
-        share += (found as f64).max(0.5) / (tried * left.num_rows()).max(1) as f64;
-    }
-    Ok(f64::min(share, 1.0))
-}

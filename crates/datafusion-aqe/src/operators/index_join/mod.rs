@@ -4,6 +4,7 @@
 //! that join's inputs, columns and properties.
 
 mod entries;
+mod forecast;
 mod groups;
 mod index;
 mod marker;
@@ -35,7 +36,8 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
-pub(crate) use index::{INDEX_BYTES_PER_ROW, found_share};
+pub(crate) use forecast::Forecast;
+pub(crate) use index::INDEX_BYTES_PER_ROW;
 pub(crate) use marker::{IndexPlan, IndexedExpr};
 pub(crate) use method::{lookups_of, rank_by};
 

@@ -38,7 +38,7 @@ use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::stats::estimate::Estimate;
 use pairs::Sides;
-pub(super) use pairs::{LEAST_PAIRS, Nearest, sampled_share};
+pub(super) use pairs::{LEAST_PAIRS, Nearest, forecast};
 use room::Room;
 pub(super) use room::is_roomy_for;
 

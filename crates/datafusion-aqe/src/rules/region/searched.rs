@@ -7,9 +7,10 @@ use itertools::Itertools;
 use super::Region;
 use super::assemble::join_filter;
 use crate::operators::lookups_of;
+use crate::plan::expr::columns_of;
 use crate::plan::lookup::Lookup;
-use crate::rules::join::{LEAST_PAIRS, sampled_share};
-use crate::rules::reorder::KeylessLink;
+use crate::rules::join::{LEAST_PAIRS, forecast};
+use crate::rules::reorder::{ColumnId, KeylessLink};
 use crate::rules::step::{Planned, Then, done, side_by_side};
 
 impl Region {
@@ -30,6 +31,12 @@ impl Region {
     ) -> Result<Option<impl FnOnce() -> Planned<(KeylessLink, f64)> + Send + use<>>> {
         let inputs = self.inputs.iter().filter(|input| link.relations.contains(input.set));
         let Some([left, right]) = inputs.collect_array() else { return Ok(None) };
+        // A mark is not a column of any input yet.
+        let is_at_hand =
+            |id| left.position(ColumnId(id)).or(right.position(ColumnId(id))).is_some();
+        if !columns_of(&link.condition).into_iter().all(is_at_hand) {
+            return Ok(None);
+        }
         let filter = join_filter(&link.condition, left, right)?;
         let (lookups, options) = (lookups_of(&filter, true), &self.context.options);
         let is_on =
@@ -42,8 +49,8 @@ impl Region {
         let guess = 1.0 / left_rows.min(right_rows).max(1.0);
         Ok((is_on && lookups.iter().any(Lookup::is_narrow)).then_some(move || {
             let share =
-                if takes_sample { sampled_share(&filter, sides.each_ref()) } else { done(None) };
-            share.map_done(move |share| (link, share.unwrap_or(guess)))
+                if takes_sample { forecast(&filter, &[], sides.each_ref()) } else { done(None) };
+            share.map_done(move |share| (link, share.map_or(guess, |it| it.found.min(1.0))))
         }))
     }
 }

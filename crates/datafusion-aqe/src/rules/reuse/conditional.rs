@@ -21,6 +21,7 @@ use super::view::{Fused, position_or_push};
 use crate::plan::expr::{column, columns_of};
 use crate::plan::{Expr, nodes};
 use crate::rules::subplan::is_plain_scan;
+use crate::safety::has_floats;
 
 /// The scan decodes every copy's columns for every copy's rows.
 const MOST_EXTRA_COLUMNS: usize = 2;
@@ -36,6 +37,8 @@ pub(super) fn conditions_as_columns(
     let narrowest = copies.iter().map(|copy| width(copy.input())).min()?;
     // By other columns, one copy may skip what another has to read.
     let pays = conditions.iter().map(columns_of).all_equal()
+        // A copy alone skips the NaNs in row groups that it prunes, and beside another it would not.
+        && !conditions.iter().flat_map(columns_of).any(|at| has_floats(below.plan.schema().field(at)))
         && is_plain_scan(&below.plan)
         && width(&below.plan) <= narrowest + MOST_EXTRA_COLUMNS
         && copies.iter().all(|copy| copy.filter_expr().iter().all(Option::is_none));

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use itertools::Itertools;
 
-use candidates::find_candidates;
+use candidates::{Candidate, Shape, find_candidates};
 use cost::{TOO_COSTLY, sharing_cost};
 use fuse::fuse;
 pub(super) use shared::resolve_copy;
@@ -37,7 +37,7 @@ use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::operators::{ReuseExec, SharedPlan};
 use crate::plan::source::label;
-use crate::plan::{Plan, is_wrapper, map_children, nodes};
+use crate::plan::{Plan, as_final_aggregate, is_wrapper, map_children, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::safety::is_repeatable;
 use crate::stats::sharing_cost::SharingCost;
@@ -119,6 +119,9 @@ fn plan_sharing<'a>(
             continue;
         }
         for family in copies.chunks(MOST_READERS).flat_map(families) {
+            if family.saves_less_than_a_part(&by_shape) {
+                continue;
+            }
             if family.cost.pays() {
                 taken.extend(family.copies.iter().copied().flat_map(nodes).map(NodeId::of));
                 chosen.push(family);
@@ -146,6 +149,26 @@ fn families<'a>(copies: &[&'a Plan]) -> Vec<Family<'a>> {
 }
 
 impl<'a> Family<'a> {
+    /// Whether an aggregate inside its copies has further copies elsewhere, and they would save more.
+    fn saves_less_than_a_part(&self, smaller: &HashMap<Shape, Vec<&Candidate>>) -> bool {
+        let inside: HashSet<_> =
+            self.copies.iter().copied().flat_map(nodes).map(NodeId::of).collect();
+        smaller
+            .values()
+            .filter(|alike| (self.copies.len() + 1..=MOST_READERS).contains(&alike.len()))
+            .any(|alike| {
+                let copies = alike.iter().map(|it| it.plan).collect_vec();
+                let within =
+                    copies.iter().filter(|copy| inside.contains(&NodeId::of(copy))).count();
+                within == self.copies.len()
+                    && copies
+                        .iter()
+                        .all(|copy| as_final_aggregate(copy).is_some() && is_repeatable(copy))
+                    && Family::of(&copies)
+                        .is_some_and(|part| part.cost.saving() > self.cost.saving())
+            })
+    }
+
     fn of(copies: &[&'a Plan]) -> Option<Self> {
         let fused = (copies.len() > 1).then(|| fuse(copies))??;
         // A column that the copies only filter by is carried up to their readers.

@@ -17,14 +17,18 @@ use crate::plan::expr::{as_column, binary, column, columns_of, substitute};
 use crate::plan::join::JoinNode;
 use crate::plan::source::reading_only_its_fields;
 use crate::plan::{
-    Expr, Plan, as_plain_filter, filter, map_children, only_child, window_exprs, with_child,
+    Expr, Plan, as_plain_filter, filter, map_children, nodes, only_child, window_exprs, with_child,
 };
+use crate::rules::estimator::estimate;
 use crate::safety::{can_fail, has_movable_expressions, operator_can_fail, tells_zeros_apart};
+use crate::stats::estimate::ColumnEstimate;
 
 /// DataFusion tests the rest of a conjunction only on the survivors, if these are fewer than this.
 const SHORT_CIRCUIT_SHARE: f64 = 0.2;
-/// A copy that is filtered down to this is cheaper than its part in a shared result.
+/// A copy that is filtered down to this may be cheaper than its part in a shared result.
 const OWN_COPY_SHARE: f64 = 0.2;
+/// A filter that keeps less than this mostly saves decoding too.
+const SHARE_THAT_SKIPS: f64 = 0.01;
 
 pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<Plan> {
     if filters.is_empty() {
@@ -45,8 +49,7 @@ pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<
         filters.iter_mut().for_each(|filter| filter.may_rest = false);
     }
     if let Some(reuse) = plan.downcast_ref::<ReuseExec>() {
-        let share: f64 = filters.iter().map(|filter| filter.expected_share).product();
-        return if share < OWN_COPY_SHARE && reuse.shared.try_withdraw() {
+        return if is_cheaper_apart(reuse, &filters) && reuse.shared.try_withdraw() {
             push_down(&reuse.own, filters)
         } else {
             filter_in_place(Arc::clone(plan), expression(filters))
@@ -82,6 +85,28 @@ pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<
             .map_or(Either::Right(filter), Either::Left)
     });
     stop_at(with_child(plan, push_down(child, passing)?)?, stuck)
+}
+
+/// A filtered copy still has to read its sources, unless the filters let it skip them.
+fn is_cheaper_apart(copy: &ReuseExec, filters: &[RuntimeFilter]) -> bool {
+    let (share, own) =
+        (filters.iter().map(|it| it.expected_share).product::<f64>(), estimate(&copy.own));
+    let spans_little = |filter: &RuntimeFilter| {
+        let column = filter.keys.first().and_then(as_column).and_then(|at| own.columns.get(at));
+        column.is_some_and(|column| {
+            column.share_within(&ColumnEstimate {
+                range: filter.set.range.clone(),
+                text_range: None,
+                ..column.clone()
+            }) < OWN_COPY_SHARE
+        })
+    };
+    let sources = nodes(&copy.own).filter(|node| node.children().is_empty());
+    let reading: f64 = sources.map(|source| estimate(source).rows).sum();
+    let filtered = reading + share * (own.work - reading).max(0.0);
+    share < SHARE_THAT_SKIPS
+        || share < OWN_COPY_SHARE
+            && (filtered < copy.shared.cost.part_of_each() || filters.iter().any(spans_little))
 }
 
 fn expression(filters: Vec<RuntimeFilter>) -> Expr {
@@ -169,7 +194,6 @@ mod tests {
     use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
 
     use super::*;
-    use crate::plan::nodes;
     use crate::rules::made_up::plan_over;
     use crate::stats::keys::{KeySet, KeyValues};
 

@@ -73,9 +73,9 @@ impl WideTopK {
         };
         let schema = filtered.leaf.schema();
         let over_scan = |key: &PhysicalSortExpr| {
-            let source = |at| {
-                projection
-                    .map_or(Some(column(&schema, at)), |own| Some(own.expr().get(at)?.expr.clone()))
+            let source = |at: usize| match projection {
+                Some(own) => Some(Arc::clone(&own.expr().get(at)?.expr)),
+                None => Some(column(&schema, at)),
             };
             let expr = substitute(&key.expr, source).ok().filter(|it| !can_fail(it, &schema))?;
             is_flat(&expr.data_type(&schema).ok()?)
@@ -128,6 +128,11 @@ impl WideTopK {
                 );
                 return done(self.sort);
             };
+            // DataFusion's top-k skips the rows that tie with its last winner, and the bound would not.
+            if last.num_rows() > 1 && last.slice(0, 1) == last.slice(last.num_rows() - 1, 1) {
+                context.decline(rewrite, Objection::new("its winners all tie, so many rows may"));
+                return done(self.sort);
+            }
             Subplan::estimated(self.second_pass(&last)?).store().then(move |rows| {
                 if rows.estimate.rows < self.winners as f64 {
                     context

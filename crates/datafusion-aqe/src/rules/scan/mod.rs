@@ -61,7 +61,8 @@ pub(super) fn may_gain(node: &Plan, config: &ConfigOptions, options: &AdaptiveOp
         return true;
     }
     filtered.is_some_and(|it| {
-        !it.parts_with_subqueries().is_empty()
+        it.scan.files().nth(1).is_some()
+            && !it.parts_with_subqueries().is_empty()
             && estimate(&it.leaf).rows >= options.scale.of(LEAST_ROWS) as f64
     })
 }

@@ -1,4 +1,5 @@
-//! Lets a scan skip by the values of scalar subqueries, which have run by the time that it starts.
+//! Lets a scan skip folders and files by the values of scalar subqueries, which have run by the time
+//! that it starts. DataFusion uses those only within a file that it has opened.
 //!
 //! ```text
 //! Filter on day = (SELECT max(day) ...)   =>   the same, over a scan that skips as if for a constant
@@ -22,7 +23,7 @@ use crate::rules::PlanningContext;
 use crate::safety::{has_floats, is_movable};
 
 impl FilteredScan {
-    /// Statistics say nothing of NaN, which a comparison with a subquery's value does not miss.
+    /// Not those on floats: a file's statistics say nothing of NaN.
     pub(super) fn parts_with_subqueries(&self) -> Vec<&Expr> {
         let schema = self.leaf.schema();
         let mut parts = split_conjunction(&self.predicate);

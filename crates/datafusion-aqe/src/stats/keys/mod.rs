@@ -15,7 +15,7 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 pub(crate) use profile::HeavyKey;
 pub(crate) use profile::KeyProfile;
 pub(crate) use profile::KeyProfiler;
-pub(crate) use set::{KeySet, KeyValues, bounds, integer};
+pub(crate) use set::{KeySet, KeyValues, bounds, integer, test_each};
 
 /// One hash for each row. It builds on the hash join's own, so keys that join hash alike.
 pub(crate) fn hash_keys(keys: &[ArrayRef], seed: u64) -> Result<Vec<u64>> {

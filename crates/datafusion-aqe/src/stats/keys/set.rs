@@ -171,14 +171,14 @@ impl KeySet {
     pub fn test(&self, keys: &[ArrayRef], null_passes: bool) -> Result<BooleanBuffer> {
         let rows = keys.first().map_or(0, |key| key.len());
         let found = match (&self.members, keys.first().and_then(|key| integers(key))) {
-            (Members::OfHashes(bloom), _) => each(&hash_keys(keys, 0)?, |h| bloom.contains(h)),
-            (Members::Exact(bitmap), Some(values)) => each(&values, |v| bitmap.contains(v)),
+            (Members::OfHashes(bloom), _) => test_each(&hash_keys(keys, 0)?, |h| bloom.contains(h)),
+            (Members::Exact(bitmap), Some(values)) => test_each(&values, |v| bitmap.contains(v)),
             (Members::OfIntegers(bloom, _), Some(values)) => {
-                each(&values, |v| bloom.contains(mix(v as u64)))
+                test_each(&values, |v| bloom.contains(mix(v as u64)))
             }
             (Members::Span, Some(values)) => {
                 let range = self.range.clone().unwrap_or(i64::MIN..=i64::MAX);
-                each(&values, |v| range.contains(&v))
+                test_each(&values, |v| range.contains(&v))
             }
             (_, None) => BooleanBuffer::new_set(rows),
         };
@@ -221,7 +221,7 @@ impl Members {
 }
 
 #[inline]
-fn each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
+pub(crate) fn test_each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
     let pack = |chunk: &[T]| {
         chunk.iter().enumerate().fold(0u64, |word, (bit, &v)| word | u64::from(test(v)) << bit)
     };

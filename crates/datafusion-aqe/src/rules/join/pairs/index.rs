@@ -15,13 +15,16 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
-use super::{Sides, bounds, sampled_share};
-use crate::operators::{INDEX_BYTES_PER_ROW, IndexPlan, IndexedExpr, lookups_of, rank_by};
+use super::{Sides, bounds, forecast};
+use crate::operators::{
+    Forecast, INDEX_BYTES_PER_ROW, IndexPlan, IndexedExpr, lookups_of, rank_by,
+};
 use crate::plan::Expr;
 use crate::plan::aggregate::Extreme;
 use crate::plan::expr::column;
 use crate::plan::lookup::{Comparison, Lookup, over_input};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
+use crate::rules::Demand;
 use crate::rules::join::{Join, is_roomy_for};
 use crate::rules::selectivity::kept_share;
 use crate::rules::step::{Planned, Then, done};
@@ -32,6 +35,8 @@ const LEAST_PARTNERS: f64 = 8.0;
 /// A nested loop tests a pair faster than a hash join does, and a larger side takes longer to sort.
 const LEAST_PARTNERS_OF_LOOP: usize = 16;
 const LEAST_PARTNERS_TO_TURN: f64 = 16.0;
+const MOST_PARTNERS_UNDER_LIMIT: f64 = 1000.0;
+const MOST_SIZE_RATIO: f64 = 8.0;
 /// Past this, a nested loop tests all pairs in the time that an index takes to list its share.
 const MOST_FOUND_SHARE: f64 = 0.3;
 
@@ -134,11 +139,16 @@ impl Candidate {
             Objection::new("its condition has no range or equality to search by")
         } else if !is_movable(self.filter.expression())
             || join.spec.null_aware
-            || !self.can_group_keys()
+            || self.keys().is_none()
         {
             Objection::new("its condition or keys have to be tested as written")
         } else if met < least || !self.sides.has_many_pairs(met) {
             Objection::new("a row meets few others")
+        } else if self.partners.is_some()
+            && join.demand == Demand::FirstRows
+            && met < MOST_PARTNERS_UNDER_LIMIT
+        {
+            Objection::new("a LIMIT may stop it before an index pays")
         } else if !is_on {
             Objection::turned_off(option)
         } else if !join.context.can_spill && !is_roomy_for(&join.context, &held.estimate) {
@@ -151,15 +161,19 @@ impl Candidate {
         })
     }
 
-    fn can_group_keys(&self) -> bool {
+    /// The join's own keys, with the held side on their left. `None` if an index cannot group by them.
+    fn keys(&self) -> Option<Vec<Comparison>> {
         let Sides { join, held, streamed } = &self.sides;
         let op = if join.spec.ignores_nulls() { Operator::Eq } else { Operator::IsNotDistinctFrom };
-        join.spec.keys.iter().all(|key| {
-            let [own, other] = [(held, join.hashed), (streamed, join.hashed.negate())]
-                .map(|(input, side)| input.schema().field(key.on(side)).data_type().clone());
-            let (left, right, written) = (lit(true), lit(true), lit(true));
-            own == other && Comparison { left, op, right, data_type: own, written }.is_key()
-        })
+        let [of_held, of_streamed] =
+            [join.hashed, join.hashed.negate()].map(|side| self.sides.keys_on(side));
+        let key = |(left, right): (Expr, Expr)| {
+            let data_type = left.data_type(&held.schema()).ok()?;
+            let is_alike = data_type == right.data_type(&streamed.schema()).ok()?;
+            Some(Comparison { left, op, right, data_type, written: lit(true) })
+                .filter(|it| is_alike && it.is_key())
+        };
+        of_held.into_iter().zip(of_streamed).map(key).collect()
     }
 
     fn decide(self) -> Planned<Sides> {
@@ -168,20 +182,46 @@ impl Candidate {
             return self.declined(rewrite, objection);
         }
         let Sides { join, held, streamed } = &self.sides;
-        let stops_early = self.ranked.is_some() || join.only_tests();
-        if self.partners.is_some() || stops_early || !join.context.capabilities.can_look_ahead {
+        // One index of a small side costs little, and lists a key's pairs as fast as a hash table.
+        let is_harmless = self.partners.is_some() && self.lookups.len() == 1 && !self.holds_much();
+        if is_harmless || !join.context.capabilities.can_look_ahead {
             return done(self.apply(rewrite, None)?);
         }
-        sampled_share(&holding(join.hashed, &self.filter), [held, streamed]).then(move |share| {
-            let rewrite = share
-                .into_iter()
-                .fold(rewrite, |it, share| it.with("est_found", Quantity::Share(share)));
-            match share.is_some_and(|share| share > MOST_FOUND_SHARE) {
-                true => self
-                    .declined(rewrite, Objection::new("an index would find too many of its pairs")),
-                false => done(self.apply(rewrite, share)?),
-            }
-        })
+        let keys = self.keys().unwrap_or_default();
+        forecast(&holding(join.hashed, &self.filter), &keys, [held, streamed]).then(
+            move |forecast| {
+                let share = forecast.and_then(|it| Some(it.found / it.with_equal_keys?));
+                let rewrite = share.into_iter().fold(rewrite, |it, share| {
+                    it.with("est_found", Quantity::Share(share.min(1.0)))
+                });
+                match forecast.and_then(|it| self.objection_by(it)) {
+                    Some(objection) => self.declined(rewrite, objection),
+                    None => done(self.apply(rewrite, share)?),
+                }
+            },
+        )
+    }
+
+    /// Whether sorting the held side takes a good part of the join's time.
+    fn holds_much(&self) -> bool {
+        self.sides.held.estimate.rows * MOST_SIZE_RATIO > self.sides.streamed.estimate.rows
+    }
+
+    fn objection_by(
+        &self,
+        Forecast { found, with_equal_keys, passing }: Forecast,
+    ) -> Option<Objection> {
+        let Some(listed) = with_equal_keys else {
+            return self
+                .holds_much()
+                .then_some(Objection::new("few rows seem to have a partner's key"));
+        };
+        let may_stop = self.ranked.is_some() || self.sides.join.only_tests();
+        let stops_early =
+            may_stop && found * passing * self.sides.held.estimate.rows >= LEAST_PARTNERS;
+        let is_never_slower = self.partners.is_some() && self.lookups.len() == 1;
+        (found / listed > MOST_FOUND_SHARE && !stops_early && !is_never_slower)
+            .then_some(Objection::new("an index would find too many of its pairs"))
     }
 
     fn declined(self, mut rewrite: Decision, objection: Objection) -> Planned<Sides> {

@@ -16,9 +16,10 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use itertools::Itertools;
 
 use super::Join;
-use crate::operators::{IndexedExpr, found_share, lookups_of};
+use crate::operators::{Forecast, IndexedExpr};
 use crate::plan::Expr;
-use crate::plan::expr::column;
+use crate::plan::expr::{column, columns_of};
+use crate::plan::lookup::Comparison;
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::estimator::combinations;
 use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
@@ -133,22 +134,26 @@ impl Join {
     }
 }
 
-/// The share of all pairs that the indexes for `filter` would find, if both inputs give a sample.
-pub(in crate::rules) fn sampled_share(
+/// `None` unless both inputs give a sample. The first is the one that `filter` and `keys` have on their left.
+pub(in crate::rules) fn forecast(
     filter: &JoinFilter,
+    keys: &[Comparison],
     inputs: [&Subplan; 2],
-) -> Planned<Option<f64>> {
+) -> Planned<Option<Forecast>> {
     let samples = [JoinSide::Left, JoinSide::Right].into_iter().zip(inputs).map(|(side, input)| {
-        let read = filter.column_indices().iter().filter(|from| from.side == side);
-        let (input, read) = (input.clone(), read.map(|from| from.index).collect());
+        let tested = filter.column_indices().iter().filter(|from| from.side == side);
+        let own = keys.iter().flat_map(|key| {
+            columns_of(if side == JoinSide::Left { &key.left } else { &key.right })
+        });
+        let (input, read) = (input.clone(), tested.map(|from| from.index).chain(own).collect());
         move || input.sample(read)
     });
-    let lookups = lookups_of(filter, true);
-    side_by_side(samples.collect_vec()).then(move |samples| {
+    let (samples, filter, keys) = (samples.collect_vec(), filter.clone(), keys.to_vec());
+    side_by_side(samples).then(move |samples| {
         let batches: Vec<_> =
             samples.iter().flatten().map(in_one_batch).flatten_ok().try_collect()?;
-        let [left, right] = &batches[..] else { return done(None) };
-        done(Some(found_share(&lookups, left, right)?))
+        let [held, streamed] = &batches[..] else { return done(None) };
+        done(Some(Forecast::of(&filter, &keys, held, streamed)?))
     })
 }
 

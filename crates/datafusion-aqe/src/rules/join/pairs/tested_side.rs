@@ -21,6 +21,7 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use itertools::Itertools;
 
 use super::Sides;
+use crate::operators::FenceExec;
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::join::narrowed;
@@ -123,6 +124,8 @@ impl Summary {
 
     /// The keys, and then the least and the greatest value.
     fn of_rows(&self, keys: Vec<Expr>, tested: Plan) -> Result<Plan> {
+        // DataFusion would take the extremes from statistics, even through a cast that changes the order.
+        let tested = FenceExec::over(tested);
         let extremes = self.inequality.iter().cartesian_product([min_udaf(), max_udaf()]);
         let calls = extremes.map(|(inequality, function)| {
             let name = format!("{}#tested", function.name());
