@@ -27,7 +27,7 @@ use crate::stats::estimate::Estimate;
 /// A table this small is built before a shuffle would be set up.
 const NEGLIGIBLE_ROWS: usize = 131_072;
 const COST_TO_INDEX_ROW: f64 = 0.5;
-const COST_TO_HASH_ROW: f64 = 10.0;
+const COST_TO_HASH_ROW: f64 = 12.0;
 const COST_TO_GROUP_ROW: f64 = 4.0;
 /// Copying this many bytes costs as much as one probe.
 const BYTES_FOR_UNIT_COST: f64 = 12.0;

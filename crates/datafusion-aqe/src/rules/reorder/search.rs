@@ -17,6 +17,10 @@ use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 const MAX_EXACT: usize = 9;
 /// A hash table of more rows than this no longer stays in cache.
 const CACHED_ROWS: f64 = 200_000.0;
+/// What that adds to each row that is put into it.
+const COST_OF_MISS: f64 = 2.0;
+/// A guess at how much of a streamed input a LIMIT reads.
+const SHARE_UNDER_LIMIT: f64 = 0.25;
 /// A join that is hashed is stored first, which adds this share to the cost of hashing it.
 const COST_OF_STORING: f64 = 0.3;
 /// For each row, what sorting or searching an index costs beyond a hash table.
@@ -55,6 +59,11 @@ pub(crate) struct TreeJoin {
 }
 
 impl Tree {
+    /// Of its rows, if it streams.
+    fn share_read(&self) -> f64 {
+        if self.avoidable_work > 0.0 { SHARE_UNDER_LIMIT } else { 1.0 }
+    }
+
     /// As one column of its whole width.
     pub fn as_estimate(&self) -> Estimate {
         let column = ColumnEstimate { width: self.row_width, ..ColumnEstimate::mark() };
@@ -228,11 +237,13 @@ impl Search<'_> {
         let rows = (rows * kept).max(self.observed.get(&set).copied().unwrap_or(0.0));
 
         let cost_hashing = |held: &Tree, streamed: &Tree| {
-            let probe = if held.rows > CACHED_ROWS { 2.0 } else { 1.0 };
+            let (probe, misses) =
+                if held.rows > CACHED_ROWS { (2.0, COST_OF_MISS) } else { (1.0, 0.0) };
             let storing = if held.join.is_some() { COST_OF_STORING } else { 0.0 };
             (1.0 + storing) * hashing_cost(held.rows, held.row_width)
+                + misses * held.rows
                 + held.avoidable_work
-                + probe * streamed.rows
+                + probe * streamed.rows * streamed.share_read()
         };
         let (hashing_left, hashing_right) = (cost_hashing(left, right), cost_hashing(right, left));
         // NOT IN can be turned round only once its right side is known to hold no NULL.
@@ -245,15 +256,14 @@ impl Search<'_> {
             true => (JoinSide::Right, hashing_right),
             false => (JoinSide::Left, hashing_left),
         };
+        let streamed = if hashed == JoinSide::Left { right } else { left };
+        let listing = pairs / 2.0 + rows * (0.5 + self.joined_width(left, right) / 32.0);
         Some(Costed {
             left,
             right,
             hashed,
             rows,
-            own_cost: hashing
-                + searching
-                + pairs / 2.0
-                + rows * (0.5 + self.joined_width(left, right) / 32.0),
+            own_cost: hashing + searching + listing * streamed.share_read(),
             is_connected: has_keys
                 || searched.is_some()
                 || attachment.is_some()

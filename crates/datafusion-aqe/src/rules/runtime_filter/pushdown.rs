@@ -28,7 +28,7 @@ const SHORT_CIRCUIT_SHARE: f64 = 0.2;
 /// A copy that is filtered down to this may be cheaper than its part in a shared result.
 const OWN_COPY_SHARE: f64 = 0.2;
 /// A filter that keeps less than this mostly saves decoding too.
-const SHARE_THAT_SKIPS: f64 = 0.01;
+const SHARE_THAT_SKIPS: f64 = 0.001;
 
 pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<Plan> {
     if filters.is_empty() {
@@ -104,9 +104,10 @@ fn is_cheaper_apart(copy: &ReuseExec, filters: &[RuntimeFilter]) -> bool {
     let sources = nodes(&copy.own).filter(|node| node.children().is_empty());
     let reading: f64 = sources.map(|source| estimate(source).rows).sum();
     let filtered = reading + share * (own.work - reading).max(0.0);
+    // Two copies save at most one read, which is within the error of these estimates.
+    let saves_little = copy.shared.cost.copies <= 2 || filtered < copy.shared.cost.part_of_each();
     share < SHARE_THAT_SKIPS
-        || share < OWN_COPY_SHARE
-            && (filtered < copy.shared.cost.part_of_each() || filters.iter().any(spans_little))
+        || share < OWN_COPY_SHARE && (saves_little || filters.iter().any(spans_little))
 }
 
 fn expression(filters: Vec<RuntimeFilter>) -> Expr {

@@ -9,16 +9,17 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::common::{JoinType, NullEquality, Result, ScalarValue};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::{as_column, column};
+use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
 use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::window::{Window, WindowCall};
@@ -78,7 +79,7 @@ pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan, window: Window)
         }
         context.decide(rewrite);
         let copies = match again.filter(|_| peeked.input.stage().is_none()) {
-            Some(again) => done([peeked.input.into_plan(), again]),
+            Some(again) => done([only_read_columns(&again, &window, &calls)?, again]),
             None => {
                 peeked.input.store().map_done(|rows| [rows.clone().into_plan(), rows.into_plan()])
             }
@@ -100,6 +101,19 @@ pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan, window: Window)
                 })
         })
     })
+}
+
+/// `input` with NULL for each column that the totals do not read, so that its scan leaves those out.
+fn only_read_columns(input: &Plan, window: &Window, calls: &[Call]) -> Result<Plan> {
+    let arguments = calls.iter().flat_map(|call| call.function.expressions());
+    let read =
+        arguments.chain(window.partition_by.clone()).flat_map(|it| columns_of(&it)).collect_vec();
+    let schema = input.schema();
+    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
+        let value = if read.contains(&at) { column(&schema, at) } else { lit(ScalarValue::Null) };
+        ProjectionExpr::new(value, field.name())
+    });
+    Ok(Arc::new(ProjectionExec::try_new(columns.collect_vec(), Arc::clone(input))?))
 }
 
 /// Decoding a local Parquet file again costs less than holding its rows.
