@@ -7,6 +7,7 @@ pub mod case;
 pub mod cluster;
 pub mod compare;
 pub mod data;
+pub mod decoding;
 pub mod generated;
 pub mod harness;
 pub mod load;

@@ -14,7 +14,7 @@ use datafusion_aqe_bench::cluster::servers;
 use datafusion_aqe_bench::compare::Comparison;
 use datafusion_aqe_bench::generated::{Place, Repertoire};
 use datafusion_aqe_bench::summary::{Summary, milliseconds, plain_table};
-use datafusion_aqe_bench::{data, generated, load, matrix, search, serial, tpch, worker};
+use datafusion_aqe_bench::{data, decoding, generated, load, matrix, search, serial, tpch, worker};
 use itertools::Itertools;
 use tracing_subscriber::EnvFilter;
 
@@ -161,6 +161,9 @@ struct Options {
     /// second core could have taken.
     #[arg(long, global = true, value_name = "CORES", num_args = 0..=1, default_missing_value = "64", value_parser = clap::value_parser!(u16).range(2..))]
     serial_share: Option<u16>,
+    /// Time only the scans of each query's stock plan, with their rows dropped.
+    #[arg(long, global = true)]
+    decoding_alone: bool,
     /// Start a Ballista cluster with this many one-core executors on loopback, and compare our
     /// planner with Ballista's two. --memory-limit is then that of each executor.
     #[cfg(feature = "cluster")]
@@ -365,6 +368,16 @@ async fn run(
         let outcomes = run_each(cases, failed, measure).await;
         serial::print(&outcomes);
         Ok(serde_json::to_value(outcomes)?)
+    } else if options.decoding_alone {
+        let measure = async |case: &Case| {
+            std::env::set_current_dir(&case.folder)?;
+            let seconds = decoding::seconds(case, &comparison.off).await?;
+            println!("{:<8}{:>10} ms", case.name, milliseconds(seconds));
+            Ok(seconds)
+        };
+        let times = run_each(cases, failed, measure).await;
+        println!("{:<8}{:>10} ms", "total", milliseconds(times.iter().sum()));
+        Ok(times.into())
     } else if options.check_matrix {
         for case in cases {
             failed.extend(matrix::check(case, &comparison.on).await?);
@@ -438,7 +451,7 @@ async fn main() -> Result<()> {
     let results = run(&suite, &options, &comparison, &cases, &mut failed).await?;
     json.map(|file| serde_json::to_writer_pretty(file, &results)).transpose()?;
     ensure!(failed.is_empty(), "{} runs failed\n{}", failed.len(), failed.join("\n"));
-    if options.serial_share.is_none() {
+    if options.serial_share.is_none() && !options.decoding_alone {
         println!("All answers are right.");
     }
     Ok(())

@@ -215,6 +215,7 @@ fn widens(from: &DataType, to: &DataType) -> bool {
         (Decimal128(p, s), Decimal128(q, t)) => {
             t >= s && i16::from(*q) - i16::from(*t) >= i16::from(*p) - i16::from(*s)
         }
+        (Decimal64(p, s), Decimal128(q, t)) => (p, s) == (q, t),
         (_, Float64) => from.is_numeric(),
         _ if from.is_integer() && to.is_signed_integer() => {
             to.primitive_width() > from.primitive_width()

@@ -1,4 +1,16 @@
-use datafusion::prelude::SessionContext;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::datasource::TableType;
+use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::{Expr, SessionContext};
 use datafusion_aqe::DecisionKind::*;
 use datafusion_aqe_bench::harness::*;
 use tempfile::TempDir;
@@ -11,12 +23,13 @@ const WRITERS: [&str; 4] = [
     "'format.statistics_enabled' 'page'",
     "'format.statistics_enabled' 'chunk'",
     "'format.statistics_enabled' 'none', 'format.dictionary_enabled' 'false'",
-    "'format.dictionary_page_size_limit' '300'",
+    "'format.dictionary_page_size_limit' '300', 'format.bloom_filter_on_write' 'true'",
 ];
 const ROWS: &str = "SELECT value AS id, value * 1000003 AS sparse, nullif(value * 7919 % 5003, 5) AS k, \
     CASE value % 4000 WHEN 1 THEN CAST('NaN' AS DOUBLE) WHEN 2 THEN -0.0 ELSE value % 977 END AS f, \
     value / 2000 AS day, 'a path ' || value AS a, 'an agent ' || (value * 31) AS b, 'a host ' || (value % 7) AS c, \
-    'a trace ' || (value * 37) AS d, 'an origin ' || (value * 41) AS e FROM range(20000)";
+    'a trace ' || (value * 37) AS d, 'an origin ' || (value * 41) AS e, \
+    CAST(nullif(value % 977, 3) - 50.25 AS DECIMAL(15, 2)) AS price, CAST(value % 11 AS DECIMAL(5, 1)) AS rate FROM range(20000)";
 
 /// `t` is one file of 20 row groups, sorted by `id`. `days` is the same rows in ten folders.
 async fn files(written_with: &str) -> (SessionContext, TempDir) {
@@ -43,7 +56,7 @@ async fn files(written_with: &str) -> (SessionContext, TempDir) {
 async fn a_selective_filter_is_tested_before_the_other_columns_are_decoded() {
     let queries = [
         "SELECT * FROM t WHERE k = 4242",
-        "SELECT * FROM t WHERE k IN (0, 1, 2, 3) AND CASE WHEN k <> 0 THEN 100 / k > 40 END",
+        "SELECT * FROM t WHERE k = 2 AND 100000 / (id + 1) > 9",
         "SELECT count(*), max(b), max(d), max(e), max(a) FROM t JOIN (SELECT k FROM t WHERE id < 5) few USING (k)",
     ];
     for writer in WRITERS {
@@ -151,4 +164,75 @@ async fn text_is_tested_once_for_each_value_and_small_decimals_are_not_checked()
     assert_fires(&ctx, NarrowData, "aqe.enable_narrow_data", &queries).await;
     let overflows = run(&ctx, &decimals("q * q * q")).await;
     assert!(overflows.is_err_and(|error| format!("{error:#}").contains("verflow")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn small_decimals_are_widened_after_the_filter() {
+    let (ctx, folder) = files(WRITERS[0]).await;
+    let file = format!("'{}/prices.parquet'", folder.path().display());
+    let prices = "SELECT k, price, rate FROM t ORDER BY k + id";
+    execute(
+        &ctx,
+        &format!(
+            "COPY ({prices}) TO {file}; CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION {file}"
+        ),
+    )
+    .await;
+    for sql in [
+        "SELECT sum(price * rate), max(price) FROM p WHERE rate BETWEEN 2 AND 3.5 AND price < 100",
+        "SELECT price, rate FROM p WHERE k < 900 AND rate < 9 AND price + 1 > 7 ORDER BY rate, price LIMIT 5",
+        "SELECT count(*), min(p.price) FROM p JOIN wanted ON rate = n - 250 WHERE k < 900",
+    ] {
+        let ran = checked(&ctx, sql).await;
+        assert!(
+            ran.report.decisions.iter().any(|it| it.subject.starts_with("decimals read")),
+            "{}",
+            ran.text()
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_few_keys_go_to_the_files_bloom_filters() {
+    let (ctx, _folder) = files(WRITERS[3]).await;
+    let sql = "SELECT count(*), max(a) FROM t JOIN (SELECT 'a trace ' || (n * 37) AS d FROM wanted WHERE n < 253) few USING (d)";
+    let ran = checked(&variant(&ctx, "execution.parquet.pruning=false execution.parquet.enable_page_index=false aqe.enable_row_filters=false"), sql).await;
+    ran.fired(RuntimeFilter);
+    assert!(ran.metric("DataSourceExec", "output_rows") < 8000, "{}", ran.text());
+}
+
+/// A table of one file with a deletion vector: of each ten rows, it leaves seven.
+#[derive(Debug)]
+struct WithDeletions(Arc<dyn TableProvider>);
+
+#[async_trait]
+impl TableProvider for WithDeletions {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(&self, state: &dyn Session, columns: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+        let whole = self.0.scan(state, columns, &[], None).await?;
+        let source = whole.downcast_ref::<DataSourceExec>().unwrap().data_source();
+        let mut scan = source.downcast_ref::<FileScanConfig>().unwrap().clone();
+        let kept = RowSelection::from_consecutive_ranges((0..2000).map(|n| n * 10..n * 10 + 7), 20_000);
+        let file = scan.file_groups[0].files()[0].clone().with_extension(ParquetRowSelection::new(kept));
+        scan.file_groups = vec![FileGroup::new(vec![file])];
+        Ok(DataSourceExec::from_data_source(scan))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_providers_own_row_selection_holds_under_every_rewrite_of_a_scan() {
+    let (ctx, _folder) = files(WRITERS[0]).await;
+    ctx.register_table("live", Arc::new(WithDeletions(ctx.table_provider("t").await.unwrap()))).unwrap();
+    checked(&ctx, "SELECT * FROM live WHERE k = 4242").await.fired(RowFilter);
+    checked(&ctx, "SELECT * FROM live ORDER BY k DESC NULLS LAST, id LIMIT 5").await.fired(LateFetch);
+    let joined = checked(&ctx, "SELECT id, a FROM live JOIN wanted ON id = n").await;
+    joined.did_not_fire(KeyPruning);
+    assert_eq!(joined.answer.rows.len(), 21);
 }

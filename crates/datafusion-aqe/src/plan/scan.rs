@@ -10,6 +10,7 @@ use datafusion::datasource::physical_plan::{
     FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource,
 };
 use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 
 use super::expr::{column, columns_of, constant_value, substitute};
@@ -59,6 +60,33 @@ impl Scan {
             config: FileScanConfigBuilder::from(self.config).with_source(source).build(),
             ..self
         }
+    }
+
+    /// The same files as columns of `table`. A file source can only be narrowed, so it is built anew,
+    /// and only Parquet's shows all its settings.
+    #[cfg(feature = "parquet")]
+    pub fn of_parquet_table(self, table: TableSchema, columns: Vec<usize>) -> Option<Self> {
+        use datafusion::datasource::physical_plan::ParquetSource;
+        let old = self.config.file_source.downcast_ref::<ParquetSource>()?;
+        let options =
+            Some(old.table_parquet_options()).filter(|it| it.crypto.factory_id.is_none())?;
+        let mut source = ParquetSource::new(table)
+            .with_table_parquet_options(options.clone())
+            .with_parquet_file_reader_factory(Arc::clone(old.parquet_file_reader_factory()?));
+        if let Some(hint) = options.global.metadata_size_hint {
+            source = source.with_metadata_size_hint(hint);
+        }
+        if let Some(predicate) = old.filter() {
+            source = source.with_predicate(predicate);
+        }
+        let builder = FileScanConfigBuilder::from(self.config).with_source(Arc::new(source));
+        let config = builder.with_projection_indices(Some(columns)).ok()?.build();
+        Self::of(&(DataSourceExec::from_data_source(config) as Plan))
+    }
+
+    #[cfg(not(feature = "parquet"))]
+    pub fn of_parquet_table(self, _: TableSchema, _: Vec<usize>) -> Option<Self> {
+        None
     }
 
     /// Without the Hive partitions whose values fail `condition`, if it reads nothing else.

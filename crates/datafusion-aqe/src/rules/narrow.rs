@@ -73,7 +73,7 @@ pub(super) fn may_gain(node: &Plan, options: &AdaptiveOptions) -> bool {
 /// Whether an order or a partitioning may be known only through its expressions as they are written.
 fn relies_on_expressions(node: &Plan, input: &Plan) -> bool {
     let fixes_value = |part: &Expr| {
-        part.is::<InListExpr>()
+        part.downcast_ref::<InListExpr>().is_some_and(|it| it.len() == 1)
             || part.downcast_ref::<BinaryExpr>().is_some_and(|it| *it.op() == Operator::Eq)
     };
     let is_computed = |keys: &[Expr]| keys.iter().any(|key| !key.is::<Column>());

@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use super::view::{Fused, View};
 use crate::plan::Plan;
+use crate::plan::scan::Scan;
 use crate::plan::source::{as_file_scan, as_memory_scan, table_columns};
 
 /// Equal for scans that may be of the same table.
@@ -104,7 +105,9 @@ fn pairwise<T>(
 /// `scan` reading these columns of its table instead.
 fn widen(scan: &Plan, columns: &[usize]) -> Option<Plan> {
     let Some(memory) = as_memory_scan(scan) else {
-        return widen_files(as_file_scan(scan)?, columns);
+        let scan = Scan::of(scan)?;
+        let table = scan.config.file_source.table_schema().clone();
+        return scan.of_parquet_table(table, columns.to_vec()).map(Scan::into_plan);
     };
     let wide = MemorySourceConfig::try_new_exec(
         memory.partitions(),
@@ -112,32 +115,4 @@ fn widen(scan: &Plan, columns: &[usize]) -> Option<Plan> {
         Some(columns.to_vec()),
     );
     Some(wide.ok()?)
-}
-
-/// A file source can only be narrowed, so it is built anew. Only Parquet's shows all its settings.
-#[cfg(feature = "parquet")]
-fn widen_files(scan: &FileScanConfig, columns: &[usize]) -> Option<Plan> {
-    use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
-    use datafusion::datasource::source::DataSourceExec;
-
-    let narrow = scan.file_source.downcast_ref::<ParquetSource>()?;
-    let options = narrow.table_parquet_options();
-    if options.crypto.factory_id.is_some() {
-        return None;
-    }
-    let mut wide = ParquetSource::new(scan.file_source.table_schema().clone())
-        .with_table_parquet_options(options.clone())
-        .with_parquet_file_reader_factory(Arc::clone(narrow.parquet_file_reader_factory()?));
-    if let Some(hint) = options.global.metadata_size_hint {
-        wide = wide.with_metadata_size_hint(hint);
-    }
-    let builder = FileScanConfigBuilder::from(scan.clone()).with_source(Arc::new(wide));
-    Some(DataSourceExec::from_data_source(
-        builder.with_projection_indices(Some(columns.to_vec())).ok()?.build(),
-    ))
-}
-
-#[cfg(not(feature = "parquet"))]
-fn widen_files(_: &FileScanConfig, _: &[usize]) -> Option<Plan> {
-    None
 }

@@ -28,7 +28,7 @@ impl Footers {
         self.of_whole(file).filter(|_| file.range.is_none() && file.extensions.is_empty())
     }
 
-    fn of_whole(&self, file: &PartitionedFile) -> Option<Arc<ParquetMetaData>> {
+    pub(super) fn of_whole(&self, file: &PartitionedFile) -> Option<Arc<ParquetMetaData>> {
         let cached = self.0.get(&file.object_meta.location)?;
         let footer = cached.file_metadata.as_any().downcast_ref::<CachedParquetMetaData>()?;
         cached.is_valid_for(&file.object_meta).then(|| footer.parquet_metadata().clone())

@@ -6,6 +6,8 @@ pub(crate) mod footers;
 mod key_pruning;
 #[cfg(feature = "parquet")]
 pub(super) mod late_fetch;
+#[cfg(feature = "parquet")]
+mod late_widening;
 pub(crate) mod overlap;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::footers::Footers;
 use super::split::ScanSplit;
-use super::{FilteredScan, key_pruning, row_filter};
+use super::{FilteredScan, key_pruning, late_widening, row_filter};
 use crate::compat::short_circuit::with_sure_short_circuits;
 use crate::plan::{Plan, filter, nodes};
 use crate::rules::PlanningContext;
@@ -55,7 +55,7 @@ impl ParquetPlanner {
         let row_filter =
             match is_large && filtered.may_gain_by_row_filter(context.config(), &context.options) {
                 true => row_filter::choose(
-                    context,
+                    Arc::clone(&context),
                     &footers,
                     &filtered,
                     scan.clone().unwrap_or(filtered.scan.clone()),
@@ -64,7 +64,11 @@ impl ParquetPlanner {
             };
         row_filter.then(move |row_filter| {
             let scan = match (scan, row_filter) {
-                (None, None) => return done(node),
+                (None, None) => {
+                    return done(
+                        late_widening::rewrite(&context, &footers, &filtered)?.unwrap_or(node),
+                    );
+                }
                 (scan, Some(row_filter)) => {
                     scan.unwrap_or(filtered.scan).with_predicate(row_filter)?
                 }
