@@ -11,6 +11,8 @@ use crate::rewrites::every_join;
 
 pub const POOL: usize = 1 << 20;
 pub const OPTIONS: &str = "execution.batch_size=1024 aqe.parallelism=2";
+/// With it on, the tested side of a semi join shrinks until it fits.
+const LISTING_ALL_PAIRS: &str = "aqe.enable_distinct_keys=false";
 
 pub async fn tables(ctx: &SessionContext, [left_key, right_key]: [&str; 2]) {
     for (name, key) in [("l", left_key), ("r", right_key)] {
@@ -54,7 +56,7 @@ async fn every_join_finishes_where_stock_runs_out_of_memory() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_single_key_larger_than_the_pool_is_joined_on_either_side() {
-    let ctx = session_on(pool(POOL, false), OPTIONS);
+    let ctx = session_on(pool(POOL, false), &format!("{OPTIONS} {LISTING_ALL_PAIRS}"));
     let key = |hot, rare| {
         format!("CASE WHEN value % 10 > 0 THEN {hot} WHEN value = 0 THEN {rare} ELSE value END")
     };
@@ -89,7 +91,7 @@ async fn a_key_that_is_too_large_on_both_sides_is_joined_a_piece_at_a_time() {
 
 #[tokio::test]
 async fn keys_that_are_mostly_null_are_spread_for_every_type_of_join() {
-    let ctx = session_on(pool(POOL, false), OPTIONS);
+    let ctx = session_on(pool(POOL, false), &format!("{OPTIONS} {LISTING_ALL_PAIRS}"));
     tables(&ctx, ["CASE WHEN value % 10 = 0 THEN value END"; 2]).await;
     for sql in every_join() {
         let ran = runs_out_of_core(&variant(&ctx, "aqe.enable_runtime_filters=false"), &sql).await;

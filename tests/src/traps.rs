@@ -183,7 +183,7 @@ async fn a_partial_aggregate_that_passes_rows_through_is_not_taken_for_a_group_c
 async fn a_nested_loop_join_that_spills_reads_its_held_side_again() {
     let ctx = session_on(
         pool(20_000, false),
-        "aqe.mode=staged execution.batch_size=500 execution.target_partitions=1",
+        "aqe.mode=staged aqe.enable_range_join=false execution.batch_size=500 execution.target_partitions=1",
     );
     let sql = "SELECT count(*) FROM range(3000) a JOIN range(3100) b ON a.value > b.value + 2900";
     assert!(checked(&ctx, sql).await.metric("NestedLoopJoinExec", "spill_count") > 0);

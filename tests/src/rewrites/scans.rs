@@ -56,7 +56,7 @@ async fn files(written_with: &str) -> (SessionContext, TempDir) {
 async fn a_selective_filter_is_tested_before_the_other_columns_are_decoded() {
     let queries = [
         "SELECT * FROM t WHERE k = 4242",
-        "SELECT * FROM t WHERE k = 2 AND 100000 / (id + 1) > 9",
+        "SELECT * FROM t WHERE k = 4242 AND 100000 / (k + 1) > 9",
         "SELECT count(*), max(b), max(d), max(e), max(a) FROM t JOIN (SELECT k FROM t WHERE id < 5) few USING (k)",
     ];
     for writer in WRITERS {
@@ -81,6 +81,18 @@ async fn a_row_filter_lets_a_batch_through_if_it_keeps_many_of_its_rows() {
         "{}",
         ran.text()
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cast_behind_a_row_filter_meets_only_the_rows_that_pass_it() {
+    let (ctx, _folder) = files(WRITERS[0]).await;
+    // Stock skips the cast since few rows of any batch pass, though in the last ones they are dense
+    // enough for the row filter to let all through.
+    let is_wanted = "CASE WHEN id > 18000 THEN id % 10 ELSE id % 400 END = 1";
+    let sql = format!(
+        "SELECT * FROM t WHERE {is_wanted} AND CAST(CASE WHEN sparse % 10 = 3 THEN '7' ELSE a END AS INT) = 7"
+    );
+    checked(&ctx, &sql).await.fired(RowFilter);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -215,12 +227,20 @@ impl TableProvider for WithDeletions {
         TableType::Base
     }
 
-    async fn scan(&self, state: &dyn Session, columns: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        columns: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let whole = self.0.scan(state, columns, &[], None).await?;
         let source = whole.downcast_ref::<DataSourceExec>().unwrap().data_source();
         let mut scan = source.downcast_ref::<FileScanConfig>().unwrap().clone();
-        let kept = RowSelection::from_consecutive_ranges((0..2000).map(|n| n * 10..n * 10 + 7), 20_000);
-        let file = scan.file_groups[0].files()[0].clone().with_extension(ParquetRowSelection::new(kept));
+        let kept =
+            RowSelection::from_consecutive_ranges((0..2000).map(|n| n * 10..n * 10 + 7), 20_000);
+        let file =
+            scan.file_groups[0].files()[0].clone().with_extension(ParquetRowSelection::new(kept));
         scan.file_groups = vec![FileGroup::new(vec![file])];
         Ok(DataSourceExec::from_data_source(scan))
     }
@@ -229,9 +249,12 @@ impl TableProvider for WithDeletions {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_providers_own_row_selection_holds_under_every_rewrite_of_a_scan() {
     let (ctx, _folder) = files(WRITERS[0]).await;
-    ctx.register_table("live", Arc::new(WithDeletions(ctx.table_provider("t").await.unwrap()))).unwrap();
+    ctx.register_table("live", Arc::new(WithDeletions(ctx.table_provider("t").await.unwrap())))
+        .unwrap();
     checked(&ctx, "SELECT * FROM live WHERE k = 4242").await.fired(RowFilter);
-    checked(&ctx, "SELECT * FROM live ORDER BY k DESC NULLS LAST, id LIMIT 5").await.fired(LateFetch);
+    checked(&ctx, "SELECT * FROM live ORDER BY k DESC NULLS LAST, id LIMIT 5")
+        .await
+        .fired(LateFetch);
     let joined = checked(&ctx, "SELECT id, a FROM live JOIN wanted ON id = n").await;
     joined.did_not_fire(KeyPruning);
     assert_eq!(joined.answer.rows.len(), 21);

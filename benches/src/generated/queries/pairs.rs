@@ -31,7 +31,7 @@ const KEYS: [&str; 6] = [
     "a.g = b.g AND",
     "a.g = b.g AND",
     "a.k = b.k AND",
-    "a.g IS NOT DISTINCT FROM b.g AND",
+    "(a.g IS NOT DISTINCT FROM b.g) AND",
     "a.g = b.g AND a.d = b.d AND",
     "a.label = b.label AND",
 ];
@@ -97,7 +97,7 @@ impl Generator<'_> {
             "a.id = b.j".to_owned(),
             "a.p = b.lo".to_owned(),
             "(a.j = b.j AND a.v < b.v)".to_owned(),
-            "a.hi IS NOT DISTINCT FROM b.hi".to_owned(),
+            "(a.hi IS NOT DISTINCT FROM b.hi)".to_owned(),
             "upper(a.s) = upper(b.s)".to_owned(),
             "(b.j IS NULL AND a.v = 3)".to_owned(),
             "CASE WHEN a.d > 0 THEN 60 / a.d = b.id END".to_owned(),

@@ -27,7 +27,6 @@ use crate::operators::FenceExec;
 use crate::operators::KeyFilterExpr;
 use crate::operators::is_passthrough;
 use crate::plan::expr::{any_expression, as_column, columns_of};
-use crate::plan::source::is_scan;
 use crate::plan::{Expr, Plan, as_plain_filter, filter};
 use crate::safety::{can_fail, has_floats, operator_can_fail, tells_zeros_apart};
 
@@ -176,13 +175,8 @@ fn would_sink(input: &Plan, kept: &[usize]) -> bool {
     lets_through && input.children().into_iter().any(|child| would_sink(child, kept))
 }
 
-/// A filter directly over its source meets the batches that it meets as written.
 fn with_sure_guards(node: Plan) -> Result<Plan> {
     let Some(own) = as_plain_filter(&node) else { return Ok(node) };
-    let has_keys = split_conjunction(own.predicate()).iter().any(|part| part.is::<KeyFilterExpr>());
-    if is_scan(own.input()) && !has_keys {
-        return Ok(node);
-    }
     let sure = with_sure_short_circuits(own.predicate(), &own.input().schema())?;
     if sure.transformed { filter(Arc::clone(own.input()), sure.data) } else { Ok(node) }
 }

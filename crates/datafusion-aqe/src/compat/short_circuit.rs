@@ -44,6 +44,13 @@ pub(crate) fn with_sure_short_circuits(
     })
 }
 
+/// For a filter: true where all of `conditions` are, with each tested only where those before it hold.
+pub(crate) fn each_behind_the_last(conditions: Vec<Expr>) -> Result<Expr> {
+    let mut backwards = conditions.into_iter().rev();
+    let last = backwards.next().unwrap_or_else(|| lit(true));
+    backwards.try_fold(last, |rest, guard| case(None, vec![(guard, rest)], None))
+}
+
 fn operands(expr: &Expr, op: Operator) -> Vec<&Expr> {
     match expr.downcast_ref::<BinaryExpr>().filter(|chain| *chain.op() == op) {
         Some(chain) => [operands(chain.left(), op), operands(chain.right(), op)].concat(),

@@ -14,7 +14,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, Literal};
-use datafusion::physical_expr::{Partitioning, ScalarFunctionExpr, conjunction, split_conjunction};
+use datafusion::physical_expr::{Partitioning, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
@@ -22,6 +22,7 @@ use itertools::Itertools;
 
 use super::PlanningContext;
 use super::estimator::estimate;
+use crate::compat::short_circuit::each_behind_the_last;
 use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
 use crate::plan::expr::{column, columns_of, substitute};
@@ -112,7 +113,7 @@ fn cheaper_filter(filter: &FilterExec) -> Result<Option<Plan>> {
     changed.map(|predicate| Ok(Arc::new(rebuilt(predicate)?) as Plan)).transpose()
 }
 
-/// The conditions that can fail keep their order, and come after all others. So they meet no new row.
+/// The conditions that can fail keep their order, and meet only the rows that pass all others.
 fn cheaper_predicate(predicate: &Expr, schema: &Schema) -> Result<Option<Expr>> {
     if !is_movable(predicate) {
         return Ok(None);
@@ -133,7 +134,7 @@ fn cheaper_predicate(predicate: &Expr, schema: &Schema) -> Result<Option<Expr>> 
     if safe.len() > 1 {
         (safe, is_changed) = (vec![AllOfExpr::try_new(safe)?], true);
     }
-    Ok(is_changed.then(|| conjunction(safe.into_iter().chain(risky))))
+    is_changed.then(|| each_behind_the_last([safe, risky].concat())).transpose()
 }
 
 fn narrow_projection(projection: &ProjectionExec, node: &Plan) -> Result<Option<Plan>> {

@@ -18,7 +18,7 @@ impl PlanningContext {
     pub fn runnable(&self, raw: Plan, partitions: usize) -> Result<Plan> {
         let plan = self.optimizer.fragment(raw, partitions)?;
         #[cfg(feature = "parquet")]
-        let plan = replace_nodes(plan, |node| Ok(super::scan::row_filter::switched_on(node)))?;
+        let plan = replace_nodes(plan, super::scan::row_filter::finished)?;
         let plan = replace_nodes(plan, |node| super::narrow::cheaper(self, node))?;
         let plan = replace_nodes(plan, |node| Ok(in_batches(self, node)))?;
         replace_nodes(plan, |node| self.sort_in_bounded_pool(node))

@@ -23,7 +23,6 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::FilteredScan;
-use crate::compat::short_circuit::with_sure_short_circuits;
 use crate::config::AdaptiveOptions;
 use crate::operators::Hint;
 use crate::plan::aggregate::is_sorted_by;
@@ -184,8 +183,7 @@ impl WideTopK {
         let bound = hiding_values(bound, &leaf.schema());
         let early = conjunction([Arc::clone(&bound)].into_iter().chain(self.filtered.safe_parts()));
         let rows = scan.clone().with_predicate(Hint::RowFilter.by(early))?.into_plan();
-        let written = with_sure_short_circuits(predicate, &schema)?.data;
-        let rows = filter(rows, binary(written, Operator::And, bound))?;
+        let rows = filter(rows, binary(Arc::clone(predicate), Operator::And, bound))?;
         let rows = self.projection.iter().try_fold(rows, |rows, own| with_child(own, rows))?;
         with_child(&self.sort, rows)
     }

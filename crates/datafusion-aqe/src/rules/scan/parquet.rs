@@ -9,7 +9,6 @@ use itertools::Itertools;
 use super::footers::Footers;
 use super::split::ScanSplit;
 use super::{FilteredScan, key_pruning, late_widening, row_filter};
-use crate::compat::short_circuit::with_sure_short_circuits;
 use crate::plan::{Plan, filter, nodes};
 use crate::rules::PlanningContext;
 use crate::rules::step::{Planned, Then, done, side_by_side};
@@ -74,9 +73,7 @@ impl ParquetPlanner {
                 }
                 (Some(scan), None) => scan,
             };
-            // The filter now meets other batches than as written.
-            let predicate = with_sure_short_circuits(&filtered.predicate, &filtered.leaf.schema())?;
-            done(filter(scan.into_plan(), predicate.data)?)
+            done(filter(scan.into_plan(), filtered.predicate)?)
         })
     }
 }

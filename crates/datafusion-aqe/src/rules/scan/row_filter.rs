@@ -17,16 +17,18 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::{conjunction, split_conjunction};
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use itertools::Itertools;
 
 use super::FilteredScan;
 use super::footers::Footers;
+use crate::compat::short_circuit::each_behind_the_last;
 use crate::config::AdaptiveOptions;
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
 use crate::plan::expr::{columns_of, passing_rows};
 use crate::plan::scan::Scan;
 use crate::plan::source::{is_remote, label};
-use crate::plan::{Expr, Plan, is_flat};
+use crate::plan::{Expr, Plan, bare, is_flat, nodes};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
@@ -173,9 +175,31 @@ impl Trial {
     }
 }
 
-/// Switches on the row filter of an optimized scan. Had that been done earlier, DataFusion would have
-/// made every other predicate a row filter too, and removed the filter above.
-pub(in crate::rules) fn switched_on(node: &Plan) -> Option<Plan> {
+/// A replacement for a node of an optimized plan that is, or filters, a scan with a row filter.
+pub(in crate::rules) fn finished(node: &Plan) -> Result<Option<Plan>> {
+    match bare::<FilterExec>(node) {
+        Some(filter) => with_sure_order(filter),
+        None => Ok(switched_on(node)),
+    }
+}
+
+/// DataFusion skips a condition that can fail only if few rows pass those before it, and now most do.
+fn with_sure_order(filter: &FilterExec) -> Result<Option<Plan>> {
+    let (parts, schema) = (split_conjunction(filter.predicate()), filter.input().schema());
+    let (risky, safe): (Vec<_>, Vec<_>) =
+        parts.into_iter().cloned().partition(|it| can_fail(it, &schema));
+    let mut scans = nodes(filter.input()).filter_map(Scan::of);
+    if risky.is_empty() || !is_movable(filter.predicate()) || !scans.any(|it| has_row_filter(&it)) {
+        return Ok(None);
+    }
+    let guarded = each_behind_the_last([vec![conjunction(safe.clone())], risky].concat())?;
+    let predicate = conjunction(safe.into_iter().chain([guarded]));
+    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+/// Had that been done earlier, DataFusion would have made every other predicate a row filter too, and
+/// removed the filter above.
+fn switched_on(node: &Plan) -> Option<Plan> {
     let scan = Scan::of(node).filter(has_row_filter)?;
     let (source, all) = (
         scan.config.file_source.downcast_ref::<ParquetSource>()?,
