@@ -127,7 +127,7 @@ impl Case {
             "{}{}{} aqe.enable_fall_back={} execution.max_spill_file_size_bytes=1 {THRESHOLD_DIVISOR}={}",
             random_options(rng),
             if variation.has_many_cores { MANY_CORES } else { "" },
-            if variation.family == Family::Scans && seed % 3 > 0 {
+            if variation.family == Family::Scans && !seed.is_multiple_of(3) {
                 ROW_FILTERS_ALLOWED
             } else {
                 ""

@@ -174,6 +174,9 @@ async fn text_is_tested_once_for_each_value_and_small_decimals_are_not_checked()
         &decimals("p * (1 - q), q - p + 2.25, p * p"),
     ];
     assert_fires(&ctx, NarrowData, "aqe.enable_narrow_data", &queries).await;
+    let lambda = "SELECT count(*) FROM t WHERE array_any_match(string_to_array(c, ' '), x -> x = '3') \
+                  AND k < 4000 AND array_any_match([id, k], x -> x % 5 = day)";
+    checked(&variant(&ctx, "sql_parser.dialect=duckdb"), lambda).await.fired(NarrowData);
     let overflows = run(&ctx, &decimals("q * q * q")).await;
     assert!(overflows.is_err_and(|error| format!("{error:#}").contains("verflow")));
 }

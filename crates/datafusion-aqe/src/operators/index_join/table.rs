@@ -32,7 +32,10 @@ impl Table {
     ) -> Result<Self> {
         // A nested loop would have spilled rather than fail, and this side was measured to fit.
         let reserve = |bytes| match method.is_keyless {
-            true => Ok(memory.grow(bytes)),
+            true => {
+                memory.grow(bytes);
+                Ok(())
+            }
             false => memory.try_grow(bytes),
         };
         let mut batches = Vec::new();

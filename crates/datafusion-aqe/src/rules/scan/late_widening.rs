@@ -46,12 +46,13 @@ fn narrow_type(wide: &DataType) -> Option<DataType> {
     }
 }
 
-/// `part` for a narrow column, if it compares that with a constant.
+/// `part` for a narrow column, if it compares that with a constant. Not an equality: DataFusion looks
+/// only wide decimals up in a Bloom filter.
 fn narrow_comparison(part: &Expr) -> Option<Expr> {
     use Operator::*;
     let own = part
         .downcast_ref::<BinaryExpr>()
-        .filter(|it| matches!(it.op(), Eq | NotEq | Lt | LtEq | Gt | GtEq))?;
+        .filter(|it| matches!(it.op(), NotEq | Lt | LtEq | Gt | GtEq))?;
     let constant = as_column(own.left()).and(own.right().downcast_ref::<Literal>())?.value();
     let constant = constant.cast_to(&narrow_type(&constant.data_type())?).ok()?;
     Some(binary(Arc::clone(own.left()), *own.op(), lit(constant)))
