@@ -271,7 +271,7 @@ mod tests {
 
     #[test]
     fn the_two_ends_of_a_range_are_preferred_to_other_inequalities() {
-        assert_eq!(lookups("b < y AND x BETWEEN a AND b"), "a@0 <= x@0, b@1 >= x@0");
+        assert_eq!(lookups("a < y AND x BETWEEN a AND b"), "a@0 <= x@0, b@1 >= x@0");
         assert_eq!(lookups("CASE WHEN a > x THEN a < y + 1 END"), "a@0 > x@0, a@0 < y@1 + 1");
         assert_eq!(lookups("a + x < y"), "");
     }
