@@ -207,6 +207,7 @@ async fn an_index_is_declined_where_it_would_list_as_many_pairs() {
     let ctx = intervals("").await;
     for sql in [
         count_on("l.k = r.k AND (l.k = r.lo OR r.hi > l.k AND r.lo > l.k)"),
+        "SELECT count(*) FROM l WHERE EXISTS (SELECT 1 FROM r WHERE l.k = r.k AND l.id + r.v = 7)".to_owned(),
         count_on(&format!("l.k + 100 = r.k AND {IN_RANGE}")),
         "SELECT count(*) FROM l WHERE NOT EXISTS (SELECT 1 FROM r WHERE l.v > r.v AND l.id + r.v < 0)".to_owned(),
     ] {

@@ -240,12 +240,14 @@ fn check_speed(
 ) -> Result<(), Objection> {
     let (scale, rows) = (context.options.scale, peeked.input.estimate.rows);
     let has_fast_form = |call: &Call| call.function.groups_accumulator_supported();
-    let has_many_sets = !aggregate.keys().is_empty()
-        && groups >= scale.of(MANY_GROUPS) as f64
-        && !aggregate.calls().iter().all(has_fast_form);
+    let is_grouped = !aggregate.keys().is_empty();
+    let is_fast = is_grouped && aggregate.calls().iter().all(has_fast_form);
+    let has_many_sets = is_grouped && groups >= scale.of(MANY_GROUPS) as f64;
     let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * 4.0 >= rows;
     if !peeked.is_large(context) {
         Err(SMALL_INPUT)
+    } else if is_fast {
+        Err(Objection::new("DataFusion keeps all its sets in one table"))
     } else if !has_many_sets && !has_large_sets {
         Err(Objection::new("its sets of values are few and small"))
     } else if split.set_count() > MOST_SETS_FOR_SPEED {

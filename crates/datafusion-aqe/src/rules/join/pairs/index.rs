@@ -34,6 +34,7 @@ use crate::safety::is_movable;
 const LEAST_PARTNERS: f64 = 8.0;
 /// A nested loop tests a pair faster than a hash join does, and a larger side takes longer to sort.
 const LEAST_PARTNERS_OF_LOOP: usize = 16;
+const LEAST_PARTNERS_TO_STOP: f64 = 3.0;
 const LEAST_PARTNERS_TO_TURN: f64 = 16.0;
 const MOST_PARTNERS_UNDER_LIMIT: f64 = 1000.0;
 const MOST_SIZE_RATIO: f64 = 8.0;
@@ -182,8 +183,7 @@ impl Candidate {
             return self.declined(rewrite, objection);
         }
         let Sides { join, held, streamed } = &self.sides;
-        // One index of a small side costs little, and lists a key's pairs as fast as a hash table.
-        let is_harmless = self.partners.is_some() && self.lookups.len() == 1 && !self.holds_much();
+        let is_harmless = self.lists_as_fast_as_hashing() && !self.holds_much();
         if is_harmless || !join.context.capabilities.can_look_ahead {
             return done(self.apply(rewrite, None)?);
         }
@@ -202,6 +202,15 @@ impl Candidate {
         )
     }
 
+    fn may_stop_early(&self) -> bool {
+        self.ranked.is_some() || self.sides.join.only_tests()
+    }
+
+    /// A search that may stop early goes in rounds, which costs more for each pair if it never does.
+    fn lists_as_fast_as_hashing(&self) -> bool {
+        self.partners.is_some() && self.lookups.len() == 1 && !self.may_stop_early()
+    }
+
     /// Whether sorting the held side takes a good part of the join's time.
     fn holds_much(&self) -> bool {
         self.sides.held.estimate.rows * MOST_SIZE_RATIO > self.sides.streamed.estimate.rows
@@ -216,11 +225,9 @@ impl Candidate {
                 .holds_much()
                 .then_some(Objection::new("few rows seem to have a partner's key"));
         };
-        let may_stop = self.ranked.is_some() || self.sides.join.only_tests();
-        let stops_early =
-            may_stop && found * passing * self.sides.held.estimate.rows >= LEAST_PARTNERS;
-        let is_never_slower = self.partners.is_some() && self.lookups.len() == 1;
-        (found / listed > MOST_FOUND_SHARE && !stops_early && !is_never_slower)
+        let passing_partners = found * passing * self.sides.held.estimate.rows;
+        let stops_early = self.may_stop_early() && passing_partners >= LEAST_PARTNERS_TO_STOP;
+        (found / listed > MOST_FOUND_SHARE && !stops_early && !self.lists_as_fast_as_hashing())
             .then_some(Objection::new("an index would find too many of its pairs"))
     }
 
