@@ -6,7 +6,8 @@ use datafusion_aqe_examples::{router, session};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let service = router(session(256 << 20).await?, Duration::from_secs(30));
+    let service =
+        router(session(256 << 20, |entry| eprintln!("{entry}")).await?, Duration::from_secs(30));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let sql =
         "SELECT region, sum(amount) FROM orders JOIN customers c ON customer = c.id GROUP BY 1";

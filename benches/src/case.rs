@@ -12,7 +12,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, ParquetReadOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
-use datafusion_aqe::AdaptiveExt;
+use datafusion_aqe::{AdaptiveExt, AdaptiveOptions, QueryEvent};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -45,6 +45,8 @@ pub struct Settings {
     /// Whether to leave out a limit that the case sets itself.
     pub ignores_memory_limit: bool,
     pub store_latency: Option<Duration>,
+    /// Whether a listener takes the verdict of each query.
+    pub listens: bool,
     /// Shuffles the tables of each FROM list.
     pub from_list_seed: Option<u64>,
 }
@@ -103,7 +105,18 @@ impl Settings {
             }
             None => RuntimeEnvBuilder::new(),
         };
-        let ctx = SessionContext::new_with_config_rt(SessionConfig::new(), runtime.build_arc()?)
+        let listener = |_: &str, event: QueryEvent| {
+            if let QueryEvent::Ended(report) = event {
+                std::hint::black_box(report.verdict());
+            }
+        };
+        let mut config = SessionConfig::new();
+        if self.listens {
+            config = config.with_option_extension(
+                AdaptiveOptions::default().with_listener(Arc::new(listener)),
+            );
+        }
+        let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?)
             .with_adaptive_execution();
         let ctx = match &self.engine {
             Engine::InProcess => ctx,
@@ -117,11 +130,7 @@ impl Settings {
                 // The `aqe.*` options are only there to be accepted.
                 let mut state =
                     datafusion::execution::SessionState::new_ballista_state(scheduler.clone())?;
-                state
-                    .config_mut()
-                    .options_mut()
-                    .extensions
-                    .insert(datafusion_aqe::AdaptiveOptions::default());
+                state.config_mut().options_mut().extensions.insert(AdaptiveOptions::default());
                 state.into()
             }
         };
@@ -211,6 +220,11 @@ impl Case {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             if self.sql.to_lowercase().contains(&name) {
+                #[cfg(feature = "delta")]
+                if entry.path().join("_delta_log").exists() {
+                    crate::delta::register(&ctx, &name, &entry.path()).await?;
+                    continue;
+                }
                 let scheme = if store.is_some() { "slow://disk" } else { "" };
                 let location = format!("{scheme}{}/", entry.path().display());
                 ctx.register_parquet(name, location, ParquetReadOptions::default()).await?;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_aqe::{
-    AdaptiveExec, AdaptiveExt, AdaptiveOptions, Decision, DecisionKind, Quantity, QueryReport,
+    AdaptiveExec, AdaptiveExt, AdaptiveOptions, AdaptiveReports, Decision, DecisionKind, Quantity,
+    QueryReport,
 };
 
 use crate::answer::Answer;
@@ -109,11 +111,17 @@ pub async fn run(ctx: &SessionContext, sql: &str) -> Result<Ran> {
 pub async fn run_plan(ctx: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Result<Ran> {
     let checked = with_adaptive_order_checked(Arc::clone(&plan))?;
     let batches = tokio::time::timeout(PATIENCE, collect(checked, ctx.task_ctx())).await;
-    let report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
+    let report = report_of(ctx, &plan);
     let batches = batches.with_context(|| {
         format!("it hung\n{report}\n{}", displayable(plan.as_ref()).indent(false))
     })??;
     Ok(Ran { answer: Answer::new(&plan.schema(), &batches)?, report, plan })
+}
+
+/// Empty for a static plan, unless it is a write.
+pub fn report_of(ctx: &SessionContext, plan: &Arc<dyn ExecutionPlan>) -> QueryReport {
+    let has_one = plan.is::<DataSinkExec>() || AdaptiveExec::find(plan).is_some();
+    if has_one { ctx.adaptive_report(plan) } else { QueryReport::default() }
 }
 
 /// Runs `sql`, and asserts that it gave stock's answer without falling back to stock's plan.

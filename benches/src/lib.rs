@@ -8,6 +8,8 @@ pub mod cluster;
 pub mod compare;
 pub mod data;
 pub mod decoding;
+#[cfg(feature = "delta")]
+pub mod delta;
 pub mod generated;
 pub mod harness;
 pub mod load;

@@ -144,6 +144,13 @@ struct Options {
     /// Read TPC tables through a store that adds this to each request.
     #[arg(long, global = true)]
     latency_ms: Option<u64>,
+    /// Read TPC tables as Delta tables over the same files.
+    #[cfg(feature = "delta")]
+    #[arg(long, global = true, conflicts_with = "latency_ms")]
+    delta: bool,
+    /// Give the "on" side a listener. With --off-set aqe.enabled=true it shows what listening costs.
+    #[arg(long, global = true)]
+    listen: bool,
     /// Where generated data is kept.
     #[arg(long, global = true, default_value = "data")]
     data: PathBuf,
@@ -187,6 +194,7 @@ impl Options {
         let off = off.with([Setting::new("aqe.enabled", false)]).with(self.off_set.clone());
         // A bad option is reported before any data is generated.
         off.context().await?;
+        let on = Settings { listens: self.listen, ..on };
         Ok(Comparison { off, on, iterations: self.iterations.into(), prints_plans: self.explain })
     }
 
@@ -233,11 +241,17 @@ fn seeds(first: u32, count: u32) -> Range<u64> {
 async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
     let (root, scale) = (std::path::absolute(&options.data)?, options.scale);
     ensure!(scale > 0.0 && scale.is_finite(), "--scale must be a number above 0");
-    let over_tables = |cases: Vec<Case>, folder: PathBuf| {
-        cases
+    let over_tables = async |cases: Vec<Case>, folder: PathBuf| {
+        #[cfg(feature = "delta")]
+        let folder = if options.delta {
+            datafusion_aqe_bench::delta::beside(&folder).await?
+        } else {
+            folder
+        };
+        Ok(cases
             .into_iter()
             .map(|case| Case { folder: folder.clone(), has_tables: true, ..case })
-            .collect()
+            .collect())
     };
     match suite {
         Suite::Tpch { .. } | Suite::Load { .. } => {
@@ -247,13 +261,14 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
                     Case::new(format!("q{number}"), &tpch::query(number, scale)?, PathBuf::new());
                 Ok(Case { published_answer: (scale == 1.0).then_some(number), ..case })
             };
-            Ok(over_tables(
+            over_tables(
                 options.select(tpch::QUERIES.map(case).try_collect()?)?,
                 data::tpch(&root, scale, *files)?,
-            ))
+            )
+            .await
         }
         Suite::Tpcds { query_folder } => {
-            Ok(over_tables(options.select(cases_in(query_folder)?)?, data::tpcds(&root, scale)?))
+            over_tables(options.select(cases_in(query_folder)?)?, data::tpcds(&root, scale)?).await
         }
         Suite::Workloads | Suite::Short => {
             let suite = if matches!(suite, Suite::Short) { "short" } else { "workloads" };
@@ -279,10 +294,11 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
             let is_asked = |seed: &u64| {
                 options.queries.is_empty() || options.queries.contains(&seed.to_string())
             };
-            Ok(over_tables(
+            over_tables(
                 seeds.filter(is_asked).map(search::case).collect(),
                 search::write_tables(&root, scale)?,
-            ))
+            )
+            .await
         }
         Suite::Sql { files } => {
             let here = std::env::current_dir()?;

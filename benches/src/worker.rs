@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, collect};
-use datafusion_aqe::{AdaptiveExec, QueryReport, TaskGroup};
+use datafusion_aqe::{QueryReport, TaskGroup};
 use itertools::Itertools;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::answer::Answer;
 use crate::case::{Case, Session, Settings};
+use crate::harness::report_of;
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -118,7 +119,7 @@ async fn measure(session: &Session, request: Request) -> Result<Run> {
     let batches = collect(Arc::clone(&plan), session.ctx.task_ctx()).await?;
     let elapsed = start.elapsed();
 
-    let report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
+    let report = report_of(&session.ctx, &plan);
     let stored: u64 =
         report.stages.iter().filter(|stage| stage.shuffled).map(|stage| stage.bytes).sum();
     let mut run = Run {

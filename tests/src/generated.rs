@@ -14,6 +14,7 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
         let tally = coverage.kinds.get(kind).copied().unwrap_or_default();
         assert!(tally.compared >= 5 && tally.compared * 2 > tally.generated, "{kind:?}: {tally:?}");
     }
+    assert!([FileSize, ClusteredWrite].iter().all(|kind| coverage.cases_with.contains_key(kind)));
     // Near the limit, whether a plan fits depends on how its tasks interleave, so these vary a little.
     assert!(
         coverage.fell_back.len() + coverage.too_large.len() <= 40,

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod cluster_scans;
+mod delta;
 mod faults;
 mod flaky_store;
 mod generated;
@@ -13,8 +14,10 @@ mod many_cores;
 mod memory;
 mod other_code;
 mod promises;
+mod providers;
 mod report;
 mod rewrites;
+mod services;
 mod session;
 mod snapshots;
 mod soak;
@@ -23,3 +26,5 @@ mod sqllogic;
 mod stage_store;
 mod tpch;
 mod traps;
+mod verdict;
+mod writes;

@@ -58,9 +58,21 @@ async fn a_report_has_both_plans_each_stage_each_task_and_what_was_declined() {
 async fn explain_adaptive_fits_one_screen() {
     let ctx = skewed_session().await;
     let text = printed(&ctx, &format!("explain adaptive {JOIN}")).await;
-    assert!(text.contains("skew_split: partition") && text.lines().count() <= 24, "{text}");
+    assert!(text.contains("skew_split: partition") && text.lines().count() <= 32, "{text}");
     assert!(printed(&ctx, "EXPLAIN ADAPTIVE SELECT 1").await.contains("was left static"));
     assert!(printed(&ctx, "SELECT 40 + 2").await.contains("42"));
+}
+
+/// Whether `new` has all that `old` has.
+fn is_within(old: &serde_json::Value, new: &serde_json::Value) -> bool {
+    use serde_json::Value::{Array, Object};
+    match (old, new) {
+        (Object(old), Object(_)) => old.iter().all(|(key, value)| is_within(value, &new[key])),
+        (Array(old), Array(new)) => {
+            old.len() == new.len() && old.iter().zip(new).all(|(a, b)| is_within(a, b))
+        }
+        _ => old == new,
+    }
 }
 
 #[tokio::test]
@@ -79,6 +91,12 @@ async fn json_reads_back_and_so_does_the_first_version() {
             && !stored.final_plan.is_empty()
             && !stored.declined.is_empty()
     );
+    assert!(stored.to_html().unwrap().contains("<b>skew_split</b>") && stored.usage.is_none());
+    let (before, after): (serde_json::Value, serde_json::Value) = (
+        serde_json::from_str(first).unwrap(),
+        serde_json::from_str(&stored.to_json().unwrap()).unwrap(),
+    );
+    assert!(is_within(&before, &after));
     let error =
         QueryReport::from_json(&first.replace("\"version\": 1", "\"version\": 99")).unwrap_err();
     assert!(error.to_string().contains("version 99"), "{error}");
@@ -121,6 +139,16 @@ async fn a_listener_hears_of_progress_and_of_every_way_that_a_query_ends() {
     assert_eq!(take(), ["q7 StageStarted(1)", "q7 Cancelled"]);
     run(&ctx, "SELECT 1").await.unwrap();
     assert_eq!(take(), [format!("q7 {:?}", QueryStatus::Static(StaticReason::NothingToGain))]);
+
+    // A static plan is reported when it ends, and not before.
+    let plan = ctx.sql("SELECT k FROM r").await.unwrap().create_physical_plan().await.unwrap();
+    assert!(take().is_empty() && AdaptiveExec::find(&plan).is_none());
+    assert!(!drop_after(&ctx, "SELECT k FROM r", 100).await);
+    eventually(|| !heard.lock().unwrap().is_empty()).await;
+    assert_eq!(take(), ["q7 Cancelled"]);
+    with_fault(Some((0, Fault::Error)));
+    assert!(run(&ctx, "SELECT k FROM r").await.is_err());
+    assert_eq!(take(), ["q7 Failed"]);
 }
 
 #[tokio::test]
@@ -207,6 +235,7 @@ async fn no_value_from_a_table_reaches_a_report_or_a_log() {
         "SELECT a.k FROM hive a JOIN flat b USING (part) WHERE b.v < 5 ORDER BY a.k, a.s LIMIT 1",
         "SELECT count(*) FROM flat a JOIN hive b USING (v) WHERE a.k >= (SELECT max(k) FROM flat) AND b.s = (SELECT min(s) FROM flat WHERE v > 1)",
         "SELECT max(k) FROM flat",
+        "INSERT INTO hive SELECT k, s, v, part FROM hive WHERE v = 0 LIMIT 1",
     ];
     for (sql, options) in
         itertools::iproduct!(queries, ["aqe.mode=auto", "aqe.mode=staged", "aqe.enabled=false"])
@@ -214,7 +243,7 @@ async fn no_value_from_a_table_reaches_a_report_or_a_log() {
         let ctx = variant(&ctx, options);
         let (ran, log) = logged(&ctx, sql).await;
         let report = ctx.adaptive_report(&ran.plan);
-        let analyzed = AdaptiveExec::find(&ran.plan).map(|_| ran.text()).unwrap_or_default();
+        let analyzed = if ran.plan.is::<AdaptiveExec>() { ran.text() } else { String::new() };
         for text in [
             log,
             analyzed,
@@ -280,4 +309,14 @@ async fn the_page_shows_cause_and_remedy_and_keeps_a_hostile_name_as_text() {
         "{dom}"
     );
     assert_eq!(dom.matches("class=\"histogram\"").count(), 2);
+    // The graph: the join's own node has its decision, its inputs fork beneath it, and edges have rows.
+    let graph = dom.split("id=\"graph\"").nth(1).unwrap().split("<h2>").next().unwrap();
+    let node = graph.split("class=\"node").find(|node| node.contains("<b>skew_split</b>")).unwrap();
+    assert!(node.contains("join of ") && node.contains("class=\"time\""), "{node}");
+    assert!(
+        graph.contains("class=\"fork\"")
+            && graph.contains("30,000 rows")
+            && graph.contains("est. "),
+        "{graph}"
+    );
 }

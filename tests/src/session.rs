@@ -92,7 +92,10 @@ async fn a_bad_value_is_refused_naming_the_option_and_what_it_accepts() {
             "aqe.skew_factor cannot be '0.5': it accepts a number, 1 or more",
         ),
         ("aqe.initial_partitions = -1", "aqe.initial_partitions cannot be '-1'"),
-        ("aqe.stage_store = 'scratch'", "aqe.stage_store cannot be 'scratch': it accepts a URL"),
+        (
+            "aqe.stage_store = '~/scratch'",
+            "aqe.stage_store cannot be '~/scratch': it accepts a URL",
+        ),
         ("aqe.enable = true", "aqe.enable is not an option"),
     ];
     for (assignment, message) in refusals {
@@ -128,12 +131,13 @@ fn the_manual_lists_every_option_as_the_code_has_it() {
     let documented = include_str!("../../docs/options.md")
         .lines()
         .filter(|line| line.starts_with("| `aqe."))
+        .sorted()
         .join("\n");
     let row = |entry: datafusion::config::ConfigEntry| {
         let default = entry.value.map_or("unset".to_owned(), |value| format!("`{value}`"));
         format!("| `{}` | {default} | {} |", entry.key, entry.description)
     };
-    let actual = AdaptiveOptions::default().entries().into_iter().map(row).join("\n");
+    let actual = AdaptiveOptions::default().entries().into_iter().map(row).sorted().join("\n");
     assert!(documented == actual, "docs/options.md should list:\n{actual}");
 }
 

@@ -58,7 +58,7 @@ async fn ask(address: SocketAddr, sql: &str) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn ten_thousand_queries_give_no_wrong_answer_and_leave_nothing_behind() {
-    let ctx = session(POOL).await.unwrap();
+    let ctx = session(POOL, drop).await.unwrap();
     // So that some stages go to disk.
     set(&ctx, "aqe.stage_memory_limit=2KB");
     let patient = Duration::from_secs(3600);
@@ -97,9 +97,13 @@ async fn ten_thousand_queries_give_no_wrong_answer_and_leave_nothing_behind() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_query_that_times_out_is_cancelled_and_a_tenant_cannot_write() {
-    let ctx = session(POOL).await.unwrap();
+    let (log, entries) = std::sync::mpsc::channel();
+    let ctx = session(POOL, move |entry| drop(log.send(entry))).await.unwrap();
     let address = serve(ctx.clone(), Duration::from_millis(300)).await;
     assert!(ask(address, ENDLESS).await.starts_with("HTTP/1.1 504"));
     assert_all_freed(&ctx).await;
+    assert!(
+        entries.try_iter().any(|it| it.contains("Cancelled after") && it.contains("peak memory"))
+    );
     assert!(ask(address, "DROP TABLE orders").await.starts_with("HTTP/1.1 400"));
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_aqe::DescribedTable;
+use datafusion_aqe_examples::RemoteTable;
 use itertools::Itertools;
 use rand::prelude::*;
 use tempfile::TempDir;
@@ -154,10 +156,15 @@ impl Case {
             varies_files: variation.family == Family::Scans,
             folder: folder.as_ref().map(|folder| folder.path().to_owned()),
         };
+        let is_described =
+            repertoire == Repertoire::All && place == Place::InProcess && seed % 7 == 3;
         let mut tables = Vec::new();
         for number in 0..if extra_columns.is_some() { 3 } else { rng.random_range(2..=8) } {
             let name = format!("t{number}");
             let bound = tables::register(&ctx, &name, &shape, rng).await;
+            if is_described {
+                put_behind_provider(&ctx, &name, (seed / 7 + number) % 3).await?;
+            }
             tables.push(Relation { bound, sql: name });
         }
         let setting = Setting { place, is_parquet, is_wide: memory_limit.is_some(), extra_columns };
@@ -168,6 +175,11 @@ impl Case {
         kinds.extend(memory_limit.map(|_| Kind::MemoryLimit));
         kinds.extend((variation.threshold_divisor > 1).then_some(Kind::SmallThresholds));
         kinds.extend(variation.has_many_cores.then_some(Kind::ManyCores));
+        kinds.extend(is_described.then_some(Kind::DescribedTables));
+        set(
+            &ctx,
+            &format!("aqe.target_file_size={}", ["128MB", "1500", "1"][seed as usize / 5 % 3]),
+        );
         if kinds.contains(&Kind::Lambda) {
             set(&ctx, "sql_parser.dialect=duckdb");
         }
@@ -181,6 +193,21 @@ impl Case {
         }
         Ok(Self { ctx, place, memory_limit, statement, kinds, options, shape, _folder: folder })
     }
+}
+
+/// Makes the table remote, and describes it in one of three ways.
+async fn put_behind_provider(ctx: &SessionContext, name: &str, way: u64) -> Result<()> {
+    let table = ctx.deregister_table(name)?.context("no such table")?;
+    let columns = table.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
+    let database = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    let remote = DescribedTable::new(Arc::new(RemoteTable::new(database.read_table(table)?)));
+    let described = match way {
+        0 => remote.repeatable(),
+        1 => remote.with_key_filters(columns)?,
+        _ => remote.repeatable().with_key_filters(columns)?,
+    };
+    ctx.register_table(name, Arc::new(described))?;
+    Ok(())
 }
 
 impl fmt::Display for Case {

@@ -62,6 +62,8 @@ kinds! {
     WideTopK,
     FewKeys,
     SubqueryValues,
+    /// Behind a provider of its own, which states what its scans allow.
+    DescribedTables,
     MemoryLimit,
     SmallThresholds,
     InnerOrdersChecked,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion_aqe::{AdaptiveExec, AdaptiveReports, QueryReport, QueryStatus, StaticReason};
+use datafusion_aqe::{AdaptiveReports, QueryReport, QueryStatus, StaticReason};
 use itertools::Itertools;
 
 use super::write::Write;
@@ -44,7 +44,7 @@ impl Statement {
                 ctx.adaptive_report(&plan).status == QueryStatus::Static(StaticReason::FragileType);
             let (session, running) = (ctx.clone(), Arc::clone(&plan));
             let ran = apart(async move { run_plan(&session, running).await }).await;
-            report = AdaptiveExec::find(&plan).map(AdaptiveExec::report).unwrap_or_default();
+            report = crate::harness::report_of(ctx, &plan);
             let ran = ran?;
             match write {
                 Some((write, folder)) => {

@@ -3,7 +3,9 @@
 mod args;
 mod interrupt;
 mod observer;
+mod progress;
 mod repl;
+mod report_folder;
 mod script;
 mod session;
 mod shell;
@@ -80,6 +82,7 @@ async fn run(args: Args) -> Result<Ending> {
     );
     let mut shell = Shell {
         ctx: session::create(&args, options, &stores).await?,
+        observer,
         print: PrintOptions {
             format: args.format,
             quiet: args.quiet,

@@ -1,110 +1,65 @@
-//! Shows a long query's progress on a terminal, and writes reports for `--report`.
+//! Follows each statement, for its progress on a terminal and for `--report`.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::Instant;
 
 use datafusion::common::Result;
-use datafusion_aqe::{QueryEvent, QueryListener, QueryReport, QueryStatus};
-use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use datafusion_aqe::{QueryEvent, QueryListener, QueryReport};
 
-use crate::cannot;
-
-/// A query that ends sooner shows no progress.
-const QUIET_TIME: Duration = Duration::from_millis(500);
+use crate::progress::Progress;
+use crate::report_folder::ReportFolder;
 
 pub struct Observer {
-    report_folder: Option<PathBuf>,
+    reports: Option<Mutex<ReportFolder>>,
     is_chatty: bool,
     shows_progress: bool,
-    progress: Mutex<Option<Progress>>,
+    current: Mutex<Option<Statement>>,
 }
 
-struct Progress {
-    bar: ProgressBar,
-    stages_ended: usize,
-    rows: u64,
+struct Statement {
+    sql: String,
+    /// When it came in, or when the last query within it ended.
+    since: Instant,
+    progress: Option<Progress>,
+}
+
+/// A statement is followed until this is dropped.
+pub struct Following<'a>(&'a Observer);
+
+impl Drop for Following<'_> {
+    fn drop(&mut self) {
+        drop(self.0.current.lock().map(|mut current| current.take()));
+    }
 }
 
 impl Observer {
     /// `None` if it would have nothing to do.
     pub fn try_new(report_folder: Option<PathBuf>, is_chatty: bool) -> Result<Option<Self>> {
-        if let Some(folder) = &report_folder {
-            fs::create_dir_all(folder).map_err(cannot("create", folder))?;
-        }
+        let reports = report_folder.map(ReportFolder::open).transpose()?.map(Mutex::new);
         let shows_progress =
             is_chatty && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
-        let is_needed = shows_progress || report_folder.is_some();
+        let is_needed = shows_progress || reports.is_some();
         Ok(is_needed.then(|| Self {
-            report_folder,
+            reports,
             is_chatty,
             shows_progress,
-            progress: Mutex::new(None),
+            current: Mutex::new(None),
         }))
     }
 
-    fn show_progress(&self, event: QueryEvent) {
-        let Ok(mut current) = self.progress.lock() else { return };
-        if let QueryEvent::Ended(_) = event {
-            current.take().inspect(|progress| progress.bar.finish_and_clear());
-            return;
+    pub fn follow(&self, sql: String) -> Following<'_> {
+        let progress = self.shows_progress.then(Progress::start);
+        if let Ok(mut current) = self.current.lock() {
+            *current = Some(Statement { sql, since: Instant::now(), progress });
         }
-        let progress = current.get_or_insert_with(|| Progress {
-            bar: delayed_bar(),
-            stages_ended: 0,
-            rows: 0,
-        });
-        match event {
-            QueryEvent::StageStarted(id) => progress.bar.set_prefix(format!("running stage {id}")),
-            QueryEvent::FinalPlanStarted => progress.bar.set_prefix("running the final plan"),
-            QueryEvent::StageEnded(stage) => {
-                progress.stages_ended += 1;
-                progress.rows += stage.rows;
-                progress.bar.set_message(format!(
-                    "(stages ended: {}, their rows: {})",
-                    progress.stages_ended, progress.rows
-                ));
-            }
-            _ => {}
-        }
+        Following(self)
     }
-}
 
-/// A line that is hidden until [`QUIET_TIME`] has passed.
-fn delayed_bar() -> ProgressBar {
-    let bar = ProgressBar::hidden();
-    let seconds = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-        let _ = write!(out, "{:.1}s", state.elapsed().as_secs_f64());
-    };
-    if let Ok(style) = ProgressStyle::with_template("{spinner} {seconds} {prefix} {msg}") {
-        bar.set_style(style.with_key("seconds", seconds));
-    }
-    let waiting = bar.downgrade();
-    std::thread::spawn(move || {
-        std::thread::sleep(QUIET_TIME);
-        if let Some(bar) = waiting.upgrade().filter(|bar| !bar.is_finished()) {
-            bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
-            bar.enable_steady_tick(Duration::from_millis(100));
-        }
-    });
-    bar
-}
-
-impl QueryListener for Observer {
-    fn on_event(&self, _: &str, event: QueryEvent) {
-        if self.shows_progress {
-            self.show_progress(event);
-        }
-        let (Some(folder), QueryEvent::Ended(report)) = (&self.report_folder, event) else {
-            return;
-        };
-        // `SET`, `CREATE` and the like are planned too, as one operator.
-        if matches!(report.status, QueryStatus::Static(_)) && report.initial_plan.len() < 2 {
-            return;
-        }
-        match write_report(folder, report) {
+    fn write(&self, report: &QueryReport) {
+        let Some(Ok(mut folder)) = self.reports.as_ref().map(Mutex::lock) else { return };
+        match folder.add(report) {
             Ok(page) if self.is_chatty => eprintln!("Report: {}", page.display()),
             Ok(_) => {}
             Err(error) => eprintln!("{error}"),
@@ -112,21 +67,35 @@ impl QueryListener for Observer {
     }
 }
 
-/// Takes the first free number, so that no earlier report is lost.
-fn write_report(folder: &Path, report: &QueryReport) -> Result<PathBuf> {
-    let mut number = 1;
-    loop {
-        let page = folder.join(format!("query-{number}.html"));
-        match File::create_new(&page) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-            file => {
-                let (html, json) = (report.to_html()?, report.to_json()?);
-                let written = file.and_then(|mut file| file.write_all(html.as_bytes()));
-                written
-                    .and_then(|()| fs::write(page.with_extension("json"), json))
-                    .map_err(cannot("write", &page))?;
-                return Ok(page);
-            }
+impl Statement {
+    /// The library sees neither the text, nor the time that it took to parse it and find its tables.
+    fn complete(&mut self, report: &mut QueryReport) {
+        let unseen = std::mem::replace(&mut self.since, Instant::now())
+            .elapsed()
+            .saturating_sub(report.total_time());
+        report.usage.iter_mut().for_each(|usage| usage.planning += unseen);
+        report.sql = Some(self.sql.clone());
+    }
+}
+
+impl QueryListener for Observer {
+    fn on_event(&self, _: &str, event: QueryEvent) {
+        let Ok(mut current) = self.current.lock() else { return };
+        let QueryEvent::Ended(report) = event else {
+            return current
+                .iter_mut()
+                .flat_map(|it| &mut it.progress)
+                .for_each(|it| it.show(event));
+        };
+        let mut report = report.clone();
+        if let Some(statement) = &mut *current {
+            statement.progress = None;
+            statement.complete(&mut report);
+        }
+        // `SET`, `CREATE` and the like run too, as one operator. So do the lines of an `EXPLAIN`.
+        let reads_files = report.usage.is_some_and(|usage| usage.files > 0);
+        if report.initial_plan.len() > 1 || reads_files || report.failure.is_some() {
+            self.write(&report);
         }
     }
 }

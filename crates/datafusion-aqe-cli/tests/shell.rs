@@ -74,7 +74,42 @@ fn reports_are_written_for_queries_and_never_overwritten() {
         .map(|f| f.unwrap().file_name())
         .collect();
     names.sort();
-    assert_eq!(names, ["query-1.html", "query-1.json", "query-2.html", "query-2.json"]);
+    assert_eq!(
+        names,
+        ["index.html", "query-1.html", "query-1.json", "query-2.html", "query-2.json"]
+    );
+}
+
+#[test]
+fn pages_show_their_sql_as_text_and_the_index_has_the_slowest_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |name: &str| std::fs::read_to_string(folder.path().join("out").join(name)).unwrap();
+    let slow = "SELECT count(DISTINCT value) FROM range(3000000)";
+    let copy = "COPY (SELECT 'é<i>') TO 'a.csv'\n OPTIONS ('format.null_value' 'secret')";
+    assert!(
+        shell(folder.path(), &["--report", "out", "-c", &format!("{copy}; {slow}")], "")
+            .status
+            .success()
+    );
+    assert!(read("query-1.html").contains("é&lt;i&gt;") && read("query-2.html").contains(slow));
+    assert!(
+        ["query-1.html", "query-1.json", "index.html"]
+            .iter()
+            .all(|it| !read(it).contains("secret"))
+    );
+
+    shell(folder.path(), &["--report", "out", "-c", "SELECT 1 / (value - 5) FROM range(9)"], "");
+    let index = read("index.html");
+    let [first, second, third] =
+        [1, 2, 3].map(|it| index.find(&format!("query-{it}.html")).unwrap());
+    assert!(
+        second < first && second < third && index.contains("failed") && !index.contains("<i>"),
+        "{index}"
+    );
+
+    std::fs::write(folder.path().join("out/index.html"), "mine").unwrap();
+    let output = shell(folder.path(), &["--report", "out", "-c", JOIN], "");
+    assert!(text(&output.stderr).contains("is another page") && read("index.html") == "mine");
 }
 
 #[test]

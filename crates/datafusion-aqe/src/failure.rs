@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 
-use crate::report::FallBackCause;
+use crate::report::{Failure, FallBackCause};
 
 type Cause<'a> = &'a (dyn Error + 'static);
 
@@ -53,6 +53,23 @@ impl StoreFailure {
         let (_, cause) = marks.iter().find_map(|mark| inner.split_once(mark))?;
         Some(if cause.starts_with("Generic ") { Self::MayPass } else { Self::Lasting })
     }
+}
+
+/// What a report may say of `error`.
+pub(crate) fn described(error: &DataFusionError, in_write: bool) -> Failure {
+    let of_io = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()).last();
+    let of_store = causes(error).find_map(|cause| match cause.downcast_ref()? {
+        object_store::Error::NotFound { .. } => Some(io::ErrorKind::NotFound),
+        object_store::Error::PermissionDenied { .. }
+        | object_store::Error::Unauthenticated { .. } => Some(io::ErrorKind::PermissionDenied),
+        _ => None,
+    });
+    let kind = of_store.or(of_io.map(io::Error::kind)).filter(|kind| *kind != io::ErrorKind::Other);
+    let cause = match class_of(error) {
+        FallBackCause::Other if StoreFailure::of(error).is_some() => FallBackCause::Io,
+        class => class,
+    };
+    Failure { cause, io_error: kind.map(|kind| kind.to_string()), in_write }
 }
 
 /// The innermost cause that is of a known class decides.

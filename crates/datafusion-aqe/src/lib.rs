@@ -43,12 +43,18 @@ mod session;
 #[cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
 mod stage;
 mod stats;
+mod table;
+mod write;
 
 pub use byte_size::ByteSize;
 pub use config::{AdaptiveMode, AdaptiveOptions};
 pub use exec::AdaptiveExec;
 pub use report::{
-    Decision, DecisionKind, Declined, FallBackCause, Figure, PlanNode, Quantity, QueryEvent,
-    QueryListener, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup, TaskReport,
+    Decision, DecisionKind, Declined, Failure, FallBackCause, Figure, PlanNode, Quantity,
+    QueryEvent, QueryListener, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup,
+    TaskReport, Usage, Verdict,
 };
-pub use session::{AdaptiveExt, AdaptiveReports, AdaptiveRule, strip_explain_adaptive};
+pub use session::{
+    AdaptiveExt, AdaptiveReports, AdaptiveRequest, AdaptiveRule, strip_explain_adaptive,
+};
+pub use table::DescribedTable;

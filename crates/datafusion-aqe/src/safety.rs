@@ -32,51 +32,91 @@ use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 
-use crate::operators::{IndexedExpr, KeyFilterExpr};
+use crate::operators::{
+    BalanceExec, FanInExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, ReuseExec,
+    SealedExec, StageReadExec, StreamExec, UnspilledExec,
+};
 use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::join::JoinNode;
-use crate::plan::source::is_scan;
+use crate::plan::source::{as_file_scan, as_memory_scan, is_scan};
+use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Expr, Plan, nodes, window_exprs, window_filter_text};
 
-/// Any other operator may write something, or call something that does.
-const WITHOUT_EFFECTS: &[&str] = &[
-    "AggregateExec",
-    "BalanceExec",
-    "BoundedWindowAggExec",
-    "CoalescePartitionsExec",
-    "CooperativeExec",
-    "CrossJoinExec",
-    "EmptyExec",
-    "FenceExec",
-    "FilterExec",
-    "GlobalLimitExec",
-    "HashJoinExec",
-    "LazyMemoryExec",
-    "LocalLimitExec",
-    "NestedLoopJoinExec",
-    "PlaceholderRowExec",
-    "ProjectionExec",
-    "RepartitionExec",
-    "ReuseExec",
-    "ScalarSubqueryExec",
-    "SortExec",
-    "SortExec(TopK)",
-    "SortMergeJoinExec",
-    "SortPreservingMergeExec",
-    "UnionExec",
-    "UnnestExec",
-    "UnspilledExec",
-    "WindowAggExec",
-];
+/// Whether `node` is of one of these types. A name proves nothing: an operator behind DataFusion's
+/// FFI has the name of the one that it stands for.
+macro_rules! is_one_of {
+    ($node:expr, $($type:ty),* $(,)?) => { $($node.is::<$type>())||* };
+}
 
 /// Whether running `plan` a second time gives the same rows and has no other effect.
 pub(crate) fn is_repeatable(plan: &Plan) -> bool {
     nodes(plan).all(|node| (is_scan(node) || is_known(node)) && has_movable_expressions(node))
 }
 
-/// Whether it is an operator of DataFusion's or ours whose behaviour the rules rely on.
+/// Whether it is an operator of DataFusion's or ours whose behaviour the rules rely on. Any other may
+/// write something, or call something that does.
 pub(crate) fn is_known(node: &Plan) -> bool {
-    WITHOUT_EFFECTS.contains(&node.name())
+    use datafusion::physical_plan::*;
+    is_one_of!(
+        node,
+        projection::ProjectionExec,
+        filter::FilterExec,
+        AggregateExec,
+        joins::HashJoinExec,
+        BalanceExec,
+        windows::BoundedWindowAggExec,
+        coalesce_partitions::CoalescePartitionsExec,
+        coop::CooperativeExec,
+        joins::CrossJoinExec,
+        empty::EmptyExec,
+        FenceExec,
+        limit::GlobalLimitExec,
+        memory::LazyMemoryExec,
+        limit::LocalLimitExec,
+        joins::NestedLoopJoinExec,
+        placeholder_row::PlaceholderRowExec,
+        repartition::RepartitionExec,
+        ReuseExec,
+        scalar_subquery::ScalarSubqueryExec,
+        sorts::sort::SortExec,
+        joins::SortMergeJoinExec,
+        sorts::sort_preserving_merge::SortPreservingMergeExec,
+        union::UnionExec,
+        unnest::UnnestExec,
+        UnspilledExec,
+        windows::WindowAggExec,
+    )
+}
+
+/// Whether it is an operator or a source that neither DataFusion nor we have written.
+pub(crate) fn is_foreign(node: &Plan) -> bool {
+    use datafusion::physical_plan::*;
+    let is_ours = is_one_of!(
+        node,
+        StageReadExec,
+        SealedExec,
+        StreamExec,
+        IndexJoinExec,
+        FanInExec,
+        TableScanExec
+    );
+    let is_datafusions = is_one_of!(
+        node,
+        async_func::AsyncFuncExec,
+        buffer::BufferExec,
+        joins::PiecewiseMergeJoinExec,
+        joins::SymmetricHashJoinExec,
+        recursive_query::RecursiveQueryExec,
+        sorts::partial_sort::PartialSortExec,
+        union::InterleaveExec,
+        work_table::WorkTableExec,
+        datafusion::datasource::sink::DataSinkExec,
+    );
+    !(is_known(node)
+        || is_ours
+        || is_datafusions
+        || as_file_scan(node).is_some()
+        || as_memory_scan(node).is_some())
 }
 
 /// Whether `expr` depends on nothing but the columns that it names.

@@ -18,6 +18,7 @@ use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::layout::coalesce;
+use crate::rules::scan::foreign::offer_keys;
 use crate::rules::scan::overlap::overlap_scans;
 use crate::rules::scan::with_subquery_values;
 use crate::rules::step::{Planned, Then, done};
@@ -34,7 +35,7 @@ pub(super) fn open(
     broker: Option<Arc<Broker>>,
     started: Instant,
 ) -> Result<Opened> {
-    let store = Arc::new(StageStore::try_new(&ctx.runtime_env(), options, broker.clone())?);
+    let store = Arc::new(StageStore::try_new(ctx, options, broker.clone())?);
     let cleared = store.objects_deleted().boxed();
     let runner = StageRunner::new(store, Arc::clone(ctx), started);
     let backend = Arc::new(LocalBackend { runner, has_reported_coalescing: false.into() });
@@ -91,8 +92,6 @@ impl Backend for LocalBackend {
 
     fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
         let context = Arc::clone(context);
-        let may_divide_scans =
-            context.options.enable_scan_split && context.config().optimizer.repartition_file_scans;
         let fragment = with_subquery_values(&context, fragment)?;
         // More partitions than cores keep more requests in flight.
         let is_remote = nodes(&fragment).any(is_remote_scan);
@@ -100,11 +99,15 @@ impl Backend for LocalBackend {
             true => context.config().execution.target_partitions,
             false => self.streaming_partitions(&context, &fragment),
         };
+        let may_divide_scans =
+            context.options.enable_scan_split && context.config().optimizer.repartition_file_scans;
         let pieces =
             if may_divide_scans && !is_remote { partitions.min(context.machine.cores) } else { 1 };
-        self.plan_parquet(&context, fragment, pieces).then(move |fragment| {
-            let plan = context.runnable(fragment, partitions)?;
-            done(if is_remote && may_divide_scans { overlap_scans(plan)? } else { plan })
+        offer_keys(Arc::clone(&context), fragment).then(move |fragment| {
+            self.plan_parquet(&context, fragment, pieces).then(move |fragment| {
+                let plan = context.runnable(fragment, partitions)?;
+                done(if is_remote && may_divide_scans { overlap_scans(plan)? } else { plan })
+            })
         })
     }
 

@@ -30,7 +30,7 @@ pub(crate) fn are_carried_by(plan: &Plan) -> bool {
     }) || plan.schema().fields().iter().any(is_fragile)
 }
 
-fn is_fragile(field: &datafusion::arrow::datatypes::FieldRef) -> bool {
+pub(crate) fn is_fragile(field: &datafusion::arrow::datatypes::FieldRef) -> bool {
     is_fragile_type(field.data_type())
 }
 

@@ -140,9 +140,11 @@ fn limit_dynamic_filter(node: &Plan, target: &Guarded, options: &mut OptimizerOp
 }
 
 /// The filter of a `min` or `max` leaves out the calls that have no bound, because their argument
-/// is computed or has been NULL so far. It then skips rows that those need.
+/// is computed or has been NULL so far. It then skips rows that those need. A partition of NULLs can
+/// also wipe the bound of a `min`, which leaves only that of a `max` beside it.
 fn bounds_one_column(aggregate: &AggregateExec) -> bool {
-    let arguments = aggregate.aggr_expr().iter().map(|call| call.expressions());
+    let arguments =
+        aggregate.aggr_expr().iter().map(|call| (call.fun().name(), call.expressions()));
     arguments.zip(aggregate.filter_expr()).all_equal()
 }
 

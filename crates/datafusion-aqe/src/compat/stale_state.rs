@@ -10,12 +10,16 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
+use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, bare};
 
 /// A copy that shares no execution state with `plan`, which may be run again or kept for printing.
 /// Other leaves are left alone: many cannot be rebuilt, and ours are read once.
 pub(crate) fn fresh(plan: Plan) -> Result<Plan> {
     let reset = plan.transform_up(|node| {
+        if let Some(scan) = node.downcast_ref::<TableScanExec>() {
+            return Ok(Transformed::yes(scan.with_plan(fresh(Arc::clone(&scan.plan))?)));
+        }
         let is_other_leaf = node.children().is_empty()
             && !node.is::<DataSourceExec>()
             && !node.is::<LazyMemoryExec>();

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
@@ -23,7 +24,7 @@ use crate::report::QueryListener;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AdaptiveMode {
-    /// Hold only what a join would hold anyway, and keep the largest input streaming.
+    /// Hold and measure the smaller inputs, and keep the largest input streaming.
     Auto,
     /// Also finish and measure every shuffle, as Spark does.
     Staged,
@@ -64,6 +65,8 @@ macro_rules! options {
             /// Those that have been set by name, even to their defaults.
             stated: BTreeSet<String>,
             listener: Option<Arc<dyn QueryListener>>,
+            /// When an `EXPLAIN ADAPTIVE` came in, whose query is then watched as if for a listener.
+            pub(crate) explained_since: Option<Instant>,
             pub(crate) scale: Scale,
             /// The connection to a cluster, whose type only the backend knows.
             pub(crate) cluster: Option<Arc<dyn Any + Send + Sync>>,
@@ -76,6 +79,7 @@ macro_rules! options {
                     pinned: BTreeSet::new(),
                     stated: BTreeSet::new(),
                     listener: None,
+                    explained_since: None,
                     scale: Scale::FULL,
                     cluster: None,
                 }
@@ -84,14 +88,17 @@ macro_rules! options {
 
         impl AdaptiveOptions {
             fn assign(&mut self, name: &str, text: &str) -> Result<()> {
+                // DataFusion refuses `RESET` for any extension's option. Any text is a valid id.
+                let is_reset = text.trim().eq_ignore_ascii_case("default") && name != "query_id";
                 match name {
+                    $(stringify!($name) if is_reset => self.$name = $default,)*
                     $(stringify!($name) => self.$name = parse(name, text)?,)*
                     _ => {
                         let known = [$(stringify!($name)),*].join(", ");
                         return config_err!("aqe.{name} is not an option. The options are: {known}");
                     }
                 }
-                self.stated.insert(name.to_owned());
+                if is_reset { self.stated.remove(name) } else { self.stated.insert(name.to_owned()) };
                 Ok(())
             }
 
@@ -109,11 +116,15 @@ macro_rules! options {
 options! {
     /// Whether to adapt. `false` gives exactly DataFusion's own plan.
     enabled: bool = true,
-    /// `auto` measures what a join would hold anyway; `staged` also measures every shuffle.
+    /// Most memory that one query takes from the pool, adapted or not. `0` leaves that to the pool.
+    query_memory_limit: ByteSize = ByteSize::new(0),
+    /// The size that written files aim for. `0` leaves their number and size to DataFusion.
+    target_file_size: ByteSize = ByteSize::mib(128),
+    /// `auto` measures the smaller inputs and streams the largest; `staged` also measures every shuffle.
     mode: AdaptiveMode = AdaptiveMode::Auto,
-    /// Most bytes that one query buffers on a guess. A bounded pool gives a quarter of itself, or less if this is set.
+    /// Most bytes that one query buffers on a guess. A bounded pool gives its own share, or less if this is set. `0` buffers none.
     lookahead_budget: ByteSize = ByteSize::mib(512),
-    /// In `auto`, a plan whose sources are known to hold no more rows than this runs as stock.
+    /// In `auto`, a plan whose sources are known to hold no more rows than this runs as stock. `0` adapts any that has rows.
     small_plan_rows: u64 = 16_384,
     /// Cores that costs assume. `0` takes the runtime's worker threads.
     parallelism: u16 = 0,
@@ -121,27 +132,27 @@ options! {
     enable_key_statistics: bool = true,
     /// Whether to merge small partitions.
     enable_coalesce: bool = true,
-    /// The size that merged and split partitions aim for.
+    /// The size that merged and split partitions aim for. `0` makes them as small as it can.
     advisory_partition_size: ByteSize = ByteSize::mib(64),
-    /// Partitions are merged until they are at least this large.
+    /// Partitions are merged until they are at least this large. `0` sets no least size.
     min_partition_size: ByteSize = ByteSize::mib(1),
     /// Whether to keep a partition for each core even if that makes them smaller than advised.
     parallelism_first: bool = true,
-    /// Partitions that a stored shuffle is written in. `0` takes `target_partitions`.
+    /// Partitions that a stored shuffle is written in. `0` chooses by its size in `auto`, and takes `target_partitions` in `staged`.
     initial_partitions: u16 = 0,
-    /// Largest side to broadcast, and never over 20% of the pool with its hash table. `0` never.
+    /// Largest side to broadcast, within its share of a bounded pool. `0` never broadcasts.
     broadcast_threshold: ByteSize = ByteSize::mib(256),
     /// Whether to split the skewed partitions of a join or window.
     enable_skew_split: bool = true,
     /// A skewed partition has more than this many times the median load of the others.
     skew_factor: f64 = 3.0,
-    /// A skewed partition also reads and produces more than this.
+    /// A skewed partition also reads and produces more than this. `0` judges by the factor alone.
     skew_threshold: ByteSize = ByteSize::mib(64),
     /// Whether a Parquet scan is divided further: by rows if local, or among more readers if remote.
     enable_scan_split: bool = true,
     /// Whether a Parquet scan tests a selective filter before it decodes its other columns.
     enable_row_filters: bool = true,
-    /// Whether a Parquet scan skips the row groups and pages that hold none of a runtime filter's keys.
+    /// Whether a scan skips the files, row groups and pages that hold none of a runtime filter's keys.
     enable_key_pruning: bool = true,
     /// Whether the values of scalar subqueries skip folders, files and row groups as constants do.
     enable_subquery_pruning: bool = true,
@@ -179,13 +190,13 @@ options! {
     enable_batch_windows: bool = true,
     /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
     enable_fall_back: bool = true,
-    /// Most stage output that one query keeps in memory. A bounded pool gives 30% of itself, or less if this is set.
+    /// Most stage output that one query keeps in memory. A bounded pool gives its own share, or less if this is set. `0` keeps none.
     stage_memory_limit: ByteSize = ByteSize::mib(2048),
     /// Most stage output that one query keeps outside memory. `0` sets no limit of its own.
     stage_spill_limit: ByteSize = ByteSize::new(0),
-    /// URL in a registered object store for stage output that leaves memory. Unset means temporary disk.
+    /// Folder, or URL in a registered object store, for stage output that leaves memory. Unset means temporary disk.
     stage_store: Option<Url> = None,
-    /// On a cluster, a stage with fewer rows of work than this runs in the client, and saves a job.
+    /// On a cluster, a stage with fewer rows of work than this runs in the client, and saves a job. `0` sends all.
     client_stage_rows: u64 = 131_072,
     /// The id that reports, events and spans give the next queries. Unset means a random one each.
     query_id: Option<String> = None,
@@ -253,6 +264,16 @@ impl AdaptiveOptions {
 
     pub(crate) fn listener(&self) -> Option<&dyn QueryListener> {
         self.listener.as_deref()
+    }
+
+    /// Whether someone will read the report of a static plan too.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.listener.is_some() || self.explained_since.is_some()
+    }
+
+    pub(crate) fn states_file_size(&self) -> bool {
+        self.stated.contains("target_file_size")
+            || self.target_file_size != Self::default().target_file_size
     }
 
     pub(crate) fn query_id_or_random(&self) -> String {

@@ -3,23 +3,23 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 
-use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType};
+use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType, reset_plan_states};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
-    displayable,
+    StatisticsArgs, StatisticsContext, displayable,
 };
 use parking_lot::Mutex;
 
 use super::journal::Journal;
 use super::run;
+use super::statement::{Query, Statement};
 use crate::plan::order::promised_order;
 use crate::plan::{Plan, no_expressions, nodes};
 use crate::report::QueryReport;
-use crate::rules::optimizer::FragmentOptimizer;
 
 /// Runs a query in stages, planning each from what the earlier ones measured.
 ///
@@ -28,40 +28,31 @@ use crate::rules::optimizer::FragmentOptimizer;
 /// each stage.
 pub struct AdaptiveExec {
     properties: Arc<PlanProperties>,
+    query: Query,
     /// Of the first run.
-    journal: Arc<Journal>,
+    pub(super) journal: Arc<Journal>,
     has_started: Mutex<bool>,
     /// Shown as its child by a plain `EXPLAIN`.
     initial: Option<Plan>,
 }
 
 impl AdaptiveExec {
-    pub(crate) fn new(raw: Plan, optimizer: FragmentOptimizer) -> Self {
+    /// `query` is all or a part of `statement`.
+    pub(crate) fn new(query: Query, statement: Arc<Statement>) -> Self {
+        let raw = &query.raw;
         let properties = PlanProperties::new(
-            EquivalenceProperties::new_with_orderings(raw.schema(), promised_order(&raw)),
+            EquivalenceProperties::new_with_orderings(raw.schema(), promised_order(raw)),
             Partitioning::UnknownPartitioning(1),
             raw.pipeline_behavior(),
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        Self::unstarted(raw, Arc::new(optimizer), properties)
-    }
-
-    fn unstarted(
-        raw: Plan,
-        optimizer: Arc<FragmentOptimizer>,
-        properties: Arc<PlanProperties>,
-    ) -> Self {
-        Self {
-            properties,
-            journal: Journal::new(raw, optimizer),
-            has_started: Mutex::new(false),
-            initial: None,
-        }
+        let journal = Journal::new(statement);
+        Self { properties, query, journal, has_started: Mutex::new(false), initial: None }
     }
 
     pub(crate) fn showing_initial_plan(self) -> Result<Self> {
-        Ok(Self { initial: Some(self.journal.optimizer.stock(&self.journal.raw)?), ..self })
+        Ok(Self { initial: Some(self.query.stock()?), ..self })
     }
 
     /// The outermost `AdaptiveExec` in `plan`, or `None` if the query was left to run as stock.
@@ -98,14 +89,20 @@ impl ExecutionPlan for AdaptiveExec {
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        let raw = datafusion::physical_plan::execution_plan::reset_plan_states(Arc::clone(
-            &self.journal.raw,
-        ))?;
-        Ok(Arc::new(Self::unstarted(
-            raw,
-            Arc::clone(&self.journal.optimizer),
-            Arc::clone(&self.properties),
-        )))
+        let raw = reset_plan_states(Arc::clone(&self.query.raw))?;
+        let query = Query { raw, ..self.query.clone() };
+        Ok(Arc::new(Self::new(query, Arc::clone(&self.journal.statement))))
+    }
+
+    /// For a join outside it.
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let known =
+            StatisticsContext::new().compute(self.query.raw.as_ref(), &StatisticsArgs::new())?;
+        Ok(Arc::new(Arc::unwrap_or_clone(known).to_inexact()))
     }
 
     fn execute(
@@ -118,11 +115,11 @@ impl ExecutionPlan for AdaptiveExec {
         }
         let is_rerun = std::mem::replace(&mut *self.has_started.lock(), true);
         let journal = if is_rerun {
-            Journal::new(Arc::clone(&self.journal.raw), Arc::clone(&self.journal.optimizer))
+            Journal::new(Arc::clone(&self.journal.statement))
         } else {
             Arc::clone(&self.journal)
         };
-        Ok(run::run(journal, ctx))
+        Ok(run::run(self.query.clone(), journal, ctx))
     }
 
     no_expressions!();
@@ -130,7 +127,7 @@ impl ExecutionPlan for AdaptiveExec {
 
 impl DisplayAs for AdaptiveExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let mode = self.journal.options.mode;
+        let mode = self.journal.statement.options.mode;
         if format == DisplayFormatType::TreeRender {
             return write!(f, "mode={mode}");
         }
@@ -150,7 +147,7 @@ impl DisplayAs for AdaptiveExec {
             };
         }
         if self.initial.is_none()
-            && let Ok(initial) = self.journal.optimizer.stock(&self.journal.raw)
+            && let Ok(initial) = self.query.stock()
         {
             let text = displayable(initial.as_ref())
                 .indent(format == DisplayFormatType::Verbose)
@@ -163,6 +160,6 @@ impl DisplayAs for AdaptiveExec {
 
 impl fmt::Debug for AdaptiveExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AdaptiveExec").field("raw", &self.journal.raw).finish_non_exhaustive()
+        f.debug_struct("AdaptiveExec").field("raw", &self.query.raw).finish_non_exhaustive()
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::common::Result;
+use datafusion::catalog::ScanArgs;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::collect;
 use futures::future::BoxFuture;
@@ -12,13 +13,16 @@ use futures::{FutureExt, TryStreamExt};
 use tokio::sync::watch;
 
 use super::journal::Journal;
+use super::statement::Query;
 use crate::backend::{self, Backend, Opened};
 use crate::memory::{Broker, Claim};
 use crate::plan::Plan;
-use crate::plan::source::label;
+use crate::plan::nodes;
+use crate::plan::table_scan::TableRead;
 use crate::report::QueryEvent;
 use crate::rules::PlanningContext;
 use crate::rules::resolve::resolve_query;
+use crate::rules::scan::foreign::is_foreign_scan;
 use crate::rules::step::{Deferred, Reply, Request, Step, Then};
 use crate::stage::tasks::spawn;
 use crate::stage::{StageOutcome, StageSpec};
@@ -38,6 +42,7 @@ impl From<Plan> for FinalPlan {
 pub(super) struct Driver {
     context: Arc<PlanningContext>,
     backend: Arc<dyn Backend>,
+    query: Query,
     journal: Arc<Journal>,
     ctx: Arc<TaskContext>,
     next_stage_id: AtomicUsize,
@@ -47,25 +52,27 @@ pub(super) struct Driver {
 impl Driver {
     /// The future ends when the query's objects in the stage store are all deleted.
     pub fn try_new(
+        query: Query,
         journal: Arc<Journal>,
         ctx: Arc<TaskContext>,
         broker: Option<Arc<Broker>>,
     ) -> Result<(Arc<Self>, BoxFuture<'static, ()>)> {
         let started = journal.start();
         let Opened { backend, join_memory, cleared } =
-            backend::open(&journal.options, &ctx, broker, started)?;
-        let (optimizer, can_spill) = (Arc::clone(&journal.optimizer), backend.store().can_spill());
+            backend::open(&journal.statement.options, &ctx, broker, started)?;
+        let (optimizer, can_spill) = (Arc::clone(&query.optimizer), backend.store().can_spill());
         let log = Arc::clone(&journal);
         let context = PlanningContext::new(optimizer, join_memory, can_spill, log, started);
         let _alive = journal.running.subscribe();
-        let driver = Self { context, backend, journal, ctx, next_stage_id: 1.into(), _alive };
+        let driver =
+            Self { context, backend, query, journal, ctx, next_stage_id: 1.into(), _alive };
         Ok((Arc::new(driver), cleared))
     }
 
     /// Runs the query's stages, and gives the plan whose rows the caller gets.
     pub async fn final_plan(self: Arc<Self>) -> Result<FinalPlan> {
         let (context, backend) = (Arc::clone(&self.context), Arc::clone(&self.backend));
-        let raw = Arc::clone(&self.journal.raw);
+        let raw = Arc::clone(&self.query.raw);
         let rule = move || {
             resolve_query(&context, &raw).then(move |last| backend.prepare_last(&context, last))
         };
@@ -108,8 +115,16 @@ impl Driver {
                 send(reply, sample.ok().flatten());
             }
             Request::GatherKeys { stage, columns, reply } => {
-                send(reply, self.backend.key_set(&self.context, &stage, &columns).await?);
+                let mut keys = self.backend.key_set(&self.context, &stage, &columns).await?;
+                if let Some(keys) = &mut keys
+                    && self.context.capabilities.tasks_share_memory
+                    && nodes(&self.query.raw).any(is_foreign_scan)
+                {
+                    stage.list_keys(&columns, keys).await?;
+                }
+                send(reply, keys);
             }
+            Request::Rescan(read, reply) => send(reply, rescan(&read).await?),
             Request::Evict { bytes, kept, reply } => {
                 send(reply, self.backend.store().evict(bytes, kept.as_deref()).await?)
             }
@@ -131,11 +146,18 @@ impl Driver {
         self.journal.announce(QueryEvent::StageStarted(id));
         let (plan, estimated_rows) = (Arc::clone(&spec.plan), spec.estimated_rows);
         let mut outcome = self.backend.run(&self.context, id, spec).await?;
-        outcome.report.label = label(&plan);
         outcome.report.estimated_rows = estimated_rows as u64;
-        self.journal.record_stage(outcome.report.clone(), &plan);
+        self.journal.record_stage(&mut outcome.report, &plan);
         Ok(outcome)
     }
+}
+
+async fn rescan(read: &TableRead) -> Result<Plan> {
+    let session =
+        read.session.as_deref().ok_or_else(|| internal_datafusion_err!("no session to scan in"))?;
+    let args =
+        ScanArgs::default().with_projection(Some(&read.columns)).with_filters(Some(&read.filters));
+    Ok(read.table.scan_with_args(session, args).await?.into_inner())
 }
 
 /// The rule that asked is held until it is answered, so this cannot fail.

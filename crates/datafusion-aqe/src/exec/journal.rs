@@ -1,27 +1,29 @@
-//! The record of a run. It outlives the run, and holds none of its data.
+//! The record of one run of a statement. It outlives the run, and holds none of its data.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use datafusion::execution::TaskContext;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::record::{Outline, RecordedExec, Recorder, files_in};
+use super::statement::{PlanningTime, Statement};
 use super::tasks::task_groups;
 use crate::config::AdaptiveOptions;
-use crate::operators::{RecordedExec, outline};
+use crate::memory::{QueryMemory, QueryPool};
 use crate::plan::Plan;
+use crate::plan::names::TableNames;
 use crate::report::{
-    Decision, Declined, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus, StageReport,
+    Decision, Declined, Failure, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus,
+    Quoting, StageReport, StaticReason, Usage,
 };
 use crate::rules::DecisionLog;
-use crate::rules::optimizer::FragmentOptimizer;
 
 pub(super) struct Journal {
-    pub raw: Plan,
-    pub optimizer: Arc<FragmentOptimizer>,
-    pub options: AdaptiveOptions,
+    pub statement: Arc<Statement>,
     pub id: String,
     /// Has a receiver for as long as any task holds the query.
     pub running: watch::Sender<()>,
@@ -31,25 +33,39 @@ pub(super) struct Journal {
     executed_plans: OnceLock<Vec<Plan>>,
 }
 
+pub(super) enum Ending {
+    Finished,
+    Failed(Failure),
+    Cancelled,
+}
+
 #[derive(Default)]
 struct State {
     report: QueryReport,
-    stage_plans: BTreeMap<usize, Plan>,
-    final_plan: Option<Plan>,
-    final_plan_start: Duration,
+    /// The statement goes on above its adaptive part, and is ended by a `WholeExec`.
+    has_outer_part: bool,
+    has_ended: bool,
+    pool: Option<Arc<QueryPool>>,
+    quoting: Quoting,
+    stage_plans: BTreeMap<usize, Arc<RecordedExec>>,
+    /// The adaptive part's last plan, while it runs.
+    running_plan: Option<Plan>,
+    /// Its record, and later that of the whole statement.
+    final_plan: Option<Arc<RecordedExec>>,
+    final_plan_start: Option<Duration>,
 }
 
 impl Journal {
-    pub fn new(raw: Plan, optimizer: Arc<FragmentOptimizer>) -> Arc<Self> {
-        let options = optimizer.options();
+    pub fn new(statement: Arc<Statement>) -> Arc<Self> {
+        let static_reason = statement.static_reason;
+        let status = static_reason.map_or(QueryStatus::Planned, QueryStatus::Static);
+        let report = QueryReport { status, static_reason, ..QueryReport::default() };
         Arc::new(Self {
-            id: options.query_id_or_random(),
-            options,
-            raw,
-            optimizer,
+            id: statement.options.query_id_or_random(),
+            statement,
             running: watch::Sender::default(),
             started: OnceLock::new(),
-            state: Mutex::default(),
+            state: Mutex::new(State { report, ..State::default() }),
             initial_plan: OnceLock::new(),
             executed_plans: OnceLock::new(),
         })
@@ -57,9 +73,27 @@ impl Journal {
 
     pub fn start(&self) -> Instant {
         *self.started.get_or_init(|| {
-            self.state.lock().report.status = QueryStatus::Running;
+            let mut state = self.state.lock();
+            if state.report.status == QueryStatus::Planned {
+                state.report.status = QueryStatus::Running;
+            }
             Instant::now()
         })
+    }
+
+    /// Starts it for a `WholeExec`. False if it has had its run.
+    pub fn start_outer_part(&self) -> bool {
+        let is_first = self.started.get().is_none()
+            && !std::mem::replace(&mut self.state.lock().has_outer_part, true);
+        self.start();
+        is_first
+    }
+
+    pub fn memory(&self, ctx: &Arc<TaskContext>) -> QueryMemory {
+        let memory = QueryMemory::within(ctx, self.statement.options.query_memory_limit);
+        let mut state = self.state.lock();
+        state.pool = (!state.has_ended).then(|| Arc::clone(&memory.pool));
+        memory
     }
 
     /// Without its plans, which take time to make.
@@ -73,21 +107,35 @@ impl Journal {
     }
 
     pub fn report(&self) -> QueryReport {
-        let stock = || {
-            self.optimizer
-                .stock(&self.raw)
-                .map(|plan| outline(&plan, BTreeMap::new()))
-                .unwrap_or_default()
-        };
+        let mut report = self.brief_report();
         let (final_plan, stages) = {
             let state = self.state.lock();
             (state.final_plan.clone(), state.stage_plans.clone())
         };
-        QueryReport {
-            initial_plan: self.initial_plan.get_or_init(stock).clone(),
-            final_plan: final_plan.map(|plan| outline(&plan, stages)).unwrap_or_default(),
-            ..self.brief_report()
+        let ran = Outline::of(final_plan, stages);
+        if let Some(usage) = &mut report.usage {
+            let files = files_in(&self.statement.plan);
+            (usage.files, usage.bytes_read) = (files.count, ran.bytes_read);
+            usage.bytes_skipped = files.bytes.saturating_sub(ran.bytes_read);
+            usage.spilled_bytes = ran.spilled_bytes();
         }
+        report.final_plan = ran.with_decisions(&report.decisions);
+        report.initial_plan = self.initial_plan.get_or_init(|| self.outline_of_stock()).clone();
+        report
+    }
+
+    fn outline_of_stock(&self) -> Vec<PlanNode> {
+        let stages = BTreeMap::new();
+        let recorder = Recorder::new(&self.statement.tables, &stages);
+        let stock = self.statement.stock_plan().ok().map(|plan| recorder.record(&plan));
+        Outline::of(stock, BTreeMap::new()).with_decisions(&[])
+    }
+
+    fn record(&self, state: &State, plan: &Plan) -> Arc<RecordedExec> {
+        let mut recorder = Recorder::new(&self.statement.tables, &state.stage_plans);
+        (recorder.quoting, recorder.adaptive_part) = (state.quoting, state.final_plan.clone());
+        recorder.estimates = self.statement.options.is_watched().then(Default::default);
+        recorder.record(plan)
     }
 
     fn elapsed(&self) -> Duration {
@@ -99,7 +147,8 @@ impl Journal {
     }
 
     pub fn announce(&self, event: QueryEvent) {
-        if let Some(listener) = self.options.listener() {
+        let has_ended = || self.state.lock().has_ended && !matches!(event, QueryEvent::Ended(_));
+        if let Some(listener) = self.statement.options.listener().filter(|_| !has_ended()) {
             listener.on_event(&self.id, event);
         }
     }
@@ -109,21 +158,30 @@ impl Journal {
             ?cause,
             "the adaptive plan failed before its first row; running DataFusion's own"
         );
-        let report = &mut self.state.lock().report;
-        (report.fell_back, report.fall_back_cause) = (true, Some(cause));
-    }
-
-    pub fn record_stage(&self, stage: StageReport, plan: &Plan) {
-        self.announce(QueryEvent::StageEnded(&stage));
-        let recorded = RecordedExec::heading("StageExec", &stage, RecordedExec::of(plan));
         let mut state = self.state.lock();
-        state.stage_plans.insert(stage.id, recorded);
-        state.report.task_groups.extend(task_groups(plan, None));
-        state.report.stages.push(stage);
+        (state.report.fell_back, state.report.fall_back_cause) = (true, Some(cause));
+        state.running_plan = None;
     }
 
-    pub fn record_final_plan_start(&self) {
-        self.state.lock().final_plan_start = self.elapsed();
+    /// Also names the stage.
+    pub fn record_stage(&self, stage: &mut StageReport, plan: &Plan) {
+        {
+            let mut state = self.state.lock();
+            let recorded = self.record(&state, plan);
+            stage.label = recorded.tables().unwrap_or_else(|| self.statement.tables.label(plan));
+            state.stage_plans.insert(stage.id, RecordedExec::of_stage(stage, recorded));
+            state.report.task_groups.extend(task_groups(plan, None));
+            state.report.stages.push(stage.clone());
+        }
+        self.announce(QueryEvent::StageEnded(stage));
+    }
+
+    pub fn record_final_plan_start(&self, plan: &Plan) {
+        {
+            let mut state = self.state.lock();
+            state.final_plan_start = Some(self.elapsed());
+            state.running_plan = (!state.has_ended).then(|| Arc::clone(plan));
+        }
         self.announce(QueryEvent::FinalPlanStarted);
     }
 
@@ -135,26 +193,87 @@ impl Journal {
         }
     }
 
-    /// Ends the record. Later calls do nothing.
-    pub fn close(&self, status: QueryStatus, final_plan: Option<Plan>) {
+    /// The adaptive part has ended.
+    pub fn end_query(&self, ending: Ending) {
         let mut state = self.state.lock();
-        if self.executed_plans.get().is_some() {
-            return;
+        self.record_adaptive_part(&mut state);
+        if !state.has_outer_part {
+            drop(state);
+            self.end(ending, None);
         }
-        (state.report.status, state.report.elapsed) = (status, self.elapsed());
-        if let Some(plan) = final_plan {
-            let groups = task_groups(&plan, Some(state.final_plan_start));
-            state.report.task_groups.extend(groups);
-            state.final_plan = Some(RecordedExec::of(&plan));
+    }
+
+    fn record_adaptive_part(&self, state: &mut State) {
+        if let Some(plan) = state.running_plan.take() {
+            state.report.task_groups.extend(task_groups(&plan, state.final_plan_start));
+            state.final_plan = Some(self.record(state, &plan));
         }
         self.executed_plans.get_or_init(|| {
-            state.final_plan.iter().chain(state.stage_plans.values()).cloned().collect()
+            let records = state.final_plan.iter().chain(state.stage_plans.values());
+            records.map(|record| Arc::clone(record) as Plan).collect()
         });
+    }
+
+    /// Ends the record. Later calls do nothing.
+    pub fn end(&self, ending: Ending, outer_part: Option<&Plan>) {
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.has_ended, true) {
+            return;
+        }
+        let elapsed = self.elapsed();
+        self.record_adaptive_part(&mut state);
+        if let Some(plan) = outer_part {
+            self.record_outer_part(&mut state, plan);
+        }
+        let PlanningTime { all, listing } = self.statement.planning_time();
+        let never_began = if self.statement.has_adaptive_part() { elapsed } else { Duration::ZERO };
+        let (stages, pool) = (state.final_plan_start.unwrap_or(never_began), state.pool.take());
+        let report = &mut state.report;
+        report.elapsed = elapsed;
+        report.usage = Some(Usage {
+            planning: all.saturating_sub(listing),
+            listing,
+            stages,
+            final_plan: elapsed.saturating_sub(stages),
+            peak_memory: pool.as_ref().map_or(0, |pool| pool.peak() as u64),
+            memory_limit: pool.and_then(|pool| pool.size()).map(|size| size as u64),
+            ..Usage::default()
+        });
+        report.status = match ending {
+            Ending::Finished => {
+                report.static_reason.map_or(QueryStatus::Finished, QueryStatus::Static)
+            }
+            Ending::Cancelled => QueryStatus::Cancelled,
+            Ending::Failed(failure) => {
+                report.failure = Some(failure);
+                QueryStatus::Failed
+            }
+        };
         drop(state);
-        if self.options.listener().is_some() {
+        if self.statement.options.listener().is_some() {
             self.announce(QueryEvent::Ended(&self.report()));
         }
     }
+
+    fn record_outer_part(&self, state: &mut State, plan: &Plan) {
+        if !self.statement.has_adaptive_part() {
+            state.report.task_groups.extend(task_groups(plan, Some(Duration::ZERO)));
+        }
+        state.final_plan = Some(self.record(state, plan));
+    }
+}
+
+/// What the metrics of a plan of DataFusion's own tell.
+pub(crate) fn unwatched_report(
+    plan: &Plan,
+    reason: StaticReason,
+    options: AdaptiveOptions,
+) -> QueryReport {
+    let statement =
+        Statement::stock(Arc::clone(plan), Some(reason), options, TableNames::default());
+    let journal = Journal::new(Arc::new(statement));
+    journal.record_outer_part(&mut journal.state.lock(), plan);
+    journal.report()
 }
 
 impl DecisionLog for Journal {
@@ -172,5 +291,10 @@ impl DecisionLog for Journal {
         {
             all.push(declined);
         }
+    }
+
+    fn note_quoting(&self, quoting: Quoting) {
+        let mut state = self.state.lock();
+        state.quoting = state.quoting.max(quoting);
     }
 }

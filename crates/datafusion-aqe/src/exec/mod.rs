@@ -3,8 +3,13 @@
 mod adaptive;
 mod driver;
 mod journal;
+mod record;
 mod run;
+mod statement;
 mod tasks;
+mod whole;
 
 pub use adaptive::AdaptiveExec;
-pub(crate) use tasks::task_groups;
+pub(crate) use journal::unwatched_report;
+pub(crate) use statement::{PlanningTime, Query, Statement};
+pub(crate) use whole::WholeExec;

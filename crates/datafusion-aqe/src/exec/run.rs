@@ -13,19 +13,24 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
 use super::driver::{Driver, FinalPlan};
-use super::journal::Journal;
+use super::journal::{Ending, Journal};
+use super::statement::Query;
 use crate::compat::repartition_spill::safe_to_spill_in;
-use crate::failure::{StoreFailure, class_of};
-use crate::memory::{Broker, PoolWatch};
+use crate::failure::{StoreFailure, class_of, described};
+use crate::memory::PoolWatch;
 use crate::plan::{nodes, relabel};
-use crate::report::QueryStatus;
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
 
-pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecordBatchStream {
-    let schema = journal.raw.schema();
+pub(super) fn run(
+    query: Query,
+    journal: Arc<Journal>,
+    ctx: Arc<TaskContext>,
+) -> SendableRecordBatchStream {
+    let schema = query.raw.schema();
     let span = tracing::debug_span!("adaptive_query", id = journal.id);
     let run = Run {
+        query,
         journal,
         ctx,
         pool_watch: PoolWatch::default(),
@@ -41,6 +46,7 @@ pub(super) fn run(journal: Arc<Journal>, ctx: Arc<TaskContext>) -> SendableRecor
 }
 
 struct Run {
+    query: Query,
     journal: Arc<Journal>,
     ctx: Arc<TaskContext>,
     pool_watch: PoolWatch,
@@ -50,7 +56,7 @@ struct Run {
 }
 
 struct Running {
-    last: FinalPlan,
+    _last: FinalPlan,
     stream: SendableRecordBatchStream,
 }
 
@@ -64,10 +70,13 @@ impl Run {
         match next {
             Ok(Some(batch)) => {
                 self.has_emitted = true;
-                relabel(batch, &self.journal.raw.schema()).map(Some)
+                relabel(batch, &self.query.raw.schema()).map(Some)
             }
             end => {
-                self.close(if end.is_ok() { QueryStatus::Finished } else { QueryStatus::Failed });
+                self.close(end.as_ref().map_or_else(
+                    |error| Ending::Failed(described(error, false)),
+                    |_| Ending::Finished,
+                ));
                 // A process that exits after its last row would leave them behind.
                 if let Some(deleted) = self.objects_deleted.take() {
                     deleted.await;
@@ -79,11 +88,16 @@ impl Run {
 
     async fn next_adaptive_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.current.is_none() {
-            self.ctx = safe_to_spill_in(&self.ctx)?;
-            let broker = Broker::of(self.ctx.memory_pool());
+            let memory = self.journal.memory(&self.ctx);
+            self.ctx = safe_to_spill_in(&memory.ctx)?;
+            let broker = memory.pool.broker();
             let ctx = self.pool_watch.attach(&self.ctx);
-            let (driver, deleted) =
-                Driver::try_new(Arc::clone(&self.journal), Arc::clone(&ctx), broker)?;
+            let (driver, deleted) = Driver::try_new(
+                self.query.clone(),
+                Arc::clone(&self.journal),
+                Arc::clone(&ctx),
+                broker,
+            )?;
             self.objects_deleted = Some(deleted);
             let plan = driver.final_plan().await?;
             self.start(plan, ctx)?;
@@ -99,21 +113,21 @@ impl Run {
     }
 
     fn start(&mut self, last: FinalPlan, ctx: Arc<TaskContext>) -> Result<()> {
-        self.journal.record_final_plan_start();
+        self.journal.record_final_plan_start(&last.plan);
         let stream = execute_stream(Arc::clone(&last.plan), ctx)?;
-        self.current = Some(Running { last, stream });
+        self.current = Some(Running { _last: last, stream });
         Ok(())
     }
 
     /// Running ahead can fail where DataFusion's plan would not: on a row that its LIMIT or an
     /// empty join never reads, or for want of memory or disk. A broken source would fail it too.
     fn can_fall_back(&self, cause: &DataFusionError) -> bool {
-        self.journal.options.enable_fall_back
-            && self.journal.optimizer.capabilities.tasks_share_memory
+        self.journal.statement.options.enable_fall_back
+            && self.query.optimizer.capabilities.tasks_share_memory
             && !self.has_emitted
             && StoreFailure::of(cause).is_none()
             && !is_stage_store_error(cause)
-            && is_repeatable(&self.journal.raw)
+            && is_repeatable(&self.query.raw)
     }
 
     async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
@@ -122,22 +136,23 @@ impl Run {
         self.journal.all_stopped().await;
         self.pool_watch.all_returned().await;
         let subqueries =
-            nodes(&self.journal.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
+            nodes(&self.query.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
         subqueries.for_each(|exec| exec.results().clear());
-        self.start(self.journal.optimizer.stock(&self.journal.raw)?.into(), Arc::clone(&self.ctx))?;
+        self.start(self.query.stock()?.into(), Arc::clone(&self.ctx))?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,
         })
     }
 
-    fn close(&mut self, status: QueryStatus) {
-        self.journal.close(status, self.current.take().map(|current| current.last.plan));
+    fn close(&mut self, ending: Ending) {
+        self.current = None;
+        self.journal.end_query(ending);
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.close(QueryStatus::Cancelled);
+        self.close(Ending::Cancelled);
     }
 }

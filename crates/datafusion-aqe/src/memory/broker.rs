@@ -7,12 +7,16 @@ use std::sync::{Arc, Weak};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use parking_lot::Mutex;
 
+use super::shares::{self, Share};
+
 #[derive(Debug)]
 pub(crate) struct Broker {
     pub pool_size: usize,
     pool: Arc<dyn MemoryPool>,
     pub hash_tables: Account,
     pub stages: Account,
+    /// That of the whole pool, if this one is for a query with a limit of its own.
+    of_all: Option<Arc<Broker>>,
 }
 
 impl Broker {
@@ -26,52 +30,92 @@ impl Broker {
         let is_own = |b: &Arc<Self>| Arc::ptr_eq(&b.pool, pool) && b.pool_size == pool_size;
         brokers.iter().filter_map(Weak::upgrade).find(is_own).or_else(|| {
             let (hash_tables, stages) = Default::default();
-            let broker = Arc::new(Self { pool_size, pool: Arc::clone(pool), hash_tables, stages });
+            let broker = Arc::new(Self {
+                pool_size,
+                pool: Arc::clone(pool),
+                hash_tables,
+                stages,
+                of_all: None,
+            });
             brokers.push(Arc::downgrade(&broker));
             Some(broker)
         })
     }
 
+    /// What it promises also counts in the accounts of `of_all`.
+    pub fn of_one_query(
+        pool: Arc<dyn MemoryPool>,
+        pool_size: usize,
+        of_all: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        let account = |of: fn(&Self) -> &Account, share: Share| {
+            let outer = of_all
+                .as_ref()
+                .map(|all| Outer { account: of(all).clone(), limit: share.of(all.pool_size) });
+            Account { outer: outer.map(Arc::new), ..Account::default() }
+        };
+        let hash_tables = account(|all| &all.hash_tables, shares::HASH_TABLES);
+        let stages = account(|all| &all.stages, shares::STAGES);
+        Arc::new(Self { pool_size, pool, hash_tables, stages, of_all })
+    }
+
     /// What the pool has left.
     pub fn free(&self) -> usize {
-        self.pool_size.saturating_sub(self.pool.reserved())
+        let own = self.pool_size.saturating_sub(self.pool.reserved());
+        self.of_all.as_ref().map_or(own, |all| own.min(all.free()))
     }
 }
 
 /// Bytes that are spoken for.
 #[derive(Debug, Default, Clone)]
-pub(crate) struct Account(Arc<AtomicUsize>);
+pub(crate) struct Account {
+    claimed: Arc<AtomicUsize>,
+    outer: Option<Arc<Outer>>,
+}
+
+#[derive(Debug)]
+struct Outer {
+    account: Account,
+    limit: usize,
+}
 
 /// Bytes of an account, returned when dropped.
 #[derive(Debug)]
 pub(crate) struct Claim {
     pub bytes: usize,
-    account: Account,
+    claimed: Arc<AtomicUsize>,
+    _outer: Option<Box<Claim>>,
 }
 
 impl Account {
     pub fn left_of(&self, limit: usize) -> usize {
-        limit.saturating_sub(self.0.load(Relaxed))
+        let own = limit.saturating_sub(self.claimed.load(Relaxed));
+        self.outer.as_ref().map_or(own, |outer| own.min(outer.account.left_of(outer.limit)))
     }
 
     /// All of `bytes`, if that keeps the account within `limit`.
     pub fn try_claim(&self, bytes: usize, limit: usize) -> Option<Claim> {
+        let _outer = match &self.outer {
+            // A caller that lifts the limit does so for both.
+            Some(outer) => Some(Box::new(outer.account.try_claim(bytes, outer.limit.max(limit))?)),
+            None => None,
+        };
         let add = |claimed: usize| claimed.checked_add(bytes).filter(|sum| *sum <= limit);
-        self.0.fetch_update(Relaxed, Relaxed, add).ok()?;
-        Some(Claim { bytes, account: self.clone() })
+        self.claimed.fetch_update(Relaxed, Relaxed, add).ok()?;
+        Some(Claim { bytes, claimed: Arc::clone(&self.claimed), _outer })
     }
 
-    /// As much of `wanted` as keeps the account within `limit`.
+    /// As much of `wanted` as keeps this account alone within `limit`.
     pub fn claim_up_to(&self, wanted: usize, limit: usize) -> Claim {
         let grant = |claimed: usize| wanted.min(limit.saturating_sub(claimed));
         let before =
-            self.0.fetch_update(Relaxed, Relaxed, |claimed| Some(claimed + grant(claimed)));
-        Claim { bytes: before.map_or(0, grant), account: self.clone() }
+            self.claimed.fetch_update(Relaxed, Relaxed, |claimed| Some(claimed + grant(claimed)));
+        Claim { bytes: before.map_or(0, grant), claimed: Arc::clone(&self.claimed), _outer: None }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.account.0.fetch_sub(self.bytes, Relaxed);
+        self.claimed.fetch_sub(self.bytes, Relaxed);
     }
 }

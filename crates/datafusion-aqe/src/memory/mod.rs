@@ -5,6 +5,7 @@ mod context;
 mod grant;
 mod overdraft;
 mod pool_watch;
+mod query_pool;
 pub(crate) mod shares;
 
 pub(crate) use broker::{Account, Broker, Claim};
@@ -12,3 +13,4 @@ pub(crate) use context::{copy_of, with_pool};
 pub(crate) use grant::{JoinMemory, MemoryGrant};
 pub(crate) use overdraft::Overdraft;
 pub(crate) use pool_watch::PoolWatch;
+pub(crate) use query_pool::{QueryMemory, QueryPool, size_for_query};

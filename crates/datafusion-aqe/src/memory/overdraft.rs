@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 #[derive(Debug)]
 enum Borrower {
     FirstConsumer(OnceLock<usize>),
+    Anyone { credit: usize },
     Sort { base: usize, most_held: AtomicUsize },
 }
 
@@ -39,11 +40,17 @@ impl Overdraft {
         Self { inner, borrower, uncharged: Mutex::default() }
     }
 
+    /// For file writers, which cannot spill, and whose number and size are bounded already.
+    pub fn for_writers(inner: Arc<dyn MemoryPool>, credit: usize) -> Self {
+        Self { inner, borrower: Borrower::Anyone { credit }, uncharged: Mutex::default() }
+    }
+
     /// The most that may be uncharged, if `reservation` asks for more.
     fn credit(&self, reservation: &MemoryReservation) -> usize {
         let consumer = reservation.consumer();
         match &self.borrower {
             Borrower::FirstConsumer(id) if id.get() == Some(&consumer.id()) => usize::MAX,
+            Borrower::Anyone { credit } => *credit,
             Borrower::Sort { base, most_held } if consumer.name().starts_with("ExternalSorter") => {
                 if !consumer.can_spill() {
                     // A merge reserves again for the rows that the sort holds, and for their keys.
@@ -70,6 +77,7 @@ impl MemoryPool for Overdraft {
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
+        self.uncharged.lock().remove(&consumer.id());
         self.inner.unregister(consumer);
     }
 

@@ -27,3 +27,5 @@ pub(crate) const WRITE_BUFFERS: Share = Share(0.075);
 pub(crate) const LOOK_AHEAD: Share = Share(0.25);
 /// What the partitions of a sort may take beyond a full pool in order to start.
 pub(crate) const SORT_OVERDRAFT: Share = Share(0.5);
+/// One open file of a write, which holds a row group. The pool may be overdrawn by two of these.
+pub(crate) const FILE_WRITER: Share = Share(0.25);

@@ -16,7 +16,6 @@ mod memory_sort;
 mod narrow_decimal;
 mod overdraft;
 mod per_value;
-mod recorded;
 mod reuse;
 #[cfg(feature = "parquet")]
 mod scan_hint;
@@ -44,7 +43,6 @@ pub(crate) use memory_sort::MemorySort;
 pub(crate) use narrow_decimal::NarrowDecimalExpr;
 pub(crate) use overdraft::SortOverdraft;
 pub(crate) use per_value::PerValueExpr;
-pub(crate) use recorded::{RecordedExec, outline};
 pub(crate) use reuse::{ReuseExec, SharedPlan};
 #[cfg(feature = "parquet")]
 pub(crate) use scan_hint::{Hint, ScanHintExpr, share_of_decoding};

@@ -5,9 +5,11 @@ pub(crate) mod expr;
 pub(crate) mod join;
 pub(crate) mod lambda;
 pub(crate) mod lookup;
+pub(crate) mod names;
 pub(crate) mod order;
 pub(crate) mod scan;
 pub(crate) mod source;
+pub(crate) mod table_scan;
 pub(crate) mod window;
 
 use std::any::Any;

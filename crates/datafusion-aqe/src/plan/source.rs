@@ -10,6 +10,8 @@ use datafusion::logical_expr::ExpressionPlacement;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use super::expr::as_column;
+use super::names::TableNames;
+use super::table_scan::TableScanExec;
 use super::{Expr, Plan, bare, is_wrapper, nodes, select};
 
 pub(crate) fn as_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
@@ -25,13 +27,15 @@ pub(crate) fn as_memory_scan(plan: &Plan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
-/// A scan of files or memory. Any other source may be readable only once.
+/// A scan of files or memory, or of a table that is stated to be repeatable. Any other source may be readable only once.
 pub(crate) fn is_scan(plan: &Plan) -> bool {
     // A pipe is listed as a file of no size.
     let has_size = |scan: &FileScanConfig| {
         scan.file_groups.iter().flat_map(|group| group.iter()).any(|file| file.object_meta.size > 0)
     };
-    as_file_scan(plan).is_some_and(has_size) || as_memory_scan(plan).is_some()
+    as_file_scan(plan).is_some_and(has_size)
+        || as_memory_scan(plan).is_some()
+        || plan.downcast_ref::<TableScanExec>().is_some_and(|scan| scan.read.allows.is_repeatable)
 }
 
 pub(crate) fn is_remote(scan: &FileScanConfig) -> bool {
@@ -39,7 +43,10 @@ pub(crate) fn is_remote(scan: &FileScanConfig) -> bool {
 }
 
 pub(crate) fn is_remote_scan(plan: &Plan) -> bool {
-    as_file_scan(plan).is_some_and(is_remote)
+    match plan.downcast_ref::<TableScanExec>() {
+        Some(scan) => nodes(&scan.plan).any(is_remote_scan),
+        None => as_file_scan(plan).is_some_and(is_remote),
+    }
 }
 
 /// The scan that `plan` becomes, if it picks fields out of a scan's structs. With any node between
@@ -65,6 +72,9 @@ pub(crate) fn reading(scan: &Plan, columns: &[usize]) -> Option<Plan> {
 
 /// For each column of a scan, its place in the table, unless the scan computes it.
 pub(crate) fn table_columns(scan: &Plan) -> Vec<Option<usize>> {
+    if let Some(table) = scan.downcast_ref::<TableScanExec>() {
+        return table.read.columns.iter().copied().map(Some).collect();
+    }
     let of_files = as_file_scan(scan).and_then(|files| files.file_source.projection());
     let of_memory = as_memory_scan(scan).and_then(|memory| memory.projection().as_ref());
     match (of_files, of_memory) {
@@ -74,17 +84,7 @@ pub(crate) fn table_columns(scan: &Plan) -> Vec<Option<usize>> {
     }
 }
 
-/// A name for `plan` in decisions: its first table's, or else its first column's.
+/// A name in decisions for a plan over files.
 pub(crate) fn label(plan: &Plan) -> String {
-    let first_file = nodes(plan)
-        .filter_map(as_file_scan)
-        .find_map(|scan| scan.file_groups.first()?.iter().next());
-    match (
-        first_file.and_then(|file| file.table_reference.as_ref()),
-        plan.schema().fields().first(),
-    ) {
-        (Some(table), _) => table.table().to_owned(),
-        (None, Some(field)) => format!("[{}]", field.name()),
-        (None, None) => "[]".to_owned(),
-    }
+    TableNames::default().label(plan)
 }

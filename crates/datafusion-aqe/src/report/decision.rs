@@ -57,7 +57,7 @@ pub enum DecisionKind {
     DistinctKeys,
     /// A Parquet scan tested its filter before it decoded its other columns.
     RowFilter,
-    /// A Parquet scan skipped the row groups and pages that hold none of a runtime filter's keys.
+    /// A scan skipped the files, row groups or pages that hold none of a runtime filter's keys.
     KeyPruning,
     /// A scan skipped by the values of scalar subqueries.
     SubqueryPruning,
@@ -65,6 +65,10 @@ pub enum DecisionKind {
     LateFetch,
     /// Text was tested once for each distinct value, or decimals were computed in 64 bits.
     NarrowData,
+    /// A write's files were sized by what it measured of its output.
+    FileSize,
+    /// A partitioned write gathered its rows by partition, to keep few files open.
+    ClusteredWrite,
 }
 
 impl fmt::Display for DecisionKind {
@@ -96,11 +100,13 @@ impl fmt::Display for DecisionKind {
             Self::SubqueryPruning => "subquery_pruning",
             Self::LateFetch => "late_fetch",
             Self::NarrowData => "narrow_data",
+            Self::FileSize => "file_size",
+            Self::ClusteredWrite => "clustered_write",
         })
     }
 }
 
-/// A number with its unit.
+/// A number with its unit. The alternate format, `{:#}`, separates thousands, in a [`Decision`] too.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[cfg_attr(
     feature = "json",
@@ -120,6 +126,7 @@ pub enum Quantity {
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Count(count) if f.alternate() => f.write_str(&super::units::count(count)),
             Self::Count(count) => write!(f, "{count}"),
             Self::Bytes(bytes) => f.write_str(&ByteSize::new(bytes as usize).rounded()),
             Self::Share(share) => write!(f, "{:.1}%", share * 100.0),
@@ -187,7 +194,8 @@ impl Objection {
 
 impl fmt::Display for Declined {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; not done: {}", self.rewrite, self.reason)?;
+        self.rewrite.fmt(f)?;
+        write!(f, "; not done: {}", self.reason)?;
         self.option.iter().try_for_each(|option| write!(f, " (see {option})"))
     }
 }
@@ -226,13 +234,14 @@ impl Decision {
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.name, self.value)
+        write!(f, "{}=", self.name)?;
+        self.value.fmt(f)
     }
 }
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.kind, self.subject)?;
-        self.figures.iter().try_for_each(|figure| write!(f, ", {figure}"))
+        self.figures.iter().try_for_each(|figure| f.write_str(", ").and_then(|()| figure.fmt(f)))
     }
 }

@@ -7,7 +7,8 @@ use datafusion::common::{DataFusionError, Result};
 use itertools::Itertools;
 use minijinja::{Environment, Value, context};
 
-use super::text::{size, time};
+use super::graph::graph;
+use super::units::{count, size, time};
 use super::{Decision, PlanNode, QueryReport, TaskGroup, TaskReport};
 
 /// A task is marked if it takes this many times its group's median, and a visible part of the query.
@@ -35,6 +36,7 @@ impl QueryReport {
             context! {
                 how => how.iter().filter(|(holds, _)| *holds).map(|(_, word)| word).join(", "),
                 size => size(stage.bytes), spilled => size(stage.spilled_bytes), time => time(stage.elapsed()),
+                rows => count(stage.rows), estimated_rows => count(stage.estimated_rows),
                 ..Value::from_serialize(stage)
             }
         });
@@ -45,6 +47,10 @@ impl QueryReport {
         let page = context! {
             id => self.id,
             outcome => self.outcome(),
+            sql => self.sql,
+            verdict => self.verdict().parts().into_iter().map(|it| context! { label => it.label, lines => it.lines }).collect_vec(),
+            phases => self.phases(),
+            graph => graph(self),
             span => time(span),
             decisions => self.decisions.iter().map(decision).collect_vec(),
             declined => declined.collect_vec(),
@@ -59,14 +65,30 @@ impl QueryReport {
             Environment::new().render_named_str("report.html", include_str!("report.html"), page);
         html.map_err(|error| DataFusionError::External(Box::new(error)))
     }
+
+    fn phases(&self) -> Vec<Value> {
+        let phases = self.usage.into_iter().flat_map(|it| {
+            [
+                ("planning", it.planning),
+                ("listing", it.listing),
+                ("stages", it.stages),
+                ("final plan", it.final_plan),
+            ]
+        });
+        let whole = self.total_time().as_secs_f64();
+        phases
+            .map(|(name, part)| context! { name, width => percent(part.as_secs_f64(), whole) })
+            .collect()
+    }
 }
 
 fn percent(part: f64, whole: f64) -> String {
     format!("{:.2}", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }
 
-fn decision(decision: &Decision) -> Value {
-    context! { kind => decision.kind.to_string(), subject => decision.subject, figures => decision.figures.iter().join(", ") }
+pub(super) fn decision(decision: &Decision) -> Value {
+    let figures = decision.figures.iter().map(|figure| format!("{figure:#}")).join(", ");
+    context! { kind => decision.kind.to_string(), subject => decision.subject, figures }
 }
 
 /// Both on one scale.
@@ -95,7 +117,7 @@ fn lane(title: String, tasks: &[TaskReport], span: Duration) -> Value {
             left => percent(task.start.as_secs_f64(), span),
             width => percent(task.elapsed.as_secs_f64(), span),
             straggler => is_straggler(task),
-            details => format!("{}, {} rows, {}", time(task.elapsed), task.rows, size(task.bytes)),
+            details => format!("{}, {} rows, {}", time(task.elapsed), count(task.rows), size(task.bytes)),
         }
     };
     context! { title, straggler => tasks.iter().any(is_straggler), bars => tasks.iter().sorted_by_key(|t| t.start).map(bar).collect_vec() }
@@ -108,7 +130,7 @@ fn marked(plan: &[PlanNode], other: &[PlanNode]) -> Vec<Value> {
         let twins = unmatched.entry(identity(node)).or_default();
         let changed = *twins == 0 && !other.is_empty() && node.operator != "ProjectionExec";
         *twins = twins.saturating_sub(1);
-        context! { changed, details => node.text.strip_prefix(&node.operator).unwrap_or(&node.text), ..Value::from_serialize(node) }
+        context! { changed, rows => node.rows.map(count), details => node.text.strip_prefix(&node.operator).unwrap_or(&node.text), ..Value::from_serialize(node) }
     };
     plan.iter().map(node).collect()
 }

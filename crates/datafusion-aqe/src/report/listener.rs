@@ -2,7 +2,7 @@
 
 use super::{QueryReport, StageReport};
 
-/// Hears of every query that a session plans. Install one with
+/// Hears of every query that a session runs. Install one with
 /// [`AdaptiveOptions::with_listener`](crate::AdaptiveOptions::with_listener).
 ///
 /// It is called on the query's own tasks, so it should return quickly.
@@ -28,7 +28,7 @@ pub enum QueryEvent<'a> {
     /// All decisions are taken, and the final plan has begun.
     FinalPlanStarted,
     /// The query has finished, failed or been cancelled. For a query that is left static, this is
-    /// the only event, and it comes as soon as the query is planned.
+    /// the only event. A plan that is never executed has none.
     Ended(&'a QueryReport),
 }
 

@@ -3,17 +3,22 @@
 
 mod decision;
 #[cfg(feature = "html")]
+mod graph;
+#[cfg(feature = "html")]
 mod html;
 #[cfg(feature = "json")]
 mod json;
 mod listener;
 mod text;
+mod units;
+mod verdict;
 
 use std::time::Duration;
 
 pub(crate) use decision::Objection;
 pub use decision::{Decision, DecisionKind, Declined, Figure, Quantity};
 pub use listener::{QueryEvent, QueryListener};
+pub use verdict::Verdict;
 
 /// Declares report data. With the `json` feature, a field that an older version did not write reads
 /// as its default.
@@ -34,7 +39,7 @@ data! {
         pub id: String,
         /// Whether it is running, how it ended, or why it was not adapted.
         pub status: QueryStatus,
-        /// From its first poll to its end, or to now. Zero for a query that was not adapted.
+        /// From its first poll to its end, or to now. Zero for a static query that no one listened to.
         pub elapsed: Duration,
         /// The plan that DataFusion would have run, each operator before its inputs.
         pub initial_plan: Vec<PlanNode>,
@@ -52,6 +57,49 @@ data! {
         pub fell_back: bool,
         /// What kind of failure that was. `None` if it did not fall back.
         pub fall_back_cause: Option<FallBackCause>,
+        /// Why it was not adapted, however it ended.
+        pub static_reason: Option<StaticReason>,
+        /// What is known of its error, if it failed.
+        pub failure: Option<Failure>,
+        /// Known once it has ended, unless it was static and no one listened.
+        pub usage: Option<Usage>,
+        /// Its text, for the page. The library never sees that, so it is there only if you put it there.
+        pub sql: Option<String>,
+    }
+
+    /// Where a query's time went, and what it held and read. The four times add up to the whole.
+    #[derive(Copy)]
+    pub struct Usage {
+        /// Making its physical plan, but for the listing. `EXPLAIN ADAPTIVE` and the shell count from its text.
+        pub planning: Duration,
+        /// What its tables took to plan their scans, such as listing files and reading their footers.
+        pub listing: Duration,
+        /// From its first poll until its final plan began: stages, samples and planning again.
+        pub stages: Duration,
+        /// The rest, with any write, and any wait for the caller to take its rows.
+        pub final_plan: Duration,
+        /// The most bytes that it had reserved in the pool at once.
+        pub peak_memory: u64,
+        /// The size of the pool, or its own limit if that is less.
+        pub memory_limit: Option<u64>,
+        /// Bytes that its operators, stages and writes moved out of memory.
+        pub spilled_bytes: u64,
+        /// Files in its scans as planned, once for each scan.
+        pub files: u64,
+        /// Bytes that it read of those files.
+        pub bytes_read: u64,
+        /// Their other bytes: columns, row groups, pages and files that it did not need.
+        pub bytes_skipped: u64,
+    }
+
+    /// An error, without its text, which may quote a row.
+    pub struct Failure {
+        /// Its class.
+        pub cause: FallBackCause,
+        /// The kind of I/O error, such as `permission denied`.
+        pub io_error: Option<String>,
+        /// Whether the rows were computed, and writing them failed.
+        pub in_write: bool,
     }
 
     /// An operator of a plan.
@@ -64,13 +112,23 @@ data! {
         pub rows: Option<u64>,
         /// How many operators lie above it.
         pub depth: usize,
+        /// What it does, by table and column, such as `join of orders with users on user_id`.
+        pub title: String,
+        /// Rows that were expected of it. But for a stage's, known only if someone listened.
+        pub estimated_rows: Option<u64>,
+        /// What it computed for, on all cores together.
+        pub time: Option<Duration>,
+        /// Bytes that it moved out of memory.
+        pub spilled_bytes: u64,
+        /// The decisions that changed it, by their places in [`QueryReport::decisions`].
+        pub decisions: Vec<usize>,
     }
 
     /// A part of the plan that was run ahead and measured.
     pub struct StageReport {
         /// The number that plans and decisions call it by.
         pub id: usize,
-        /// The first table that it reads, or else its first column in brackets.
+        /// The tables that its rows come from, or else its first column in brackets.
         pub label: String,
         /// Whether it ran to its end, rather than past its look-ahead budget.
         pub finished: bool,
@@ -134,7 +192,7 @@ pub enum QueryStatus {
     Failed,
     /// Its stream was dropped before its end.
     Cancelled,
-    /// It was left to run as DataFusion planned it.
+    /// It was left to run as DataFusion planned it, and is not known to have failed or been cancelled.
     Static(StaticReason),
 }
 
@@ -165,9 +223,9 @@ pub enum StaticReason {
     FragileType,
 }
 
-/// The class of the error that made a query fall back. Its text is left out, since it may quote a
-/// row.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The class of the error that made a query fall back or fail. Its text is left out, since it may
+/// quote a row.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[cfg_attr(
     feature = "json",
     derive(serde::Serialize, serde::Deserialize),
@@ -184,11 +242,27 @@ pub enum FallBackCause {
     /// An internal error, an invalid plan or a panic.
     Internal,
     /// None of the others.
+    #[default]
     #[cfg_attr(feature = "json", serde(other))]
     Other,
 }
 
+/// Which operators may print keys that they were given, and so are reported without their text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Quoting {
+    #[default]
+    Nothing,
+    Scans,
+    ScansAndFilters,
+}
+
 impl QueryReport {
+    /// Its whole time, with planning and listing if they are known.
+    pub fn total_time(&self) -> Duration {
+        let before = self.usage.map(|usage| usage.planning.saturating_add(usage.listing));
+        self.elapsed.saturating_add(before.unwrap_or_default())
+    }
+
     /// Whether any decision of this kind was taken.
     pub fn decided(&self, kind: DecisionKind) -> bool {
         self.decisions.iter().any(|decision| decision.kind == kind)

@@ -3,16 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::units::{count, size, time};
 use super::{FallBackCause, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup};
-use crate::byte_size::ByteSize;
-
-pub(super) fn size(bytes: u64) -> String {
-    ByteSize::new(bytes as usize).rounded()
-}
-
-pub(super) fn time(duration: Duration) -> String {
-    format!("{duration:.1?}")
-}
 
 impl StageReport {
     /// From its first task's start to its last one's end.
@@ -20,6 +12,23 @@ impl StageReport {
         let start = self.tasks.iter().map(|task| task.start).min().unwrap_or_default();
         let end = self.tasks.iter().map(|task| task.start.saturating_add(task.elapsed)).max();
         end.unwrap_or_default().saturating_sub(start)
+    }
+}
+
+impl StageReport {
+    fn in_words(&self) -> String {
+        let (rows, expected) = (count(self.rows), count(self.estimated_rows));
+        let mut parts = vec![
+            format!("{rows} rows ({expected} expected)"),
+            size(self.bytes),
+            time(self.elapsed()),
+        ];
+        parts.extend(
+            (self.spilled_bytes > 0).then(|| format!("spilled {}", size(self.spilled_bytes))),
+        );
+        parts.extend(self.shuffled.then(|| "shuffled".to_owned()));
+        parts.extend((!self.finished).then(|| "paused".to_owned()));
+        format!("{}. {}: {}", self.id, self.label, parts.join(", "))
     }
 }
 
@@ -87,15 +96,20 @@ impl fmt::Display for FallBackCause {
 
 impl QueryReport {
     pub(super) fn outcome(&self) -> String {
-        let elapsed = time(self.elapsed);
-        let outcome = match self.status {
+        let elapsed = time(self.total_time());
+        let mut outcome = match self.status {
             QueryStatus::Planned => "has not started".to_owned(),
             QueryStatus::Running => format!("has been running for {elapsed}"),
-            QueryStatus::Finished => format!("finished in {elapsed}"),
+            QueryStatus::Static(reason) if self.usage.is_none() => {
+                return format!("was left static: {reason}");
+            }
+            QueryStatus::Finished | QueryStatus::Static(_) => format!("finished in {elapsed}"),
             QueryStatus::Failed => format!("failed after {elapsed}"),
             QueryStatus::Cancelled => format!("was cancelled after {elapsed}"),
-            QueryStatus::Static(reason) => format!("was left static: {reason}"),
         };
+        if let Some(reason) = self.static_reason {
+            outcome = format!("{outcome}, and was left static: {reason}");
+        }
         if !self.fell_back {
             return outcome;
         }
@@ -114,12 +128,13 @@ impl fmt::Display for QueryReport {
             if !lines.is_empty() {
                 write!(f, "\n{title}")?;
             }
-            lines.iter().try_for_each(|line| write!(f, "\n  {line}"))
+            lines.iter().try_for_each(|line| write!(f, "\n  {line:#}"))
         }
         write!(f, "Query {} {}", self.id, self.outcome())?;
+        self.verdict().to_string().lines().try_for_each(|line| write!(f, "\n  {line}"))?;
         section(f, "Decisions", &self.decisions)?;
         section(f, "Declined", &self.declined)?;
-        section(f, "Stages", &self.stages)?;
+        section(f, "Stages", &self.stages.iter().map(StageReport::in_words).collect::<Vec<_>>())?;
         section(f, "Tasks", &self.task_groups)
     }
 }

@@ -15,7 +15,7 @@ use crate::config::AdaptiveOptions;
 use crate::memory::{Account, Claim, JoinMemory, MemoryGrant, shares};
 use crate::operators::SealedExec;
 use crate::plan::Plan;
-use crate::report::{Decision, Declined, Objection};
+use crate::report::{Decision, Declined, Objection, Quoting};
 use crate::stats::estimate::{Certainty, Estimate};
 
 /// What a backend can do.
@@ -57,6 +57,8 @@ impl Capabilities {
 pub(crate) trait DecisionLog: Send + Sync {
     fn decide(&self, decision: Decision);
     fn decline(&self, declined: Declined);
+    /// Keys from a table have been handed to operators that may print them.
+    fn note_quoting(&self, _: Quoting) {}
 }
 
 pub(crate) struct PlanningContext {

@@ -24,6 +24,7 @@ const MAX_NODES: usize = 2000;
 const WIDEST_SMALL_ROW: usize = 128;
 const MOST_SMALL_PAIRS: f64 = 8.0 * super::join::LEAST_PAIRS as f64;
 
+/// For a plan that has passed [`check_reach`].
 pub(crate) fn check(
     raw: &Plan,
     config: &ConfigOptions,
@@ -31,7 +32,6 @@ pub(crate) fn check(
     capabilities: Capabilities,
     pool_size: Option<usize>,
 ) -> Result<(), StaticReason> {
-    check_reach(raw, options)?;
     let has_spare_partitions =
         config.execution.target_partitions > capabilities.cores(config, options);
     let adapts_exchanges =
@@ -74,7 +74,7 @@ pub(crate) fn why_static(
     })
 }
 
-fn check_reach(plan: &Plan, options: &AdaptiveOptions) -> Result<(), StaticReason> {
+pub(crate) fn check_reach(plan: &Plan, options: &AdaptiveOptions) -> Result<(), StaticReason> {
     Err(if !options.enabled {
         StaticReason::Disabled
     } else if is_too_large(plan) {

@@ -80,8 +80,12 @@ pub(crate) fn context_with(cores: u16, log: &Arc<Log>) -> Arc<PlanningContext> {
         SessionConfig::new().with_target_partitions(cores.into()).with_option_extension(options);
     let capabilities =
         Capabilities { can_look_ahead: true, streams_shuffles: true, tasks_share_memory: true };
-    let optimizer =
-        FragmentOptimizer::new([].into(), &ConfigOnlyContext::new(config.options()), capabilities);
+    let optimizer = FragmentOptimizer::new(
+        [].into(),
+        &ConfigOnlyContext::new(config.options()),
+        capabilities,
+        Arc::default(),
+    );
     PlanningContext::new(Arc::new(optimizer), None, true, Arc::clone(log) as _, Instant::now())
 }
 

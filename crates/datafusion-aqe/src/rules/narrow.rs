@@ -26,7 +26,7 @@ use crate::compat::short_circuit::each_behind_the_last;
 use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
 use crate::plan::expr::{column, columns_of, substitute};
-use crate::plan::source::{as_file_scan, label};
+use crate::plan::source::as_file_scan;
 use crate::plan::{Expr, Plan, as_plain_filter, bare, nodes, only_child};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::safety::{can_fail, is_movable};
@@ -97,7 +97,10 @@ pub(super) fn cheaper(context: &PlanningContext, node: &Plan) -> Result<Option<P
     let Some(rows) = changed.as_ref().and_then(|_| many_rows_under(input, &context.options)) else {
         return Ok(None);
     };
-    let rewrite = Decision::new(DecisionKind::NarrowData, format!("{what} over {}", label(node)));
+    let rewrite = Decision::new(
+        DecisionKind::NarrowData,
+        format!("{what} over {}", context.optimizer.tables.label(node)),
+    );
     let rewrite = rewrite.count("est_source_rows", rows);
     if !context.options.enable_narrow_data {
         context.decline(rewrite, Objection::turned_off("aqe.enable_narrow_data"));

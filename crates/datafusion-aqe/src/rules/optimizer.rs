@@ -16,6 +16,8 @@ use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::compat::stale_state::fresh;
 use crate::config::AdaptiveOptions;
 use crate::operators::IndexJoinExec;
+use crate::plan::names::TableNames;
+use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, nodes};
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -27,6 +29,7 @@ pub(crate) struct FragmentOptimizer {
     config: ConfigOptions,
     registry: Option<StatisticsRegistry>,
     pub capabilities: Capabilities,
+    pub tables: Arc<TableNames>,
 }
 
 impl PhysicalOptimizerContext for FragmentOptimizer {
@@ -44,8 +47,10 @@ impl FragmentOptimizer {
         rules: Arc<[Rule]>,
         context: &dyn PhysicalOptimizerContext,
         capabilities: Capabilities,
+        tables: Arc<TableNames>,
     ) -> Self {
         Self {
+            tables,
             rules,
             capabilities,
             config: context.config_options().clone(),
@@ -83,7 +88,7 @@ impl FragmentOptimizer {
 
     /// The plan that DataFusion would run without us.
     pub fn stock(&self, raw: &Plan) -> Result<Plan> {
-        Self::apply(&self.rules, fresh(Arc::clone(raw))?, self)
+        Self::apply(&self.rules, fresh(TableScanExec::open_all(Arc::clone(raw))?)?, self)
     }
 
     /// A fragment whose joins are decided, in `partitions` partitions.
@@ -102,7 +107,8 @@ impl FragmentOptimizer {
             optimizer.enable_round_robin_repartition = false;
             optimizer.repartition_file_scans = false;
         }
-        let raw = guard::guarded(&fresh(raw)?, &mut context.config.optimizer)?;
+        let raw =
+            guard::guarded(&fresh(TableScanExec::open_all(raw)?)?, &mut context.config.optimizer)?;
         let optimized = Self::apply(&self.rules, Arc::clone(&raw), &context).or_else(|error| {
             if !nodes(&raw).any(|node| node.is::<UnionExec>()) {
                 return Err(error);

@@ -22,7 +22,11 @@ use crate::plan::{Plan, window_exprs};
 /// A whole query's last fragment.
 pub(crate) fn resolve_query(context: &Arc<PlanningContext>, raw: &Plan) -> Planned<Plan> {
     let decline = &mut |rewrite, objection| context.decline(rewrite, objection);
-    resolve(context, reuse::mark_copies(raw, &context.options, decline)?, Demand::AllRows)
+    resolve(
+        context,
+        reuse::mark_copies(raw, &context.options, &context.optimizer.tables, decline)?,
+        Demand::AllRows,
+    )
 }
 
 /// A raw plan with the same output, whose joins are all decided. It can be run once.

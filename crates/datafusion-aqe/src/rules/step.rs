@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::operators::SharedPlan;
 use crate::plan::Plan;
+use crate::plan::table_scan::TableRead;
 use crate::stage::{Stage, StageOutcome, StageSpec};
 use crate::stats::Sample;
 use crate::stats::keys::KeySet;
@@ -46,6 +47,8 @@ pub(crate) enum Request {
         columns: Vec<usize>,
         reply: Reply<Option<KeySet>>,
     },
+    /// Have a provider plan its scan again.
+    Rescan(TableRead, Reply<Plan>),
     /// Spill this many bytes of the query's stages, but for the one that is `kept`.
     Evict {
         bytes: usize,

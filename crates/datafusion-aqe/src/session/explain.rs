@@ -1,8 +1,6 @@
 //! Reports on a session's queries, and `EXPLAIN ADAPTIVE`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
@@ -11,10 +9,9 @@ use datafusion::{common::Result, prelude::DataFrame};
 
 use crate::backend;
 use crate::config::AdaptiveOptions;
-use crate::exec::{AdaptiveExec, task_groups};
-use crate::operators::outline;
+use crate::exec::{AdaptiveExec, WholeExec, unwatched_report};
 use crate::plan::Plan;
-use crate::report::{QueryReport, QueryStatus, StaticReason};
+use crate::report::QueryReport;
 use crate::rules::eligibility;
 
 /// Asks a [`SessionContext`] what adaptation did.
@@ -23,7 +20,8 @@ pub trait AdaptiveReports: sealed::Sealed {
     fn adaptive_report(&self, plan: &Arc<dyn ExecutionPlan>) -> QueryReport;
 
     /// Stands in for [`SessionContext::sql`], and also accepts `EXPLAIN ADAPTIVE <query>`. That runs
-    /// the query at once, drops its rows, and gives the report's lines as a column `report`.
+    /// the query at once, drops its rows, and gives the report's lines as a column `report`. If the
+    /// query fails, the report is the context of its error.
     #[cfg(feature = "sql")]
     fn adaptive_sql(&self, sql: &str) -> impl Future<Output = Result<DataFrame>> + Send;
 }
@@ -36,16 +34,12 @@ mod sealed {
 
 impl AdaptiveReports for SessionContext {
     fn adaptive_report(&self, plan: &Plan) -> QueryReport {
-        if let Some(adaptive) = AdaptiveExec::find(plan) {
-            return adaptive.report();
-        }
-        let config = self.copied_config();
-        let options = AdaptiveOptions::of(config.options());
-        static_report(
-            plan,
-            &options,
-            eligibility::why_static(plan, &options, backend::capabilities(&options)),
-        )
+        let kept = WholeExec::find(plan).map(WholeExec::report);
+        kept.or_else(|| AdaptiveExec::find(plan).map(AdaptiveExec::report)).unwrap_or_else(|| {
+            let options = AdaptiveOptions::of(self.copied_config().options());
+            let reason = eligibility::why_static(plan, &options, backend::capabilities(&options));
+            unwatched_report(plan, reason, options)
+        })
     }
 
     #[cfg(feature = "sql")]
@@ -55,30 +49,15 @@ impl AdaptiveReports for SessionContext {
         use futures::TryStreamExt;
 
         let Some(query) = strip_explain_adaptive(sql) else { return self.sql(sql).await };
-        let plan = self.sql(query).await?.create_physical_plan().await?;
-        let start = std::time::Instant::now();
-        execute_stream(Arc::clone(&plan), self.task_ctx())?
-            .try_for_each(|_| async { Ok(()) })
-            .await?;
-        let report = QueryReport { elapsed: start.elapsed(), ..self.adaptive_report(&plan) };
+        let since = Some(std::time::Instant::now());
+        let query =
+            super::request::with_options(self.sql(query).await?, |it| it.explained_since = since);
+        let (ctx, plan) = (Arc::new(query.task_ctx()), query.create_physical_plan().await?);
+        let ran = execute_stream(Arc::clone(&plan), ctx)?.try_for_each(|_| async { Ok(()) }).await;
+        let report = self.adaptive_report(&plan);
+        ran.map_err(|error| error.context(report.to_string()))?;
         let lines = report.to_string().lines().map(Some).collect::<StringArray>();
         self.read_batch(RecordBatch::try_from_iter([("report", Arc::new(lines) as _)])?)
-    }
-}
-
-pub(super) fn static_report(
-    plan: &Plan,
-    options: &AdaptiveOptions,
-    reason: StaticReason,
-) -> QueryReport {
-    let nodes = outline(plan, BTreeMap::new());
-    QueryReport {
-        id: options.query_id_or_random(),
-        status: QueryStatus::Static(reason),
-        initial_plan: nodes.clone(),
-        final_plan: nodes,
-        task_groups: task_groups(plan, Some(Duration::ZERO)),
-        ..QueryReport::default()
     }
 }
 

@@ -2,9 +2,12 @@
 
 mod explain;
 mod functions;
+mod outer;
 mod planner;
+mod request;
 mod rule;
 mod sink;
+mod tables;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,6 +18,7 @@ use datafusion::prelude::SessionContext;
 
 pub use explain::{AdaptiveReports, strip_explain_adaptive};
 use planner::AdaptivePlanner;
+pub use request::AdaptiveRequest;
 pub use rule::AdaptiveRule;
 
 use crate::config::AdaptiveOptions;

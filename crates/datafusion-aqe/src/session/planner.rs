@@ -22,7 +22,10 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
 use super::AdaptiveRule;
+use super::tables::Scans;
+use crate::byte_size::ByteSize;
 use crate::config::AdaptiveOptions;
+use crate::memory::size_for_query;
 use crate::plan::{Expr, Plan};
 use crate::rules::optimizer::Rule;
 
@@ -57,13 +60,17 @@ impl QueryPlanner for AdaptivePlanner {
         let rules = session.physical_optimizers();
         let is_installed = rules.iter().any(|rule| (&**rule as &dyn Any).is::<AdaptiveRule>());
         let options = AdaptiveOptions::of(session.config_options());
-        if is_installed || !options.enabled && options.listener().is_none() {
+        let has_no_limit = options.query_memory_limit.bytes() == 0;
+        if is_installed || !options.enabled && !options.is_watched() && has_no_limit {
             return self.plan(plan, session).await;
         }
-        let rule = AdaptiveRule::new(rules.to_vec())
-            .for_statement(plan, &*session.runtime_env().memory_pool);
+        let scans = Arc::new(Scans::default());
+        let pool_size = size_for_query(&*session.runtime_env().memory_pool, ByteSize::new(0));
+        let rule =
+            AdaptiveRule::new(rules.to_vec()).for_statement(plan, pool_size, Arc::clone(&scans));
         let ours = WithOurRule { inner: session, rules: [Arc::new(rule)], table_options: None };
-        let adapted = self.plan(plan, &ours).await?;
+        let watched = scans.watch(plan, self.inner.as_ref().map(|inner| inner as _))?;
+        let adapted = self.plan(&watched, &ours).await?;
         match adapted.downcast_ref::<ExplainExec>().filter(|explain| explain.verbose()) {
             Some(explain) => Ok(with_each_rule(explain, &self.plan(plan, session).await?)),
             None => Ok(adapted),

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::datasource::file_format::csv::CsvSink;
-use datafusion::datasource::file_format::json::JsonSink;
-use datafusion::datasource::physical_plan::FileSink;
-use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::plan::order::promised_order;
 use crate::plan::{Plan, bare, only_child};
+use crate::write::unordered_copy;
 
 /// A write, in the two parts that are planned apart.
 pub(super) struct Write {
@@ -28,7 +26,7 @@ impl Write {
         if let Some(needed) = needed.filter(|needed| Some(needed) != promised.as_ref()) {
             // COPY asks for whatever order its raw input claims.
             let is_unasked = is_copy && promised.is_none();
-            match bare(raw).filter(|_| is_unasked).and_then(without_order) {
+            match bare(raw).filter(|_| is_unasked).and_then(unordered_copy) {
                 Some(unordered) => {
                     sink = Arc::new(DataSinkExec::new(query.clone(), unordered, None))
                 }
@@ -38,23 +36,4 @@ impl Write {
         }
         Some(Self { sink, query })
     }
-}
-
-/// The same sink, claiming no order in its files. `None` for a format that cannot be rebuilt.
-fn without_order(exec: &DataSinkExec) -> Option<Arc<dyn DataSink>> {
-    #[cfg(feature = "parquet")]
-    {
-        use datafusion::datasource::file_format::parquet::ParquetSink;
-        if let Some(own) = exec.sink().downcast_ref::<ParquetSink>() {
-            return Some(Arc::new(ParquetSink::new(
-                own.config().clone(),
-                own.parquet_options().clone(),
-            )));
-        }
-    }
-    if let Some(own) = exec.sink().downcast_ref::<CsvSink>() {
-        return Some(Arc::new(CsvSink::new(own.config().clone(), own.writer_options().clone())));
-    }
-    let own = exec.sink().downcast_ref::<JsonSink>()?;
-    Some(Arc::new(JsonSink::new(own.config().clone(), own.writer_options().clone())))
 }

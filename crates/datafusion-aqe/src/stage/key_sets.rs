@@ -14,10 +14,8 @@ use itertools::Itertools;
 
 use super::tasks::spawn_all;
 use super::{ReadSpec, Slice, Stage, StageStore, load};
-use crate::stats::keys::{KeySet, KeyValues};
+use crate::stats::keys::{KeySet, KeyValues, MOST_LISTED, MOST_PRUNED_BY};
 
-/// DataFusion prunes by a list of values only up to this length.
-const MAX_LISTED: usize = 20;
 const MOST_ROWS_TO_LIST: usize = 4096;
 const LEAST_TASK_ROWS: usize = 65_536;
 /// Merging this many bytes of sets costs about as much as inserting one key.
@@ -52,12 +50,24 @@ impl Stage {
         sets.into_iter().for_each(|other| set.merge(other));
         set.count(rows);
         if let (&[column], KeyValues::Between { .. }) = (&listed[..], &values)
-            && (2..=MAX_LISTED).contains(&set.distinct)
+            && (2..=MOST_PRUNED_BY).contains(&set.distinct)
             && rows <= MOST_ROWS_TO_LIST
         {
             set.values = KeyValues::OneOf(self.list(column).await?);
         }
         Ok(Some(set))
+    }
+
+    /// Fills in [`KeySet::list`], if its keys are few and quick to list.
+    pub async fn list_keys(&self, columns: &[usize], set: &mut KeySet) -> Result<()> {
+        if let &[column] = columns
+            && set.distinct <= MOST_LISTED
+            && self.size().rows <= LEAST_TASK_ROWS
+            && !self.schema.field(column).data_type().is_nested()
+        {
+            set.list = Some(self.list(column).await?);
+        }
+        Ok(())
     }
 
     /// Adds an equal share of the rows to each of `states`, side by side.

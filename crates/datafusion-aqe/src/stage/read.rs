@@ -97,7 +97,7 @@ fn merge(batches: Vec<RecordBatch>) -> Result<RecordBatch> {
 }
 
 /// Neighbouring items, in runs that weigh at most `limit` or hold one item.
-fn runs<T>(items: Vec<T>, limit: usize, weigh: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+pub(crate) fn runs<T>(items: Vec<T>, limit: usize, weigh: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
     let (mut runs, mut weight) = (Vec::<Vec<T>>::new(), 0);
     for item in items {
         weight += weigh(&item);

@@ -13,17 +13,19 @@ use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use datafusion::common::{Result, exec_err, resources_err};
-use datafusion::execution::DiskManager;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter};
+use datafusion::execution::{DiskManager, TaskContext};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::object::{ObjectTarget, StageObject, store_error};
+use super::tasks::spawn_blocking;
 use crate::byte_size::ByteSize;
 use crate::config::AdaptiveOptions;
 
 /// An object is sent once it is this large.
 const OBJECT_SIZE: usize = 16 << 20;
+/// What crosses a network is compressed even if spills are not.
+const STORE_COMPRESSION: CompressionType = CompressionType::LZ4_FRAME;
 /// Objects that one reader asks for at once.
 const READS_IN_FLIGHT: usize = 16;
 
@@ -31,14 +33,18 @@ const READS_IN_FLIGHT: usize = 16;
 pub(crate) struct SpillTarget {
     disk: Arc<DiskManager>,
     pub objects: Option<ObjectTarget>,
+    compression: Option<CompressionType>,
     limit: ByteSize,
     used: Arc<AtomicUsize>,
 }
 
 impl SpillTarget {
-    pub fn try_new(runtime: &RuntimeEnv, options: &AdaptiveOptions) -> Result<Self> {
-        let objects = options.stage_store.as_ref().map(|url| ObjectTarget::try_new(runtime, url));
+    pub fn try_new(ctx: &TaskContext, options: &AdaptiveOptions) -> Result<Self> {
+        let runtime = ctx.runtime_env();
+        let objects = options.stage_store.as_ref().map(|url| ObjectTarget::try_new(&runtime, url));
+        let asked: Option<CompressionType> = ctx.session_config().spill_compression().into();
         Ok(Self {
+            compression: asked.or(objects.is_some().then_some(STORE_COMPRESSION)),
             disk: Arc::clone(&runtime.disk_manager),
             objects: objects.transpose()?,
             limit: options.stage_spill_limit,
@@ -129,8 +135,7 @@ pub(crate) struct Spiller {
 
 impl Spiller {
     pub async fn write(&mut self, target: &SpillTarget, batch: &RecordBatch) -> Result<Extent> {
-        let encoded =
-            if target.objects.is_some() { encode_for_store(batch) } else { encode(batch, None) }?;
+        let encoded = encode(batch, target.compression)?;
         let OpenBlob { blob, sink } = match &mut self.open {
             Some(open) => open,
             closed => closed.insert(target.open()?),
@@ -200,10 +205,9 @@ impl Extent {
 }
 
 pub(crate) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-    let mut parts = Vec::with_capacity(ranges.len());
     let Some(path) = file.path() else {
         // A host's own kind of spill file can only be read from its start.
-        parts.resize(ranges.len(), Vec::new());
+        let mut parts = vec![Vec::new(); ranges.len()];
         let (mut stream, mut offset) = (file.read_stream()?, 0);
         while ranges.iter().any(|range| range.end > offset)
             && let Some(bytes) = stream.try_next().await?
@@ -216,18 +220,22 @@ pub(crate) async fn read_file(file: &dyn SpillFile, ranges: &[Range<u64>]) -> Re
         }
         return Ok(parts.into_iter().map(Bytes::from).collect());
     };
-    let mut file = std::fs::File::open(path)?;
-    for range in ranges {
-        let mut part = Vec::with_capacity((range.end - range.start) as usize);
-        file.seek(SeekFrom::Start(range.start))?;
-        (&mut file).take(range.end - range.start).read_to_end(&mut part)?;
-        parts.push(part);
-    }
-    Ok(parts.into_iter().map(Bytes::from).collect())
+    let (path, ranges) = (path.to_owned(), ranges.to_vec());
+    spawn_blocking(move || {
+        let mut file = std::fs::File::open(path)?;
+        let read = |range: Range<u64>| {
+            let mut part = Vec::with_capacity((range.end - range.start) as usize);
+            file.seek(SeekFrom::Start(range.start))?;
+            (&mut file).take(range.end - range.start).read_to_end(&mut part)?;
+            Ok(part.into())
+        };
+        ranges.into_iter().map(read).collect()
+    })
+    .await
 }
 
 pub(crate) fn encode_for_store(batch: &RecordBatch) -> Result<Vec<u8>> {
-    encode(batch, Some(CompressionType::LZ4_FRAME))
+    encode(batch, Some(STORE_COMPRESSION))
 }
 
 fn encode(batch: &RecordBatch, compression: Option<CompressionType>) -> Result<Vec<u8>> {

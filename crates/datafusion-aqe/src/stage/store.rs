@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -80,16 +80,16 @@ impl Chunk {
 
 impl StageStore {
     pub fn try_new(
-        runtime: &RuntimeEnv,
+        ctx: &TaskContext,
         options: &AdaptiveOptions,
         broker: Option<Arc<Broker>>,
     ) -> Result<Self> {
-        let target = SpillTarget::try_new(runtime, options)?;
+        let target = SpillTarget::try_new(ctx, options)?;
         let broker = broker.filter(|_| target.is_enabled());
         let share = broker.as_ref().map(|broker| shares::STAGES.of(broker.pool_size));
         Ok(Self {
             // Not marked as able to spill: a fair pool would shrink every operator's share for it.
-            reservation: MemoryConsumer::new("AdaptiveStages").register(&runtime.memory_pool),
+            reservation: MemoryConsumer::new("AdaptiveStages").register(ctx.memory_pool()),
             resident: Account::default(),
             resident_limit: options.stage_memory_within(share),
             evictable: share.map(|_| Mutex::default()),
@@ -187,7 +187,7 @@ impl StageStore {
 impl StageStore {
     /// A store that keeps nothing in memory, since other processes will read it.
     pub fn for_task(
-        runtime: &RuntimeEnv,
+        ctx: &TaskContext,
         folder: &url::Url,
         limit: crate::byte_size::ByteSize,
     ) -> Result<Self> {
@@ -195,7 +195,7 @@ impl StageStore {
         (options.stage_store, options.stage_spill_limit) = (Some(folder.clone()), limit);
         Ok(Self {
             resident_limit: 0,
-            ..Self::try_new(runtime, &options, Broker::of(&runtime.memory_pool))?
+            ..Self::try_new(ctx, &options, Broker::of(ctx.memory_pool()))?
         })
     }
 
@@ -209,8 +209,8 @@ impl StageStore {
 impl Chunk {
     /// One that claims `size`, and holds no rows.
     pub fn made_up(size: Size, schema: &datafusion::arrow::datatypes::SchemaRef) -> Arc<Self> {
-        let store =
-            StageStore::try_new(&RuntimeEnv::default(), &AdaptiveOptions::default(), None).unwrap();
+        let store = StageStore::try_new(&TaskContext::default(), &AdaptiveOptions::default(), None)
+            .unwrap();
         let batch = RecordBatch::new_empty(Arc::clone(schema));
         Arc::new(Self {
             size,

@@ -14,6 +14,14 @@ pub(crate) fn spawn<T: Send + 'static>(
         .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
 }
 
+/// For work that waits on a disk, and so must stay off the runtime's workers.
+pub(crate) fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    SpawnedTask::spawn_blocking(work)
+        .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
+}
+
 /// The results in order. They are collected as they end, so the first error stops the rest at once.
 pub(crate) async fn spawn_all<T: Send + 'static>(
     work: Vec<impl Future<Output = Result<T>> + Send + 'static>,

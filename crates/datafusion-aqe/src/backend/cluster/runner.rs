@@ -67,7 +67,7 @@ impl ClusterRunner {
         folder.set_path(&format!("{parent}/aqe-{}", uuid::Uuid::new_v4()));
         let mut options = options.clone();
         options.stage_store = Some(folder.clone());
-        let store = StageStore::try_new(&ctx.runtime_env(), &options, broker)?;
+        let store = StageStore::try_new(ctx, &options, broker)?;
         let folder_store = store.objects()?;
         let held = folder_store.new_object();
         let swept = folder_store.sweep_when_unused(folder.clone()).boxed();

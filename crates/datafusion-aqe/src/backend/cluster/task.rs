@@ -57,7 +57,7 @@ async fn attempt(
     }
     let ticket: Ticket = from_bytes(ticket)?;
     let url = Url::parse(&ticket.folder).map_err(|e| exec_datafusion_err!("bad ticket: {e}"))?;
-    let store = Arc::new(StageStore::for_task(&ctx.runtime_env(), &url, ByteSize::new(0))?);
+    let store = Arc::new(StageStore::for_task(ctx, &url, ByteSize::new(0))?);
     let folder = store.objects()?;
     let (parts, is_done) = futures::try_join!(
         folder.get_ranges(&ticket.job_object, [&ticket.job, &ticket.task]),
@@ -132,7 +132,7 @@ async fn work(
     config.options_mut().execution.enable_file_stream_work_stealing = false;
     let ctx = safe_to_spill_in(&Arc::new(copy_of(ctx).with_session_config(config)))?;
     let limit = ByteSize::new(job.spill_limit);
-    let store = Arc::new(StageStore::for_task(&ctx.runtime_env(), folder, limit)?);
+    let store = Arc::new(StageStore::for_task(&ctx, folder, limit)?);
     let _until_the_work_ends = store.objects()?.remove_when_unused(folder);
     let schema = decode_schema(&job.schema)?;
 

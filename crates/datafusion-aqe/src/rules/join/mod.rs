@@ -34,6 +34,7 @@ use super::{Demand, PlanningContext, empty};
 use crate::operators::{BalanceExec, StageReadExec};
 use crate::plan::join::{JoinMethod, JoinSpec};
 use crate::plan::source::as_file_scan;
+use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::stats::estimate::Estimate;
@@ -238,6 +239,7 @@ impl Join {
     fn may_be_uneven(&self, streamed: &Plan) -> bool {
         let is_from_files = |node: &Plan| {
             as_file_scan(node).is_some()
+                || node.is::<TableScanExec>()
                 || node.is::<UnionExec>()
                 || node.is::<ProjectionExec>()
                 || node.is::<FilterExec>()

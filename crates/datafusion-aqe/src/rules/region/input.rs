@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lookahead;
 use crate::memory::Claim;
-use crate::plan::source::{is_remote_scan, label};
+use crate::plan::source::is_remote_scan;
 use crate::plan::{Plan, as_final_aggregate, as_plain_filter, nodes};
 use crate::rules::estimator::{self, estimate};
 use crate::rules::reorder::{ColumnId, RelationSet};
@@ -45,8 +45,13 @@ struct Progress {
 }
 
 impl JoinInput {
-    pub fn new(relation: usize, plan: Plan, columns: Vec<ColumnId>) -> Self {
-        let (set, label) = (RelationSet::of(relation), label(&plan));
+    pub fn new(
+        context: &PlanningContext,
+        relation: usize,
+        plan: Plan,
+        columns: Vec<ColumnId>,
+    ) -> Self {
+        let (set, label) = (RelationSet::of(relation), context.optimizer.tables.label(&plan));
         let mut input = Self::decided(set, label, columns, Subplan::estimated(plan));
         input.progress.is_resolved = false;
         input

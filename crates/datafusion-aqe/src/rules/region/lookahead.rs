@@ -61,7 +61,12 @@ pub(crate) fn choose(inputs: &[Candidate], demand: Demand, scale: Scale) -> Choi
     let at_once = runnable().filter(|i| {
         is_unknown(i) || is_independent(i) || is_small(i) && (has_large || Some(*i) != streamed)
     });
-    let at_once = at_once.collect_vec();
+    let mut at_once = at_once.collect_vec();
+    // But they wait for the keys of a small input, which may spare them most of their rows.
+    let is_linked_to_unknown = |input: &usize| inputs[*input].linked.iter().any(is_unknown);
+    if at_once.iter().any(|input| !is_unknown(input) && is_linked_to_unknown(input)) {
+        at_once.retain(|input| !is_unknown(input));
+    }
     if !at_once.is_empty() {
         return Choice::Run(at_once);
     }

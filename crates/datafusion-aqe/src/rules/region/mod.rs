@@ -83,7 +83,7 @@ pub(super) fn resolve(
     let inputs = inputs
         .into_iter()
         .enumerate()
-        .map(|(n, written)| JoinInput::new(n, written.plan, written.columns))
+        .map(|(n, written)| JoinInput::new(&context, n, written.plan, written.columns))
         .collect_vec();
     let written = WrittenOrder::of(&inputs);
     let grouped_by = grouped_by.iter().filter_map(|&at| graph.output.get(at).copied()).collect();

@@ -13,9 +13,14 @@ use super::view::{Fused, View};
 use crate::plan::Plan;
 use crate::plan::scan::Scan;
 use crate::plan::source::{as_file_scan, as_memory_scan, table_columns};
+use crate::plan::table_scan::TableScanExec;
 
 /// Equal for scans that may be of the same table.
 pub(super) fn table_hash(plan: &Plan) -> Option<usize> {
+    if let Some(scan) = plan.downcast_ref::<TableScanExec>() {
+        let is_named = scan.read.allows.identity.is_some();
+        return Some(if is_named { 0 } else { Arc::as_ptr(&scan.read.table).addr() });
+    }
     let of_memory = || as_memory_scan(plan).map(MemorySourceConfig::original_schema);
     let schema =
         as_file_scan(plan).map(|scan| Arc::clone(scan.file_schema())).or_else(of_memory)?;
@@ -43,6 +48,9 @@ pub(super) fn fuse_scans(copies: &[&Plan]) -> Option<Fused> {
 }
 
 fn is_same_table(a: &Plan, b: &Plan) -> bool {
+    if let Some((a, b)) = a.downcast_ref::<TableScanExec>().zip(b.downcast_ref::<TableScanExec>()) {
+        return a.read.gives_same_rows_as(&b.read);
+    }
     let files = as_file_scan(a).zip(as_file_scan(b));
     let batches = as_memory_scan(a).zip(as_memory_scan(b));
     table_hash(a) == table_hash(b)

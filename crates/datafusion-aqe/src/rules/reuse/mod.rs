@@ -36,7 +36,7 @@ use view::{Fused, View};
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::operators::{ReuseExec, SharedPlan};
-use crate::plan::source::label;
+use crate::plan::names::TableNames;
 use crate::plan::{Plan, as_final_aggregate, is_wrapper, map_children, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::safety::is_repeatable;
@@ -58,7 +58,8 @@ impl NodeId {
 }
 
 pub(crate) fn has_candidates(plan: &Plan, options: &AdaptiveOptions) -> bool {
-    options.enable_stage_reuse && !plan_sharing(plan, options, &mut |_, _| {}).is_empty()
+    options.enable_stage_reuse
+        && !plan_sharing(plan, options, &TableNames::default(), &mut |_, _| {}).is_empty()
 }
 
 type Decline<'a> = dyn FnMut(Decision, Objection) + 'a;
@@ -67,11 +68,13 @@ type Decline<'a> = dyn FnMut(Decision, Objection) + 'a;
 pub(crate) fn mark_copies(
     plan: &Plan,
     options: &AdaptiveOptions,
+    tables: &TableNames,
     decline: &mut Decline,
 ) -> Result<Plan> {
     let mut markers = HashMap::new();
-    for Family { copies, fused, cost } in plan_sharing(plan, options, decline) {
-        let shared = Arc::new(SharedPlan::new(mark_copies(&fused.plan, options, decline)?, cost));
+    for Family { copies, fused, cost } in plan_sharing(plan, options, tables, decline) {
+        let shared =
+            Arc::new(SharedPlan::new(mark_copies(&fused.plan, options, tables, decline)?, cost));
         for (own, view) in copies.into_iter().zip(fused.views) {
             let View { rows, columns } = view;
             let marker =
@@ -99,6 +102,7 @@ struct Family<'a> {
 fn plan_sharing<'a>(
     plan: &'a Plan,
     options: &AdaptiveOptions,
+    tables: &TableNames,
     decline: &mut Decline,
 ) -> Vec<Family<'a>> {
     let candidates = find_candidates(plan);
@@ -113,7 +117,7 @@ fn plan_sharing<'a>(
         let copies = copies.collect_vec();
         if let ([first, _, ..], false) = (&copies[..], options.enable_stage_reuse) {
             let rewrite =
-                Decision::new(DecisionKind::Reuse, format!("copies over {}", label(first)));
+                Decision::new(DecisionKind::Reuse, format!("copies over {}", tables.label(first)));
             let objection = Objection::turned_off("aqe.enable_stage_reuse");
             decline(rewrite.count("copies", copies.len()), objection);
             continue;
@@ -126,7 +130,7 @@ fn plan_sharing<'a>(
                 taken.extend(family.copies.iter().copied().flat_map(nodes).map(NodeId::of));
                 chosen.push(family);
             } else {
-                decline(family.cost.decision(&label(&family.fused.plan)), TOO_COSTLY);
+                decline(family.cost.decision(&tables.label(&family.fused.plan)), TOO_COSTLY);
             }
         }
     }
@@ -186,7 +190,9 @@ mod tests {
 
     fn marked_copies(copies: [&str; 2]) -> usize {
         let plan = raw_plan(&copies.join(" UNION ALL "));
-        let marked = mark_copies(&plan, &AdaptiveOptions::default(), &mut |_, _| {}).unwrap();
+        let marked =
+            mark_copies(&plan, &AdaptiveOptions::default(), &TableNames::default(), &mut |_, _| {})
+                .unwrap();
         nodes(&marked).filter(|node| node.is::<ReuseExec>()).count()
     }
 

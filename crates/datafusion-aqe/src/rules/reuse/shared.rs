@@ -8,7 +8,6 @@ use itertools::Itertools;
 use super::TOO_COSTLY;
 use crate::operators::{FenceExec, ReuseExec, SharedPlan, StageReadExec};
 use crate::plan::expr::column;
-use crate::plan::source::label;
 use crate::plan::{Plan, as_final_aggregate, filter, nodes, project_as};
 use crate::report::{Decision, DecisionKind};
 use crate::rules::estimator::estimate;
@@ -30,7 +29,7 @@ pub(crate) fn resolve_copy(
         return resolve(&context, copy.own, demand);
     }
     let (for_all, shared, table) =
-        (Arc::clone(&context), Arc::clone(&copy.shared), label(&copy.own));
+        (Arc::clone(&context), Arc::clone(&copy.shared), context.optimizer.tables.label(&copy.own));
     let share = Box::new(|| share_if_it_pays(for_all, shared, table));
     ask(|reply| Request::Share(Arc::clone(&copy.shared), share, reply)).then(move |result| {
         match result {

@@ -11,10 +11,13 @@
 //!                                 large, which skips by the keys' bounds
 //! ```
 
+mod key_bounds;
 mod pushdown;
 mod scan;
 
+pub(crate) use key_bounds::KeyBounds;
 pub(crate) use pushdown::push_down;
+pub(crate) use scan::is_narrower;
 
 use std::ops::RangeInclusive;
 

@@ -34,7 +34,7 @@ pub(super) fn skip_by_keys(leaf: &Plan, filters: &[RuntimeFilter]) -> Result<Pla
 }
 
 /// A predicate makes a Parquet scan fetch its page index, which is wasted if nothing is skipped.
-fn is_narrower(filter: &RuntimeFilter, scan: &Estimate) -> bool {
+pub(crate) fn is_narrower(filter: &RuntimeFilter, scan: &Estimate) -> bool {
     let [key] = &filter.keys[..] else { return false };
     let Some(column) = as_column(key).and_then(|index| scan.columns.get(index)) else {
         return false;

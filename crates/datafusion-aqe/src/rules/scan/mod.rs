@@ -2,6 +2,7 @@
 
 #[cfg(feature = "parquet")]
 pub(crate) mod footers;
+pub(crate) mod foreign;
 #[cfg(feature = "parquet")]
 mod key_pruning;
 #[cfg(feature = "parquet")]

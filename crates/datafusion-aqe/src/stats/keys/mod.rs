@@ -17,6 +17,11 @@ pub(crate) use profile::KeyProfile;
 pub(crate) use profile::KeyProfiler;
 pub(crate) use set::{KeySet, KeyValues, bounds, integer, test_each};
 
+/// DataFusion prunes by a list of values only up to this length.
+pub(crate) const MOST_PRUNED_BY: usize = 20;
+/// Many databases take no longer IN list.
+pub(crate) const MOST_LISTED: usize = 1000;
+
 /// One hash for each row. It builds on the hash join's own, so keys that join hash alike.
 pub(crate) fn hash_keys(keys: &[ArrayRef], seed: u64) -> Result<Vec<u64>> {
     let mut hashes = vec![0; keys.first().map_or(0, |key| key.len())];

@@ -28,6 +28,9 @@ pub(crate) struct KeySet {
     /// Known for one integer or date column.
     pub range: Option<RangeInclusive<i64>>,
     pub values: KeyValues,
+    /// All keys but NULL, if they are few and the query has a scan that may use a long list.
+    #[cfg_attr(feature = "cluster", serde(skip))]
+    pub list: Option<Vec<ScalarValue>>,
     #[cfg_attr(feature = "cluster", serde(skip))]
     pub _reservation: Option<MemoryReservation>,
 }
@@ -87,6 +90,7 @@ impl KeySet {
             has_null: false,
             range,
             values,
+            list: None,
             _reservation: reservation,
         })
     }
@@ -99,6 +103,7 @@ impl KeySet {
             has_null: false,
             range: integer(&min).zip(integer(&max)).map(|(min, max)| min..=max),
             values: KeyValues::Between { min, max },
+            list: None,
             _reservation: None,
         }
     }

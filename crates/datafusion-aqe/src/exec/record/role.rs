@@ -1,0 +1,145 @@
+//! What an operator does, in the words of the query: its tables and columns.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use itertools::Itertools;
+
+use super::RecordedExec;
+use crate::operators::{IndexJoinExec, StageReadExec, StreamExec};
+use crate::plan::expr::any_expression;
+use crate::plan::join::is_join;
+use crate::plan::names::{as_written, listed};
+use crate::plan::{Expr, Plan, window_exprs};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Scan,
+    Filter,
+    Expressions,
+    Join,
+    NestedLoop,
+    Aggregate,
+    Window,
+    Sort,
+    Shuffle,
+    Write,
+    Stage,
+    /// Of the stage with this id.
+    StageRead(usize),
+    Other,
+}
+
+impl Role {
+    pub fn of(node: &Plan) -> Self {
+        let ours = node.downcast_ref::<StreamExec>().map(|_| node.name());
+        if let Some(read) = node.downcast_ref::<StageReadExec>() {
+            Self::StageRead(read.stage_id)
+        } else if node.is::<NestedLoopJoinExec>() || node.is::<CrossJoinExec>() {
+            Self::NestedLoop
+        } else if is_join(node) || node.is::<IndexJoinExec>() {
+            Self::Join
+        } else if node.is::<AggregateExec>() || ours == Some("GroupTableExec") {
+            Self::Aggregate
+        } else if window_exprs(node).is_some()
+            || matches!(ours, Some("BatchWindowExec" | "BestRowsExec"))
+        {
+            Self::Window
+        } else if node.is::<SortExec>()
+            || node.is::<SortPreservingMergeExec>()
+            || ours == Some("MemorySortExec")
+        {
+            Self::Sort
+        } else if node.is::<FilterExec>() {
+            Self::Filter
+        } else if node.is::<ProjectionExec>() {
+            Self::Expressions
+        } else if node.is::<RepartitionExec>() {
+            Self::Shuffle
+        } else if node.is::<DataSinkExec>() {
+            Self::Write
+        } else if node.children().is_empty()
+            && !matches!(node.name(), "SealedExec" | "AdaptiveExec")
+        {
+            Self::Scan
+        } else {
+            Self::Other
+        }
+    }
+
+    pub fn is_worth_estimating(self) -> bool {
+        matches!(self, Self::Filter | Self::Join | Self::NestedLoop | Self::Aggregate)
+    }
+
+    pub fn title(
+        self,
+        operator: &str,
+        tables: &[String],
+        inputs: &[Arc<RecordedExec>],
+        columns: &[String],
+    ) -> String {
+        let (action, link) = match self {
+            Self::Scan if tables.is_empty() => (operator, "for"),
+            Self::Scan => ("scan", "for"),
+            Self::Filter => ("filter", "on"),
+            Self::Expressions => ("expressions", "on"),
+            Self::Join => ("join", "on"),
+            Self::NestedLoop => ("nested loop", "on"),
+            Self::Aggregate => ("aggregate", "by"),
+            Self::Window => ("window", "by"),
+            Self::Sort => ("sort", "by"),
+            Self::Shuffle => ("shuffle", "by"),
+            Self::Write => ("write", "for"),
+            Self::StageRead(id) => return format!("read of stage {id}"),
+            Self::Stage | Self::Other => (operator, "on"),
+        };
+        let sources = match (self, inputs) {
+            (Self::Join | Self::NestedLoop, [_, _]) => {
+                inputs.iter().filter_map(|it| it.tables()).join(" with ")
+            }
+            _ => listed(tables),
+        };
+        let parts = [("of", sources), (link, listed(columns))];
+        let parts = parts.iter().filter(|(_, names)| !names.is_empty());
+        parts.fold(action.to_owned(), |title, (link, names)| format!("{title} {link} {names}"))
+    }
+}
+
+pub(super) fn columns_of_note(node: &Plan) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut add = |expr: &Expr| {
+        let _never_fails = expr.apply(|part| {
+            names.extend(part.downcast_ref::<Column>().map(|it| as_written(it.name()).to_owned()));
+            Ok(TreeNodeRecursion::Continue)
+        });
+    };
+    if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        aggregate.group_expr().expr().iter().for_each(|(key, _)| add(key));
+    } else if let Some(windows) = window_exprs(node) {
+        windows.iter().flat_map(|window| window.partition_by()).for_each(add);
+    } else if let Some(ours) = node.downcast_ref::<StreamExec>() {
+        ours.operator.keys().iter().flatten().for_each(add);
+    } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        projection.expr().iter().filter(|it| !it.expr.is::<Column>()).for_each(|it| add(&it.expr));
+    } else if let Some(join) = node.downcast_ref::<IndexJoinExec>() {
+        return columns_of_note(&join.written);
+    } else if Role::of(node) == Role::Scan {
+        names
+            .extend(node.schema().fields().iter().map(|field| as_written(field.name()).to_owned()));
+    } else {
+        any_expression(node, |expr| {
+            add(expr);
+            false
+        });
+    }
+    names.into_iter().unique().collect()
+}

@@ -1,0 +1,84 @@
+//! What planning leaves for each run of a statement.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use datafusion::common::Result;
+
+use crate::config::AdaptiveOptions;
+use crate::plan::Plan;
+use crate::plan::names::TableNames;
+use crate::report::StaticReason;
+use crate::rules::optimizer::FragmentOptimizer;
+
+/// A raw plan, and the rules that finish it.
+#[derive(Clone)]
+pub(crate) struct Query {
+    pub raw: Plan,
+    pub optimizer: Arc<FragmentOptimizer>,
+}
+
+impl Query {
+    /// The plan that DataFusion would run without us.
+    pub fn stock(&self) -> Result<Plan> {
+        self.optimizer.stock(&self.raw)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct PlanningTime {
+    pub all: Duration,
+    pub listing: Duration,
+}
+
+pub(crate) struct Statement {
+    pub options: AdaptiveOptions,
+    pub tables: Arc<TableNames>,
+    /// `None` if anything in it is adapted, if only the size of its files.
+    pub static_reason: Option<StaticReason>,
+    /// All of it, with any sink.
+    pub plan: Plan,
+    /// `None` if `plan` is optimized already.
+    optimizer: Option<Arc<FragmentOptimizer>>,
+    planning: OnceLock<PlanningTime>,
+}
+
+impl Statement {
+    pub fn adapted(whole: Query) -> Self {
+        Self {
+            options: whole.optimizer.options(),
+            tables: Arc::clone(&whole.optimizer.tables),
+            static_reason: None,
+            plan: whole.raw,
+            optimizer: Some(whole.optimizer),
+            planning: OnceLock::new(),
+        }
+    }
+
+    pub fn stock(
+        plan: Plan,
+        static_reason: Option<StaticReason>,
+        options: AdaptiveOptions,
+        tables: TableNames,
+    ) -> Self {
+        let (tables, planning) = (Arc::new(tables), OnceLock::new());
+        Self { options, tables, static_reason, plan, optimizer: None, planning }
+    }
+
+    pub fn has_adaptive_part(&self) -> bool {
+        self.optimizer.is_some()
+    }
+
+    /// The plan that DataFusion would run without us.
+    pub fn stock_plan(&self) -> Result<Plan> {
+        self.optimizer.as_ref().map_or(Ok(Arc::clone(&self.plan)), |it| it.stock(&self.plan))
+    }
+
+    pub fn planned(&self, time: PlanningTime) {
+        self.planning.get_or_init(|| time);
+    }
+
+    pub fn planning_time(&self) -> PlanningTime {
+        self.planning.get().copied().unwrap_or_default()
+    }
+}

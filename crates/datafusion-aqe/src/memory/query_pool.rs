@@ -1,0 +1,155 @@
+//! One query's view of the session's pool: it counts what the query holds, and enforces its limit.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::common::{Result, resources_datafusion_err};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+
+use super::{Broker, with_pool};
+use crate::byte_size::ByteSize;
+
+#[derive(Debug)]
+pub(crate) struct QueryPool {
+    shared: Arc<dyn MemoryPool>,
+    /// `None` if the query has no limit below the pool's own.
+    limit: Option<usize>,
+    used: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+/// What a query may use of `pool`, under `aqe.query_memory_limit`. `None` if that is unbounded or unknown.
+pub(crate) fn size_for_query(pool: &dyn MemoryPool, limit: ByteSize) -> Option<usize> {
+    let of_pool = match pool.memory_limit() {
+        MemoryLimit::Finite(size) => Some(size),
+        _ => None,
+    };
+    of_pool.into_iter().chain(Some(limit.bytes()).filter(|bytes| *bytes > 0)).min()
+}
+
+/// A query's pool, and the context whose tasks take from it.
+#[derive(Clone)]
+pub(crate) struct QueryMemory {
+    pub pool: Arc<QueryPool>,
+    pub ctx: Arc<TaskContext>,
+}
+
+impl QueryMemory {
+    /// A part of a statement goes on in the pool of the whole.
+    pub fn within(ctx: &Arc<TaskContext>, limit: ByteSize) -> Self {
+        let shared = Arc::clone(ctx.memory_pool());
+        if let Ok(pool) = Arc::downcast(Arc::clone(&shared) as Arc<dyn std::any::Any + Send + Sync>)
+        {
+            return Self { pool, ctx: Arc::clone(ctx) };
+        }
+        let of_pool = size_for_query(&*shared, ByteSize::new(0));
+        let limit = size_for_query(&*shared, limit).filter(|size| Some(*size) != of_pool);
+        let pool = Arc::new(QueryPool { shared, limit, used: 0.into(), peak: 0.into() });
+        Self { ctx: with_pool(ctx, Arc::clone(&pool) as _), pool }
+    }
+}
+
+impl QueryPool {
+    pub fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
+    }
+
+    pub fn size(&self) -> Option<usize> {
+        self.limit.or_else(|| size_for_query(&*self.shared, ByteSize::new(0)))
+    }
+
+    /// `None` if there is no limit to plan for.
+    pub fn broker(self: &Arc<Self>) -> Option<Arc<Broker>> {
+        let of_all = Broker::of(&self.shared);
+        match self.limit {
+            Some(limit) => Some(Broker::of_one_query(Arc::clone(self) as _, limit, of_all)),
+            None => of_all,
+        }
+    }
+}
+
+impl MemoryPool for QueryPool {
+    fn name(&self) -> &str {
+        self.shared.name()
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.shared.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.shared.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        self.shared.grow(reservation, additional);
+        self.peak.fetch_max(
+            self.used.fetch_add(additional, Relaxed).saturating_add(additional),
+            Relaxed,
+        );
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
+        self.shared.shrink(reservation, bytes);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        let limit = self.limit.unwrap_or(usize::MAX);
+        let add = |used: usize| used.checked_add(additional).filter(|sum| *sum <= limit);
+        let before = self.used.fetch_update(Relaxed, Relaxed, add).map_err(|used| {
+            let [additional, used, limit] = [additional, used, limit].map(|it| ByteSize::new(it).rounded());
+            resources_datafusion_err!(
+                "{} needs {additional} more, and the query holds {used} of its aqe.query_memory_limit ({limit})",
+                reservation.consumer().name()
+            )
+        })?;
+        self.shared.try_grow(reservation, additional).inspect_err(|_| {
+            self.used.fetch_sub(additional, Relaxed);
+        })?;
+        self.peak.fetch_max(before + additional, Relaxed);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        if self.limit.is_some() { self.used.load(Relaxed) } else { self.shared.reserved() }
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.limit.map_or_else(|| self.shared.memory_limit(), MemoryLimit::Finite)
+    }
+}
+
+impl fmt::Display for QueryPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+
+    use super::*;
+
+    #[test]
+    fn a_query_is_held_to_its_own_limit_and_to_the_shares_of_all() {
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(1000, 1.0).build_arc().unwrap();
+        let ctx = Arc::new(TaskContext::default().with_runtime(runtime));
+        let [first, second] = [(); 2].map(|()| QueryMemory::within(&ctx, ByteSize::new(800)));
+        let held = MemoryConsumer::new("sort").register(first.ctx.memory_pool());
+        held.try_grow(700).unwrap();
+        assert!(held.try_grow(200).unwrap_err().to_string().contains("aqe.query_memory_limit"));
+        held.free();
+        assert_eq!((first.pool.peak(), ctx.memory_pool().reserved()), (700, 0));
+
+        let [first, second] = [first, second].map(|it| it.pool.broker().unwrap());
+        let _claim = first.hash_tables.try_claim(400, 440).unwrap();
+        assert_eq!(second.hash_tables.left_of(440), 150);
+        assert!(second.hash_tables.try_claim(400, 440).is_none());
+    }
+}

@@ -1,0 +1,109 @@
+//! A provider's scan as one leaf. Our rules do not look inside it, since its operators may depend on
+//! each other in ways that only the provider knows. It is opened just before DataFusion's rules run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, Statistics};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::Expr as LogicalExpr;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs, StatisticsContext,
+};
+
+use super::{Plan, leaf_methods, nodes};
+use crate::table::Allows;
+
+/// The call to `TableProvider::scan` that gave a plan. It had no limit.
+#[derive(Clone)]
+pub(crate) struct TableRead {
+    pub name: String,
+    pub table: Arc<dyn TableProvider>,
+    pub allows: Allows,
+    /// In which the table can be scanned anew.
+    pub session: Option<Arc<SessionState>>,
+    pub columns: Vec<usize>,
+    pub filters: Vec<LogicalExpr>,
+}
+
+impl TableRead {
+    pub fn gives_same_rows_as(&self, other: &Self) -> bool {
+        let identities = self.allows.identity.as_ref().zip(other.allows.identity.as_ref());
+        let is_same_table = Arc::ptr_eq(&self.table, &other.table)
+            || identities.is_some_and(|(a, b)| a == b)
+                && self.table.schema() == other.table.schema();
+        let has_filters_of = |a: &Self, b: &Self| b.filters.iter().all(|it| a.filters.contains(it));
+        is_same_table
+            && has_filters_of(self, other)
+            && has_filters_of(other, self)
+            && !self.filters.iter().any(LogicalExpr::is_volatile)
+    }
+}
+
+pub(crate) struct TableScanExec {
+    pub plan: Plan,
+    pub read: Arc<TableRead>,
+    properties: Arc<PlanProperties>,
+}
+
+impl TableScanExec {
+    pub fn over(plan: Plan, read: Arc<TableRead>) -> Plan {
+        Arc::new(Self { properties: Arc::clone(plan.properties()), plan, read })
+    }
+
+    pub fn with_plan(&self, plan: Plan) -> Plan {
+        Self::over(plan, Arc::clone(&self.read))
+    }
+
+    /// `plan` with the providers' own operators in place of each of these.
+    pub fn open_all(plan: Plan) -> Result<Plan> {
+        if !nodes(&plan).any(|node| node.is::<Self>()) {
+            return Ok(plan);
+        }
+        let opened = plan.transform_up(|node| {
+            let inner = node.downcast_ref::<Self>().map(|scan| Arc::clone(&scan.plan));
+            Ok(inner.map_or(Transformed::no(node), Transformed::yes))
+        })?;
+        Ok(opened.data)
+    }
+}
+
+impl ExecutionPlan for TableScanExec {
+    leaf_methods!("TableScanExec");
+
+    fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<Plan>> {
+        Ok(self.plan.repartitioned(partitions, config)?.map(|plan| self.with_plan(plan)))
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        StatisticsContext::new().compute(self.plan.as_ref(), args)
+    }
+
+    /// For a sample.
+    fn execute(
+        &self,
+        partition: usize,
+        ctx: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.plan.execute(partition, ctx)
+    }
+}
+
+impl DisplayAs for TableScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for TableScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TableScanExec: {}", self.read.name)
+    }
+}

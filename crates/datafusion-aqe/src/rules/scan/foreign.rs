@@ -1,0 +1,203 @@
+//! Offers runtime filters to scans that are not ours to rebuild, as plain ranges and IN lists.
+//!
+//! The filter above the scan stays, so the scan may use the offer in whole, in part or not at all.
+//!
+//! ```text
+//! Filter: k in keys         Filter: k in keys
+//!   TheirScan         =>      TheirScan: k IN (3, 8)
+//! ```
+//!
+//! Any scan gets them through DataFusion's physical pushdown. A table that allows it is also scanned
+//! anew with them, since most providers choose their files or write their query only then.
+
+use std::sync::Arc;
+
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr as LogicalExpr, TableProviderFilterPushDown};
+use datafusion::physical_expr::{create_physical_expr, split_conjunction};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use itertools::Itertools;
+
+use crate::compat::filter_by_name::repeated_names;
+use crate::operators::{KeyFilterExpr, RuntimeFilter};
+use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::table_scan::{TableRead, TableScanExec};
+use crate::plan::{Plan, as_plain_filter, filter, nodes, with_child};
+use crate::report::{Decision, DecisionKind, Objection, Quoting};
+use crate::rules::PlanningContext;
+use crate::rules::estimator::estimate;
+use crate::rules::runtime_filter::{KeyBounds, is_narrower};
+use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
+use crate::safety::is_foreign;
+use crate::stats::estimate::Certainty;
+use crate::stats::keys::{MOST_LISTED, MOST_PRUNED_BY};
+
+/// A smaller table is read in the time that listing it again takes.
+const LEAST_ROWS_TO_RESCAN: usize = 100_000;
+
+/// `fragment`, with the keys offered and each provider's scan opened.
+pub(crate) fn offer_keys(context: Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
+    if let Some(offer) = Offer::of(&context, &fragment) {
+        return offer.make();
+    }
+    let has_work = |input: &Plan| nodes(input).any(|node| Offer::of(&context, node).is_some());
+    let inputs = fragment.children().into_iter().cloned().collect_vec();
+    if !inputs.iter().any(has_work) {
+        return done(TableScanExec::open_all(fragment)?);
+    }
+    let offered = inputs.into_iter().map(|input| {
+        let context = Arc::clone(&context);
+        || offer_keys(context, input)
+    });
+    side_by_side(offered.collect_vec())
+        .then(|inputs| done(replace_children_if_necessary(fragment, inputs)?))
+}
+
+/// Whether it is someone else's scan, or the top of one.
+pub(crate) fn is_foreign_scan(node: &Plan) -> bool {
+    let is_part =
+        |it: &Plan| is_foreign(it) || as_file_scan(it).is_some() || as_memory_scan(it).is_some();
+    node.is::<TableScanExec>() || is_foreign(node) && nodes(node).all(is_part)
+}
+
+struct Offer {
+    context: Arc<PlanningContext>,
+    filter: Plan,
+    scan: Plan,
+    keys: Vec<RuntimeFilter>,
+}
+
+impl Offer {
+    fn of(context: &Arc<PlanningContext>, node: &Plan) -> Option<Self> {
+        let own = as_plain_filter(node).filter(|own| is_foreign_scan(own.input()))?;
+        let parts = split_conjunction(own.predicate()).into_iter();
+        let keys = parts.filter_map(|it| it.downcast_ref()).flat_map(KeyFilterExpr::filters);
+        let (keys, scan) = (keys.cloned().collect_vec(), Arc::clone(own.input()));
+        // Predicates find their columns by name.
+        let is_plain = nodes(&scan).all(|it| it.fetch().is_none() && repeated_names(it).is_empty());
+        (!keys.is_empty() && is_plain).then(|| Self {
+            context: Arc::clone(context),
+            filter: Arc::clone(node),
+            scan,
+            keys,
+        })
+    }
+
+    fn make(self) -> Planned<Plan> {
+        let written = TableScanExec::open_all(Arc::clone(&self.scan))?;
+        if !self.context.options.enable_key_pruning {
+            self.context.decline(self.decision(), Objection::turned_off("aqe.enable_key_pruning"));
+            return done(with_child(&self.filter, written)?);
+        }
+        match self.read_with_keys(&written)? {
+            None => self.push_into(written),
+            Some(read) => ask(|reply| Request::Rescan(read, reply)).then(move |anew| {
+                let best = self.better_of(written, anew);
+                self.push_into(best)
+            }),
+        }
+    }
+
+    fn decision(&self) -> Decision {
+        let schema = self.scan.schema();
+        let bounds = self.keys.iter().filter_map(|it| KeyBounds::of(it, &schema, MOST_LISTED));
+        let columns = bounds.map(|it| schema.field(it.column).name()).unique().join(", ");
+        let table = self.context.optimizer.tables.label(&self.scan);
+        Decision::new(DecisionKind::KeyPruning, format!("{table} by {columns}"))
+    }
+
+    fn read_with_keys(&self, written: &Plan) -> Result<Option<TableRead>> {
+        let scan = self.scan.downcast_ref::<TableScanExec>();
+        let Some(read) = scan.map(|it| &it.read).filter(|it| it.session.is_some()) else {
+            return Ok(None);
+        };
+        let size = estimate(&self.scan);
+        let is_small = size.certainty > Certainty::Unknown
+            && size.rows < self.context.options.scale.of(LEAST_ROWS_TO_RESCAN) as f64;
+        if files_of(written).map_or(is_small, |files| files < 2) {
+            return Ok(None);
+        }
+        let (schema, table) = (self.scan.schema(), read.table.schema());
+        let predicate = |filter| {
+            let bounds = KeyBounds::of(filter, &schema, MOST_LISTED)?;
+            let name = table.fields().get(*read.columns.get(bounds.column)?)?.name();
+            read.allows.key_columns.contains(name).then(|| bounds.on(name))
+        };
+        let offered = self.keys.iter().filter_map(predicate).flat_map(split_conjunction_owned);
+        let offered = offered.collect_vec();
+        let answers = read.table.supports_filters_pushdown(&offered.iter().collect_vec())?;
+        let taken = offered.into_iter().zip(answers);
+        let taken = taken.filter(|(_, it)| *it != TableProviderFilterPushDown::Unsupported);
+        let mut anew = TableRead::clone(read);
+        anew.filters.extend(taken.map(|(filter, _)| filter));
+        Ok((anew.filters.len() > read.filters.len()).then_some(anew))
+    }
+
+    /// A scan of the same files would only test each row twice.
+    fn better_of(&self, written: Plan, anew: Plan) -> Plan {
+        let files = files_of(&written).map(|before| [before, files_of(&anew).unwrap_or(0)]);
+        if anew.schema() != written.schema() || files.is_some_and(|[before, after]| after >= before)
+        {
+            return written;
+        }
+        self.context.decide(match files {
+            Some([before, after]) => {
+                self.decision().count("files_before", before).count("files_after", after)
+            }
+            None => self
+                .decision()
+                .count("keys", self.keys.iter().map(|it| it.set.distinct).min().unwrap_or(0)),
+        });
+        self.note_quoting(&anew);
+        anew
+    }
+
+    fn push_into(self, scan: Plan) -> Planned<Plan> {
+        let (schema, known) = (scan.schema(), estimate(&self.scan));
+        // Only a provider of its own kind can do more with a long list than test each row by it.
+        let most_listed = if files_of(&scan).is_some() { MOST_PRUNED_BY } else { MOST_LISTED };
+        let bounds = self.keys.iter().filter(|it| is_narrower(it, &known));
+        let bounds = bounds.filter_map(|it| KeyBounds::of(it, &schema, most_listed));
+        let predicate = conjunction(bounds.map(|it| it.on(schema.field(it.column).name())));
+        // DataFusion's rule would push such a filter's own predicate a second time.
+        let has_filter = nodes(&scan).any(|node| node.is::<FilterExec>());
+        let scan = match predicate.filter(|_| !has_filter) {
+            Some(predicate) => self.pushed(scan, &predicate)?,
+            None => scan,
+        };
+        done(with_child(&self.filter, scan)?)
+    }
+
+    fn pushed(&self, scan: Plan, predicate: &LogicalExpr) -> Result<Plan> {
+        let columns = DFSchema::try_from(scan.schema())?;
+        let predicate =
+            create_physical_expr(predicate, &columns, &ExecutionProps::new(), &Default::default())?;
+        let offered = filter(Arc::clone(&scan), predicate)?;
+        let pushed = FilterPushdown::new().optimize(offered, self.context.config())?;
+        let pushed = as_plain_filter(&pushed).map_or(&pushed, FilterExec::input);
+        if !Arc::ptr_eq(pushed, &scan) {
+            self.note_quoting(pushed);
+        }
+        Ok(Arc::clone(pushed))
+    }
+
+    fn note_quoting(&self, scan: &Plan) {
+        let has_filter = nodes(scan).any(|node| node.is::<FilterExec>());
+        self.context.log.note_quoting(if has_filter {
+            Quoting::ScansAndFilters
+        } else {
+            Quoting::Scans
+        });
+    }
+}
+
+/// `None` if it reads no files that we can see.
+fn files_of(scan: &Plan) -> Option<usize> {
+    let groups = nodes(scan).filter_map(as_file_scan).map(|it| &it.file_groups);
+    groups.map(|groups| groups.iter().map(|group| group.len()).sum()).reduce(|a: usize, b| a + b)
+}

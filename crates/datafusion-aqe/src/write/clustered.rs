@@ -1,0 +1,297 @@
+//! A partitioned write with few files open.
+//!
+//! DataFusion opens a writer for each partition, and each holds a row group. Here the largest few
+//! partitions are written as they come. The rows of the others are gathered in the stage store, and
+//! written a few partitions at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
+use datafusion::common::runtime::JoinSet;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::metrics::MetricBuilder;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use tokio::sync::Semaphore;
+
+use super::Write;
+use super::files::Files;
+use super::folders::Folders;
+use super::series::{Series, finish_all};
+use super::sink::file_sink;
+use crate::config::AdaptiveOptions;
+use crate::memory::shares;
+use crate::report::{Decision, DecisionKind};
+use crate::stage::spill::Spiller;
+use crate::stage::{Chunk, Slice, StageStore, data_size, load, runs};
+
+/// About what an open Parquet file holds: a row group, and the buffer of its upload.
+const WRITER_BYTES: usize = 64 << 20;
+const MOST_OPEN_FILES: usize = 64;
+const LEAST_BUFFER: usize = 1 << 20;
+const LARGEST_BUFFER: usize = 32 << 20;
+/// Neighbouring partitions share a stored batch until it has this many rows.
+const LEAST_STORED_ROWS: usize = 1024;
+/// Small partitions are read back this many bytes at a time.
+const GROUP_BYTES: usize = 4 << 20;
+/// When this much is gathered, it is written out, so that a write needs no disk of its own size.
+const MOST_GATHERED: usize = 16 << 30;
+
+#[derive(Default)]
+struct Partition {
+    /// Its rows in the buffer, as `interleave` takes them: by batch, then by row.
+    buffered: Vec<(usize, usize)>,
+    /// A partition has this or gathered rows, so that its rows stay in order.
+    series: Option<Series>,
+    gathered: Vec<Slice>,
+}
+
+struct Clustering<'a> {
+    files: &'a Arc<Files>,
+    folders: Folders,
+    partitions: Vec<Partition>,
+    buffer: Vec<RecordBatch>,
+    batch_size: usize,
+    /// Partitions that may still be written as they come.
+    free_writers: usize,
+    /// For the writers of gathered rows, together.
+    writer_memory: usize,
+    store: StageStore,
+    spiller: Spiller,
+    gathered_bytes: usize,
+    all_gathered_bytes: usize,
+    spilled_bytes: usize,
+}
+
+pub(super) async fn write(
+    write: &Write,
+    options: &AdaptiveOptions,
+    files: &Arc<Files>,
+    rows: SendableRecordBatchStream,
+) -> Result<u64> {
+    let (ctx, config) = (&write.memory.ctx, file_sink(files.exec.sink())?.config());
+    let store = StageStore::try_new(ctx, options, write.memory.pool.broker())?;
+    let share = write.memory.pool.size().map(|size| shares::FILE_WRITER.of(size));
+    let writers = match store.can_spill() {
+        true => share.map_or(MOST_OPEN_FILES, |share| (share / WRITER_BYTES).min(MOST_OPEN_FILES)),
+        // Gathered rows would take more memory than encoded ones.
+        false => usize::MAX,
+    };
+    let mut clustering = Clustering {
+        files,
+        folders: Folders::try_new(config, &rows.schema())?,
+        partitions: Vec::new(),
+        buffer: Vec::new(),
+        batch_size: ctx.session_config().batch_size(),
+        free_writers: writers,
+        writer_memory: share
+            .map_or(usize::MAX, |share| 2 * share)
+            .clamp(1, MOST_OPEN_FILES / 4 * WRITER_BYTES),
+        store,
+        spiller: Spiller::default(),
+        gathered_bytes: 0,
+        all_gathered_bytes: 0,
+        spilled_bytes: 0,
+    };
+    let own_limit = Some(options.stage_spill_limit.bytes()).filter(|bytes| *bytes > 0);
+    let of_disk = ctx.runtime_env().disk_manager.max_temp_directory_size() as usize;
+    // The query beneath needs its part of either.
+    let most_gathered = (own_limit.unwrap_or(usize::MAX).min(of_disk) / 4).min(MOST_GATHERED);
+    let written = clustering.run(rows, most_gathered).await;
+
+    MetricBuilder::new(&write.watch.metrics).spilled_bytes(0).add(clustering.spilled_bytes);
+    if clustering.all_gathered_bytes > 0 {
+        let keys = config.table_partition_cols.iter().map(|(name, _)| name).join(", ");
+        write.log.decide(
+            Decision::new(DecisionKind::ClusteredWrite, format!("partitions by {keys}"))
+                .count("partitions", clustering.partitions.len())
+                .count("streamed", writers - clustering.free_writers)
+                .bytes("gathered", clustering.all_gathered_bytes)
+                .bytes("spilled", clustering.spilled_bytes),
+        );
+    }
+    let deleted = clustering.store.objects_deleted();
+    drop(clustering);
+    deleted.await;
+    written
+}
+
+impl Clustering<'_> {
+    async fn run(
+        &mut self,
+        mut rows: SendableRecordBatchStream,
+        most_gathered: usize,
+    ) -> Result<u64> {
+        let buffer_limit =
+            self.store.write_buffer_share(1).min(most_gathered).clamp(LEAST_BUFFER, LARGEST_BUFFER);
+        let (reservation, mut written) = (self.store.try_reserve(0), 0);
+        let (mut buffered_rows, mut buffered_bytes) = (0, 0);
+        while let Some(batch) = rows.try_next().await? {
+            let numbers = self.folders.of(&batch, &self.files.ctx).await?;
+            self.partitions.resize_with(self.folders.paths.len(), Partition::default);
+            for (row, partition) in numbers.into_iter().enumerate() {
+                self.partitions[partition].buffered.push((self.buffer.len(), row));
+            }
+            let batch = batch.project(&self.folders.written)?;
+            buffered_rows += batch.num_rows();
+            buffered_bytes += data_size(&batch) + batch.num_rows() * size_of::<(usize, usize)>();
+            self.buffer.push(batch);
+            let has_room =
+                reservation.as_ref().is_some_and(|it| it.try_resize(buffered_bytes).is_ok());
+            if buffered_bytes >= if has_room { buffer_limit } else { LEAST_BUFFER }
+                || buffered_rows >= self.partitions.len().max(1) * self.batch_size
+            {
+                self.flush().await?;
+                (buffered_rows, buffered_bytes) = (0, 0);
+            }
+            if self.gathered_bytes > most_gathered {
+                written += self.write_gathered().await?;
+            }
+        }
+        self.flush().await?;
+        drop((rows, reservation));
+        written +=
+            finish_all(self.partitions.iter_mut().filter_map(|it| it.series.take()).collect_vec())
+                .await?;
+        Ok(written + self.write_gathered().await?)
+    }
+
+    fn take(&self, rows: &[(usize, usize)]) -> Result<RecordBatch> {
+        match self.buffer.first().filter(|first| first.num_columns() == 0) {
+            Some(first) => crate::plan::batch_of(first.schema_ref(), Vec::new(), rows.len()),
+            None => Ok(interleave_record_batch(&self.buffer.iter().collect_vec(), rows)?),
+        }
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let waiting = self.partitions.iter_mut().enumerate();
+        let waiting = waiting.filter(|(_, it)| {
+            it.series.is_none() && it.gathered.is_empty() && !it.buffered.is_empty()
+        });
+        for (number, partition) in waiting
+            .k_largest_by_key(self.free_writers.min(self.folders.paths.len()), |(_, it)| {
+                it.buffered.len()
+            })
+        {
+            partition.series = Some(Series::new(self.files, self.folders.paths[number].clone()));
+            self.free_writers -= 1;
+        }
+        let (mut shared_rows, mut owners) = (Vec::new(), Vec::new());
+        for number in 0..self.partitions.len() {
+            for rows in
+                std::mem::take(&mut self.partitions[number].buffered).chunks(self.batch_size)
+            {
+                if self.partitions[number].series.is_some() {
+                    let batch = self.take(rows)?;
+                    if let Some(series) = &mut self.partitions[number].series {
+                        series.push(batch).await?;
+                    }
+                    continue;
+                }
+                owners.push((number, rows.len()));
+                shared_rows.extend(rows);
+                if shared_rows.len() >= LEAST_STORED_ROWS {
+                    self.gather(&std::mem::take(&mut shared_rows), std::mem::take(&mut owners))
+                        .await?;
+                }
+            }
+        }
+        if !owners.is_empty() {
+            self.gather(&shared_rows, owners).await?;
+        }
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// Stores `rows` as one batch. `owners` has the partition and the length of each run of them.
+    async fn gather(&mut self, rows: &[(usize, usize)], owners: Vec<(usize, usize)>) -> Result<()> {
+        let chunk = self.store.put(self.take(rows)?, &mut self.spiller).await?;
+        self.gathered_bytes += chunk.size.bytes;
+        self.all_gathered_bytes += chunk.size.bytes;
+        self.spilled_bytes += if chunk.resident().is_none() { chunk.size.bytes } else { 0 };
+        let mut start = 0;
+        for (partition, length) in owners {
+            self.partitions[partition]
+                .gathered
+                .push(Slice { chunk: Arc::clone(&chunk), rows: start..start + length });
+            start += length;
+        }
+        Ok(())
+    }
+
+    async fn write_gathered(&mut self) -> Result<u64> {
+        self.spiller.finish().await?;
+        self.gathered_bytes = 0;
+        let all = self.partitions.iter_mut().map(|it| std::mem::take(&mut it.gathered)).enumerate();
+        let all = all.filter(|(_, slices)| !slices.is_empty()).collect_vec();
+        let bytes_of =
+            |slices: &[Slice]| slices.iter().map(|slice| slice.size().bytes).sum::<usize>();
+        let memory = Arc::new(Semaphore::new(self.writer_memory));
+        let (mut writers, mut written) = (JoinSet::<Result<u64>>::new(), 0);
+        let joined = |error| DataFusionError::ExecutionJoin(Box::new(error));
+        for group in runs(all, GROUP_BYTES, |(_, slices)| bytes_of(slices)) {
+            let loaded = if group.len() > 1 {
+                Some(Loaded::of(group.iter().flat_map(|it| &it.1)).await?)
+            } else {
+                None
+            };
+            for (number, slices) in group {
+                let needed = bytes_of(&slices)
+                    .min(WRITER_BYTES)
+                    .clamp(self.writer_memory / MOST_OPEN_FILES, self.writer_memory.div_ceil(2));
+                let permit = Arc::clone(&memory).acquire_many_owned(needed as u32).await;
+                let mut batches: BoxStream<_> = match &loaded {
+                    Some(loaded) => stream::iter([loaded.rows_of(&slices)]).boxed(),
+                    None => load(slices, self.batch_size).boxed(),
+                };
+                let mut series = Series::new(self.files, self.folders.paths[number].clone());
+                writers.spawn(async move {
+                    let _permit = permit;
+                    while let Some(batch) = batches.try_next().await? {
+                        series.push(batch).await?;
+                    }
+                    series.finish().await
+                });
+                while let Some(ended) = writers.try_join_next() {
+                    written += ended.map_err(joined)??;
+                }
+            }
+        }
+        while let Some(ended) = writers.join_next().await {
+            written += ended.map_err(joined)??;
+        }
+        Ok(written)
+    }
+}
+
+/// Stored batches that several partitions share, each read once. The key is a chunk's address.
+struct Loaded(HashMap<usize, RecordBatch>);
+
+impl Loaded {
+    fn of<'a>(
+        slices: impl Iterator<Item = &'a Slice>,
+    ) -> impl Future<Output = Result<Self>> + 'static {
+        let chunks = slices
+            .map(|slice| Arc::clone(&slice.chunk))
+            .unique_by(|it| Arc::as_ptr(it).addr())
+            .collect_vec();
+        async move {
+            let batches = Chunk::load(&chunks).await?;
+            Ok(Self(chunks.iter().map(|chunk| Arc::as_ptr(chunk).addr()).zip(batches).collect()))
+        }
+    }
+
+    fn rows_of(&self, slices: &[Slice]) -> Result<RecordBatch> {
+        let part = |Slice { chunk, rows }: &Slice| {
+            Some(self.0.get(&Arc::as_ptr(chunk).addr())?.slice(rows.start, rows.len()))
+        };
+        let parts: Vec<_> = slices.iter().map(part).collect::<Option<_>>().unwrap_or_default();
+        let first =
+            parts.first().ok_or_else(|| internal_datafusion_err!("gathered rows are missing"))?;
+        Ok(concat_batches(first.schema_ref(), &parts)?)
+    }
+}

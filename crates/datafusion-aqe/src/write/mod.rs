@@ -1,0 +1,173 @@
+//! Runs a write. For DataFusion's own Parquet, CSV and JSON sinks it chooses which rows go to which
+//! file, and the sink still names the folders and encodes each file.
+//!
+//! Each file gets its rows in the order that they arrive, so a sorted input gives sorted files.
+
+mod clustered;
+mod files;
+mod folders;
+mod series;
+mod sink;
+mod size;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::common::Result;
+use datafusion::config::ExecutionOptions;
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::metrics::{
+    ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
+use futures::{StreamExt, stream};
+
+pub(crate) use sink::unordered_copy;
+
+use crate::compat::fragile_types;
+use crate::config::AdaptiveOptions;
+use crate::memory::QueryMemory;
+use crate::plan::{Plan, bare};
+use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::DecisionLog;
+use files::Files;
+use sink::as_file_sink;
+
+/// The metric of the time that a write did not spend waiting for its rows.
+pub(crate) const WRITE_TIME: &str = "write_time";
+
+/// Whether `plan` writes files whose number is open.
+pub(crate) fn can_size_files(plan: &Plan, options: &AdaptiveOptions) -> bool {
+    options.target_file_size.bytes() > 0 && bare(plan).is_some_and(writes_to_folder)
+}
+
+fn writes_to_folder(exec: &DataSinkExec) -> bool {
+    as_file_sink(exec.sink()).map(|sink| sink.config()).is_some_and(|config| {
+        let is_single = |path| config.file_output_mode.single_file_output(path);
+        match config.table_partition_cols.is_empty() {
+            true => !config.table_paths.first().is_none_or(is_single),
+            false => !exec.input().schema().fields().iter().any(fragile_types::is_fragile),
+        }
+    })
+}
+
+/// What is seen of a write from outside.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct WriteWatch {
+    metrics: ExecutionPlanMetricsSet,
+    is_at_fault: Arc<AtomicBool>,
+}
+
+impl WriteWatch {
+    /// Whether a write has begun, and its input has given no error.
+    pub fn is_at_fault(&self) -> bool {
+        self.is_at_fault.load(Relaxed)
+    }
+
+    pub fn added_to(&self, of_sink: Option<MetricsSet>) -> Option<MetricsSet> {
+        self.metrics.clone_inner().iter().fold(of_sink, |all, metric| {
+            let mut all = all.unwrap_or_default();
+            all.push(Arc::clone(metric));
+            Some(all)
+        })
+    }
+}
+
+pub(crate) struct Write {
+    pub exec: DataSinkExec,
+    /// `None` leaves the files to DataFusion.
+    pub options: Option<AdaptiveOptions>,
+    pub memory: QueryMemory,
+    pub log: Arc<dyn DecisionLog>,
+    pub watch: WriteWatch,
+}
+
+impl Write {
+    /// Gives what `DataSinkExec` gives: one row with the count.
+    pub fn start(self) -> Result<SendableRecordBatchStream> {
+        let (input, wanted) =
+            (Arc::clone(self.exec.input()), Arc::clone(self.exec.sink().schema()));
+        let waiting = Time::new();
+        let rows = execute_input_stream(input, wanted, 0, Arc::clone(&self.memory.ctx))?;
+        let (rows, schema) = (self.watched(rows, waiting.clone()), self.exec.schema());
+        let count = async move {
+            let start = Instant::now();
+            let written = self.write(rows).await;
+            let busy = start
+                .elapsed()
+                .saturating_sub(std::time::Duration::from_nanos(waiting.value() as u64));
+            MetricBuilder::new(&self.watch.metrics).subset_time(WRITE_TIME, 0).add_duration(busy);
+            Ok(RecordBatch::try_new(
+                self.exec.schema(),
+                vec![Arc::new(UInt64Array::from(vec![written?]))],
+            )?)
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(count))))
+    }
+
+    fn watched(&self, rows: SendableRecordBatchStream, waiting: Time) -> SendableRecordBatchStream {
+        let (schema, is_at_fault) = (rows.schema(), Arc::clone(&self.watch.is_at_fault));
+        is_at_fault.store(true, Relaxed);
+        let timed = stream::unfold((rows, waiting), |(mut rows, waiting)| async {
+            let timer = waiting.timer();
+            let next = rows.next().await;
+            timer.done();
+            Some((next?, (rows, waiting)))
+        });
+        let blamed = timed.inspect(move |next| {
+            is_at_fault.fetch_and(next.is_ok(), Relaxed);
+        });
+        Box::pin(RecordBatchStreamAdapter::new(schema, blamed.fuse()))
+    }
+
+    async fn write(&self, rows: SendableRecordBatchStream) -> Result<u64> {
+        let options = self.options.as_ref().filter(|_| writes_to_folder(&self.exec));
+        let Some((options, sink)) = options.zip(as_file_sink(self.exec.sink())) else {
+            return self.exec.sink().write_all(rows, &self.memory.ctx).await;
+        };
+        let is_partitioned = !sink.config().table_partition_cols.is_empty();
+        let rewrite = Decision::new(
+            DecisionKind::FileSize,
+            format!("{} files", sink.config().file_extension),
+        )
+        .bytes("target", options.target_file_size.bytes());
+        if let Some(objection) = self.objection(options, is_partitioned) {
+            self.log.decline(rewrite.declined(objection));
+            return self.exec.sink().write_all(rows, &self.memory.ctx).await;
+        }
+        let files = Files::try_new(self.exec.clone(), options, &self.memory)?;
+        let written = files.removed_unless(async {
+            match is_partitioned {
+                true => clustered::write(self, options, &files, rows).await,
+                false => series::write_in_lanes(&files, options, rows).await,
+            }
+        });
+        let rows = written.await?;
+        self.log.decide(rewrite.count("rows", rows as usize).count("files", files.count()));
+        Ok(rows)
+    }
+
+    fn objection(&self, options: &AdaptiveOptions, is_partitioned: bool) -> Option<Objection> {
+        const STATED: &str = "an option of DataFusion's says how to divide the rows";
+        let (stated, default) =
+            (&self.memory.ctx.session_config().options().execution, ExecutionOptions::default());
+        if options.target_file_size.bytes() == 0 {
+            Some(Objection::turned_off("aqe.target_file_size"))
+        } else if is_partitioned {
+            // DataFusion applies neither of the others to a partitioned write.
+            None
+        } else if stated.minimum_parallel_output_files != default.minimum_parallel_output_files {
+            Some(Objection::by("datafusion.execution.minimum_parallel_output_files", STATED))
+        } else {
+            (stated.soft_max_rows_per_output_file != default.soft_max_rows_per_output_file)
+                .then_some(Objection::by(
+                    "datafusion.execution.soft_max_rows_per_output_file",
+                    STATED,
+                ))
+        }
+    }
+}

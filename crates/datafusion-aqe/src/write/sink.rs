@@ -1,0 +1,143 @@
+//! Uses DataFusion's file sinks one file at a time.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+#[cfg(feature = "parquet")]
+use datafusion::datasource::file_format::parquet::ParquetSink;
+use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
+use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use object_store::ObjectStore;
+use object_store::path::Path;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+/// `None` for a format whose sink is private, or someone else's.
+pub(super) fn as_file_sink(sink: &dyn DataSink) -> Option<&dyn FileSink> {
+    #[cfg(feature = "parquet")]
+    if let Some(own) = sink.downcast_ref::<ParquetSink>() {
+        return Some(own);
+    }
+    let csv = sink.downcast_ref::<CsvSink>().map(|own| own as &dyn FileSink);
+    csv.or(sink.downcast_ref::<JsonSink>().map(|own| own as _))
+}
+
+pub(super) fn file_sink(sink: &dyn DataSink) -> Result<&dyn FileSink> {
+    as_file_sink(sink).ok_or_else(|| internal_datafusion_err!("not a file sink"))
+}
+
+/// The rows that its writer holds in memory at once, if it does.
+pub(super) fn row_group_rows(sink: &dyn DataSink) -> Option<usize> {
+    #[cfg(feature = "parquet")]
+    if let Some(own) = sink.downcast_ref::<ParquetSink>() {
+        return Some(own.parquet_options().global.max_row_group_size);
+    }
+    let _ = sink;
+    None
+}
+
+/// The same sink, claiming no order in its files. `None` for a format that cannot be rebuilt.
+pub(crate) fn unordered_copy(exec: &DataSinkExec) -> Option<Arc<dyn DataSink>> {
+    #[cfg(feature = "parquet")]
+    if let Some(own) = exec.sink().downcast_ref::<ParquetSink>() {
+        return Some(Arc::new(ParquetSink::new(
+            own.config().clone(),
+            own.parquet_options().clone(),
+        )));
+    }
+    if let Some(own) = exec.sink().downcast_ref::<CsvSink>() {
+        return Some(Arc::new(CsvSink::new(own.config().clone(), own.writer_options().clone())));
+    }
+    let own = exec.sink().downcast_ref::<JsonSink>()?;
+    Some(Arc::new(JsonSink::new(own.config().clone(), own.writer_options().clone())))
+}
+
+/// Writes `rows` to `path` until their sender is dropped, and counts them.
+pub(super) async fn write_file(
+    sink: &dyn DataSink,
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    rows: mpsc::Receiver<RecordBatch>,
+    ctx: &Arc<TaskContext>,
+) -> Result<u64> {
+    let (list, files) = mpsc::unbounded_channel();
+    drop(list.send((path, rows)));
+    drop(list);
+    let no_demuxer = SpawnedTask::spawn(async { Ok(()) });
+    file_sink(sink)?.spawn_writer_tasks_and_join(ctx, no_demuxer, files, store).await
+}
+
+/// The folder to which DataFusion would write `row`. Its way of naming partitions is private, so it is
+/// given the row, and a sink that only notes the path.
+pub(super) async fn folder_of(
+    config: &FileSinkConfig,
+    row: RecordBatch,
+    ctx: &Arc<TaskContext>,
+) -> Result<Path> {
+    let probe = Probe { config: config.clone(), path: Mutex::default() };
+    let rows = RecordBatchStreamAdapter::new(row.schema(), futures::stream::iter([Ok(row)]));
+    FileSink::write_all(&probe, Box::pin(rows), ctx).await?;
+    let file =
+        probe.path.into_inner().ok_or_else(|| internal_datafusion_err!("a row has no file"))?;
+    Ok(file.parts().take(file.parts().count().saturating_sub(1)).collect())
+}
+
+#[derive(Debug)]
+struct Probe {
+    config: FileSinkConfig,
+    path: Mutex<Option<Path>>,
+}
+
+#[async_trait]
+impl FileSink for Probe {
+    fn config(&self) -> &FileSinkConfig {
+        &self.config
+    }
+
+    async fn spawn_writer_tasks_and_join(
+        &self,
+        _: &Arc<TaskContext>,
+        demuxer: SpawnedTask<Result<()>>,
+        mut files: DemuxedStreamReceiver,
+        _: Arc<dyn ObjectStore>,
+    ) -> Result<u64> {
+        while let Some((path, mut rows)) = files.recv().await {
+            *self.path.lock() = Some(path);
+            while rows.recv().await.is_some() {}
+        }
+        demuxer.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
+        Ok(0)
+    }
+}
+
+#[async_trait]
+impl DataSink for Probe {
+    fn schema(&self) -> &SchemaRef {
+        self.config.output_schema()
+    }
+
+    async fn write_all(
+        &self,
+        rows: SendableRecordBatchStream,
+        ctx: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        FileSink::write_all(self, rows, ctx).await
+    }
+}
+
+impl DisplayAs for Probe {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Probe")
+    }
+}
