@@ -133,6 +133,8 @@ async fn a_failing_write() {
             heard(&ctx, &format!("COPY ({query}) TO '{}/{target}", file.path().display())).await;
         assert_says(&report, "the write failed: not a directory", Some("can be written"));
     }
+    let sql = format!("COPY (SELECT 1) TO '{}/out/' STORED AS CSV", file.path().display());
+    assert_says(&heard(&ctx, &sql).await, "the write failed: an I/O error", Some("can be written"));
     let folder = tempfile::tempdir().unwrap();
     let sql = format!(
         "COPY (SELECT 1 / (value - 5) FROM range(9)) TO '{}/a.csv'",

@@ -12,7 +12,7 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
-use datafusion_aqe::DecisionKind::{Broadcast, ClusteredWrite, FileSize};
+use datafusion_aqe::DecisionKind::{Broadcast, ClusteredWrite, FileSize, Swap};
 use datafusion_aqe::{AdaptiveExec, AdaptiveReports, QueryStatus};
 use datafusion_aqe_bench::answer::Answer;
 use datafusion_aqe_bench::harness::*;
@@ -167,6 +167,58 @@ async fn partitions_get_stocks_folders_for_every_kind_of_key() {
         "CSV PARTITIONED BY (part, odd)",
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_null_key_from_an_outer_join_never_joins_another_rows_partition() {
+    let folder = tempdir().unwrap();
+    let keys = "SELECT value, value + 7 AS part FROM range(3)";
+    let query =
+        format!("SELECT a.value, part FROM range(20000) a LEFT JOIN ({keys}) b USING (value)");
+    let sql = format!(
+        "COPY ({query}) TO '{}/' STORED AS CSV PARTITIONED BY (part)",
+        folder.path().display()
+    );
+    run(&session(""), &sql).await.unwrap().fired(Swap);
+    let lines = |part| {
+        let files = files_under(&folder.path().join(format!("part={part}")));
+        fs::read_to_string(&files[0]).unwrap().lines().count() - 1
+    };
+    assert_eq!([0, 7, 8, 9].map(lines), [19_997, 1, 1, 1]);
+}
+
+#[tokio::test]
+async fn gathered_rows_of_a_16_bit_dictionary_stay_in_small_batches() {
+    let query = "SELECT value AS id, value % 3 AS part, arrow_cast('k' || (value / 3 % 30000), 'Dictionary(Int16, Utf8)') AS d FROM range(200000)";
+    let ctx = session_on(pool(200 << 20, false), "");
+    copied(&ctx, query, "PARQUET PARTITIONED BY (part)").await.ran.fired(ClusteredWrite);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn few_writers_are_open_if_each_has_many_columns() {
+    let columns = (0..40).map(|n| format!("value + {n} AS c{n}")).join(", ");
+    let query = format!("SELECT value AS id, value % 70 AS part, {columns} FROM range(1400)");
+    let ctx = session_on(pool(20 << 20, false), "");
+    copied(&ctx, &query, "PARQUET PARTITIONED BY (part)").await.ran.fired(ClusteredWrite);
+}
+
+#[tokio::test]
+async fn a_small_disk_neither_fails_a_write_nor_multiplies_its_files() {
+    for (memory, disk, folders) in [(2 << 20, "500K", 20), (1 << 30, "5M", 200)] {
+        let ctx = session_on(pool(memory, false), "");
+        execute(&ctx, &format!("SET datafusion.runtime.max_temp_directory_size = '{disk}'")).await;
+        let query = rows(100_000, &format!("value % {folders}"));
+        let Copied { folder, .. } = copied(&ctx, &query, "CSV PARTITIONED BY (part)").await;
+        assert_eq!(files_under(folder.path()).len(), folders);
+    }
+}
+
+#[tokio::test]
+async fn a_few_partitions_of_text_are_written_as_they_come() {
+    let ctx = session_on(pool(8 << 20, false), "");
+    let Copied { ran, .. } =
+        copied(&ctx, &rows(5000, "value % 5"), "CSV PARTITIONED BY (part)").await;
+    ran.did_not_fire(ClusteredWrite);
 }
 
 #[tokio::test]

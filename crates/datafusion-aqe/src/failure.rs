@@ -65,7 +65,11 @@ pub(crate) fn described(error: &DataFusionError, in_write: bool) -> Failure {
         _ => None,
     });
     let kind = of_store.or(of_io.map(io::Error::kind)).filter(|kind| *kind != io::ErrorKind::Other);
+    // The CSV and JSON sinks drop the store's error, and only their text tells of it.
+    let is_of_target = in_write
+        && ["to ObjectStore", "to object store"].iter().any(|it| error.message().contains(it));
     let cause = match class_of(error) {
+        _ if is_of_target => FallBackCause::Io,
         FallBackCause::Other if StoreFailure::of(error).is_some() => FallBackCause::Io,
         class => class,
     };

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use super::journal::Journal;
 use super::run;
 use super::statement::{Query, Statement};
+use crate::plan::join::JoinNode;
 use crate::plan::order::promised_order;
 use crate::plan::{Plan, no_expressions, nodes};
 use crate::report::QueryReport;
@@ -53,6 +54,10 @@ impl AdaptiveExec {
 
     pub(crate) fn showing_initial_plan(self) -> Result<Self> {
         Ok(Self { initial: Some(self.query.stock()?), ..self })
+    }
+
+    pub(super) fn has_outer_join(&self) -> bool {
+        nodes(&self.query.raw).filter_map(JoinNode::of).any(|join| join.spec.kind.is_outer())
     }
 
     /// The outermost `AdaptiveExec` in `plan`, or `None` if the query was left to run as stock.

@@ -208,6 +208,8 @@ impl ExecutionPlan for WholeExec {
             Some(exec) => Write {
                 exec: exec.clone(),
                 options: statement.static_reason.is_none().then(|| statement.options.clone()),
+                has_replanned_outer_join: AdaptiveExec::find(exec.input())
+                    .is_some_and(AdaptiveExec::has_outer_join),
                 memory: run.memory.clone(),
                 log: Arc::clone(&run.journal) as _,
                 watch: watch.clone(),

@@ -128,6 +128,7 @@ impl fmt::Display for Quantity {
         match *self {
             Self::Count(count) if f.alternate() => f.write_str(&super::units::count(count)),
             Self::Count(count) => write!(f, "{count}"),
+            Self::Bytes(bytes) if f.alternate() => f.write_str(&super::units::size(bytes)),
             Self::Bytes(bytes) => f.write_str(&ByteSize::new(bytes as usize).rounded()),
             Self::Share(share) => write!(f, "{:.1}%", share * 100.0),
         }

@@ -4,10 +4,19 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::byte_size::ByteSize;
-
+/// At most three digits before the point, where DataFusion's own would give `1875.0 KB`.
 pub(super) fn size(bytes: u64) -> String {
-    if bytes < 1024 { format!("{bytes} B") } else { ByteSize::new(bytes as usize).rounded() }
+    if bytes < 1000 {
+        return format!("{bytes} B");
+    }
+    let mut number = bytes as f64 / 1024.0;
+    for unit in ["KB", "MB", "GB"] {
+        if number < 999.95 {
+            return format!("{number:.1} {unit}");
+        }
+        number /= 1024.0;
+    }
+    format!("{number:.1} TB")
 }
 
 pub(super) fn time(duration: Duration) -> String {

@@ -165,7 +165,7 @@ impl Facts<'_> {
                 ": it ran out of memory or of room to spill, with a limit of {}",
                 size(limit)
             ),
-            // A sink reports an I/O error as it would a bad value.
+            // A sink may report an I/O error as it would a bad value.
             (None, _) if failure.in_write && failure.cause == FallBackCause::Evaluation => {
                 String::new()
             }
@@ -231,8 +231,13 @@ impl Facts<'_> {
 
     fn spill(&self) -> Option<Finding> {
         let Usage { spilled_bytes, peak_memory, memory_limit, .. } = self.usage;
-        // A little spill beside much memory costs little.
-        let plan = self.report.final_plan.iter().filter(|_| spilled_bytes > peak_memory / 4);
+        // A little spill beside much memory costs little, and more memory speeds up no expression.
+        let is_in_expressions = self.operators.first().is_some_and(|node| {
+            matches!(&*node.operator, "FilterExec" | "ProjectionExec")
+                && self.share_of_operators(node) >= LARGE_SHARE
+        });
+        let matters = spilled_bytes > peak_memory / 4 && !is_in_expressions;
+        let plan = self.report.final_plan.iter().filter(|_| matters);
         let is_divided = |node: &&PlanNode| {
             let mut decisions =
                 node.decisions.iter().filter_map(|&at| self.report.decisions.get(at));

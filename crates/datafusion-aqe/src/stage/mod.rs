@@ -21,7 +21,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 pub(crate) use compact::{compact, data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::Shuffle;
-pub(crate) use read::{ReadSpec, Slice, load, piece_of, runs};
+pub(crate) use read::{ReadSpec, Slice, load, merged, piece_of, runs};
 pub(crate) use runner::{StageOutcome, StageRunner, StageSpec, TaskOutcome};
 pub(crate) use spill::read_file;
 pub(crate) use store::{Chunk, StageStore};

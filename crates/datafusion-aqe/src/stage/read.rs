@@ -82,10 +82,17 @@ pub(crate) fn load(
             let chunks = fetch.iter().map(|slice| Arc::clone(&slice.chunk)).collect_vec();
             let batches = Chunk::load(&chunks).await?.into_iter().zip(fetch);
             let batches = batches.map(|(batch, s)| batch.slice(s.rows.start, s.rows.len()));
-            let merged = runs(batches.collect(), batch_size / 2, RecordBatch::num_rows);
-            Ok::<_, DataFusionError>(stream::iter(merged.into_iter().map(merge)))
+            Ok::<_, DataFusionError>(stream::iter(merged(batches.collect(), batch_size)))
         })
         .try_flatten()
+}
+
+/// Joins small neighbours. A larger batch could overflow a dictionary's 16-bit keys.
+pub(crate) fn merged(
+    batches: Vec<RecordBatch>,
+    batch_size: usize,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    runs(batches, batch_size / 2, RecordBatch::num_rows).into_iter().map(merge)
 }
 
 fn merge(batches: Vec<RecordBatch>) -> Result<RecordBatch> {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
+use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
@@ -22,16 +22,22 @@ use super::Write;
 use super::files::Files;
 use super::folders::Folders;
 use super::series::{Series, finish_all};
-use super::sink::file_sink;
+use super::sink::{file_sink, row_group_rows};
 use crate::config::AdaptiveOptions;
 use crate::memory::shares;
 use crate::report::{Decision, DecisionKind};
 use crate::stage::spill::Spiller;
-use crate::stage::{Chunk, Slice, StageStore, data_size, load, runs};
+use crate::stage::{Chunk, Slice, StageStore, data_size, load, merged, runs};
 
 /// About what an open Parquet file holds: a row group, and the buffer of its upload.
 const WRITER_BYTES: usize = 64 << 20;
+/// What it holds for each column, however few its rows are.
+const COLUMN_WRITER_BYTES: usize = 400 << 10;
 const MOST_OPEN_FILES: usize = 64;
+/// An open text file holds only the buffer of its upload, which the pool does not count.
+const LEAST_OPEN_TEXT_FILES: usize = 8;
+/// To take rows from dictionaries costs more with each batch that they could come from.
+const MOST_BUFFERED_BATCHES: usize = 256;
 const LEAST_BUFFER: usize = 1 << 20;
 const LARGEST_BUFFER: usize = 32 << 20;
 /// Neighbouring partitions share a stored batch until it has this many rows.
@@ -60,6 +66,7 @@ struct Clustering<'a> {
     free_writers: usize,
     /// For the writers of gathered rows, together.
     writer_memory: usize,
+    empty_writer_bytes: usize,
     store: StageStore,
     spiller: Spiller,
     gathered_bytes: usize,
@@ -76,14 +83,28 @@ pub(super) async fn write(
     let (ctx, config) = (&write.memory.ctx, file_sink(files.exec.sink())?.config());
     let store = StageStore::try_new(ctx, options, write.memory.pool.broker())?;
     let share = write.memory.pool.size().map(|size| shares::FILE_WRITER.of(size));
-    let writers = match store.can_spill() {
-        true => share.map_or(MOST_OPEN_FILES, |share| (share / WRITER_BYTES).min(MOST_OPEN_FILES)),
+    let own_limit = Some(options.stage_spill_limit.bytes()).filter(|bytes| *bytes > 0);
+    let of_disk = ctx.runtime_env().disk_manager.max_temp_directory_size() as usize;
+    // The query beneath needs its part of either.
+    let most_spilled = own_limit.unwrap_or(usize::MAX).min(of_disk) / 4;
+    let is_parquet = row_group_rows(files.exec.sink()).is_some();
+    let columns = if is_parquet { rows.schema().flattened_fields().len() } else { 0 };
+    let empty_writer_bytes = columns * COLUMN_WRITER_BYTES;
+    let (writer_bytes, least_writers) = match is_parquet {
+        true => (WRITER_BYTES.max(2 * empty_writer_bytes), 0),
+        false => {
+            let upload = ctx.session_config().options().execution.objectstore_writer_buffer_size;
+            (upload.max(1), LEAST_OPEN_TEXT_FILES)
+        }
+    };
+    let writers = match store.can_spill() && most_spilled >= LEAST_BUFFER {
+        true => (share.unwrap_or(usize::MAX) / writer_bytes).clamp(least_writers, MOST_OPEN_FILES),
         // Gathered rows would take more memory than encoded ones.
         false => usize::MAX,
     };
     let mut clustering = Clustering {
         files,
-        folders: Folders::try_new(config, &rows.schema())?,
+        folders: Folders::try_new(config, &rows.schema(), write.has_replanned_outer_join)?,
         partitions: Vec::new(),
         buffer: Vec::new(),
         batch_size: ctx.session_config().batch_size(),
@@ -91,17 +112,14 @@ pub(super) async fn write(
         writer_memory: share
             .map_or(usize::MAX, |share| 2 * share)
             .clamp(1, MOST_OPEN_FILES / 4 * WRITER_BYTES),
+        empty_writer_bytes,
         store,
         spiller: Spiller::default(),
         gathered_bytes: 0,
         all_gathered_bytes: 0,
         spilled_bytes: 0,
     };
-    let own_limit = Some(options.stage_spill_limit.bytes()).filter(|bytes| *bytes > 0);
-    let of_disk = ctx.runtime_env().disk_manager.max_temp_directory_size() as usize;
-    // The query beneath needs its part of either.
-    let most_gathered = (own_limit.unwrap_or(usize::MAX).min(of_disk) / 4).min(MOST_GATHERED);
-    let written = clustering.run(rows, most_gathered).await;
+    let written = clustering.run(rows, most_spilled).await;
 
     MetricBuilder::new(&write.watch.metrics).spilled_bytes(0).add(clustering.spilled_bytes);
     if clustering.all_gathered_bytes > 0 {
@@ -124,12 +142,12 @@ impl Clustering<'_> {
     async fn run(
         &mut self,
         mut rows: SendableRecordBatchStream,
-        most_gathered: usize,
+        most_spilled: usize,
     ) -> Result<u64> {
         let buffer_limit =
-            self.store.write_buffer_share(1).min(most_gathered).clamp(LEAST_BUFFER, LARGEST_BUFFER);
+            self.store.write_buffer_share(1).min(most_spilled).clamp(LEAST_BUFFER, LARGEST_BUFFER);
         let (reservation, mut written) = (self.store.try_reserve(0), 0);
-        let (mut buffered_rows, mut buffered_bytes) = (0, 0);
+        let (mut buffered_rows, mut buffered_bytes, mut freed_disk) = (0, 0, 0);
         while let Some(batch) = rows.try_next().await? {
             let numbers = self.folders.of(&batch, &self.files.ctx).await?;
             self.partitions.resize_with(self.folders.paths.len(), Partition::default);
@@ -140,16 +158,20 @@ impl Clustering<'_> {
             buffered_rows += batch.num_rows();
             buffered_bytes += data_size(&batch) + batch.num_rows() * size_of::<(usize, usize)>();
             self.buffer.push(batch);
-            let has_room =
-                reservation.as_ref().is_some_and(|it| it.try_resize(buffered_bytes).is_ok());
+            let has_room = reservation.as_ref().is_some_and(|it| {
+                it.try_resize(buffered_bytes.saturating_sub(LEAST_BUFFER)).is_ok()
+            });
             if buffered_bytes >= if has_room { buffer_limit } else { LEAST_BUFFER }
                 || buffered_rows >= self.partitions.len().max(1) * self.batch_size
+                || self.buffer.len() >= MOST_BUFFERED_BATCHES
             {
                 self.flush().await?;
                 (buffered_rows, buffered_bytes) = (0, 0);
             }
-            if self.gathered_bytes > most_gathered {
+            if self.gathered_bytes > MOST_GATHERED || self.spilled_bytes - freed_disk > most_spilled
+            {
                 written += self.write_gathered().await?;
+                freed_disk = self.spilled_bytes;
             }
         }
         self.flush().await?;
@@ -240,12 +262,15 @@ impl Clustering<'_> {
                 None
             };
             for (number, slices) in group {
-                let needed = bytes_of(&slices)
-                    .min(WRITER_BYTES)
-                    .clamp(self.writer_memory / MOST_OPEN_FILES, self.writer_memory.div_ceil(2));
+                let of_rows = bytes_of(&slices).min(WRITER_BYTES).min(self.writer_memory / 2);
+                let needed = of_rows
+                    .max(self.empty_writer_bytes)
+                    .clamp(self.writer_memory / MOST_OPEN_FILES, self.writer_memory);
                 let permit = Arc::clone(&memory).acquire_many_owned(needed as u32).await;
                 let mut batches: BoxStream<_> = match &loaded {
-                    Some(loaded) => stream::iter([loaded.rows_of(&slices)]).boxed(),
+                    Some(loaded) => {
+                        stream::iter(merged(loaded.rows_of(&slices)?, self.batch_size)).boxed()
+                    }
                     None => load(slices, self.batch_size).boxed(),
                 };
                 let mut series = Series::new(self.files, self.folders.paths[number].clone());
@@ -285,13 +310,11 @@ impl Loaded {
         }
     }
 
-    fn rows_of(&self, slices: &[Slice]) -> Result<RecordBatch> {
+    fn rows_of(&self, slices: &[Slice]) -> Result<Vec<RecordBatch>> {
         let part = |Slice { chunk, rows }: &Slice| {
             Some(self.0.get(&Arc::as_ptr(chunk).addr())?.slice(rows.start, rows.len()))
         };
-        let parts: Vec<_> = slices.iter().map(part).collect::<Option<_>>().unwrap_or_default();
-        let first =
-            parts.first().ok_or_else(|| internal_datafusion_err!("gathered rows are missing"))?;
-        Ok(concat_batches(first.schema_ref(), &parts)?)
+        let parts = slices.iter().map(part).collect::<Option<_>>();
+        parts.ok_or_else(|| internal_datafusion_err!("gathered rows are missing"))
     }
 }

@@ -81,6 +81,7 @@ pub(crate) struct Write {
     pub exec: DataSinkExec,
     /// `None` leaves the files to DataFusion.
     pub options: Option<AdaptiveOptions>,
+    pub has_replanned_outer_join: bool,
     pub memory: QueryMemory,
     pub log: Arc<dyn DecisionLog>,
     pub watch: WriteWatch,

@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 
 use super::files::{ClosedFile, Files, OpenFile};
-use super::sink::file_sink;
+use super::sink::{file_sink, is_compressed_text};
 use super::size::Density;
 use crate::config::AdaptiveOptions;
 use crate::stage::data_size;
@@ -17,6 +17,7 @@ use crate::stats::Size;
 
 /// With this many bytes of rows for each open file, another is worth its core.
 const BYTES_FOR_A_LANE: usize = 32 << 20;
+const BYTES_FOR_A_COMPRESSED_LANE: usize = 512 << 10;
 /// A file with fewer rows is mostly its own header and footer.
 const LEAST_FILE_ROWS: usize = 16;
 
@@ -113,13 +114,17 @@ pub(super) async fn write_in_lanes(
     let most_lanes =
         files.ctx.session_config().options().execution.minimum_parallel_output_files.get();
     let is_eager = options.parallelism_first && !options.states_file_size();
+    let lane_bytes = match is_compressed_text(files.exec.sink()) {
+        true => BYTES_FOR_A_COMPRESSED_LANE,
+        false => BYTES_FOR_A_LANE,
+    };
     let (mut lanes, mut turn, mut bytes) = (Vec::<Series>::new(), 0, 0);
     while let Some(batch) = rows.try_next().await? {
         // As in stock, a first batch without rows still makes a file, which holds the schema.
         if batch.num_rows() == 0 && !lanes.is_empty() {
             continue;
         }
-        let is_large = is_eager && bytes > lanes.len() * BYTES_FOR_A_LANE;
+        let is_large = is_eager && bytes > lanes.len() * lane_bytes;
         if lanes.len() < most_lanes && (is_large || lanes.iter().all(Series::has_filled_a_file)) {
             lanes.push(Series::new(files, folder.clone()));
         }

@@ -47,6 +47,13 @@ pub(super) fn row_group_rows(sink: &dyn DataSink) -> Option<usize> {
     None
 }
 
+/// Whether it compresses each file as one stream, which takes a core for each.
+pub(super) fn is_compressed_text(sink: &dyn DataSink) -> bool {
+    let of_csv = sink.downcast_ref::<CsvSink>().map(|own| own.writer_options().compression);
+    let of_json = sink.downcast_ref::<JsonSink>().map(|own| own.writer_options().compression);
+    of_csv.or(of_json).is_some_and(|compression| compression.is_compressed())
+}
+
 /// The same sink, claiming no order in its files. `None` for a format that cannot be rebuilt.
 pub(crate) fn unordered_copy(exec: &DataSinkExec) -> Option<Arc<dyn DataSink>> {
     #[cfg(feature = "parquet")]

@@ -15,7 +15,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::sink::{row_group_rows, unordered_copy, write_file};
+use super::sink::{is_compressed_text, row_group_rows, unordered_copy, write_file};
 use crate::stats::Size;
 
 const SAMPLE_BYTES: usize = 8 << 20;
@@ -37,6 +37,8 @@ pub(super) struct Sizer {
     /// What one writer may hold, if the pool is bounded and the format is written in row groups.
     share: Option<usize>,
     row_group_rows: Option<usize>,
+    /// The most that rows grow by in a file.
+    growth: usize,
     sample: Mutex<Sample>,
 }
 
@@ -51,8 +53,10 @@ struct Sample {
 impl Sizer {
     pub fn new(exec: &DataSinkExec, target: usize, share: Option<usize>) -> Self {
         let row_group_rows = row_group_rows(exec.sink());
+        let is_plain_text = row_group_rows.is_none() && !is_compressed_text(exec.sink());
         Self {
             target,
+            growth: if is_plain_text { TEXT_GROWTH } else { 1 },
             share: share.filter(|_| row_group_rows.is_some()),
             row_group_rows,
             sample: Mutex::default(),
@@ -71,8 +75,7 @@ impl Sizer {
 
     /// Whether rows of this size fit in one file however they encode. Most writes need no sample.
     pub fn surely_fits(&self, bytes: usize) -> bool {
-        let growth = if self.row_group_rows.is_some() { 1 } else { TEXT_GROWTH };
-        bytes <= self.target.min(self.share.unwrap_or(usize::MAX)) / growth
+        bytes <= self.target.min(self.share.unwrap_or(usize::MAX)) / self.growth
     }
 
     /// The bytes in memory that fill a file. It ends early if a row group would not fit in its share.
