@@ -77,6 +77,9 @@ enum Suite {
         /// Draw only selective reads of Parquet.
         #[arg(long, conflicts_with_all = ["plain_joins", "grouped", "pairs"])]
         scans: bool,
+        /// Draw only declared orders and writes.
+        #[arg(long, conflicts_with_all = ["plain_joins", "grouped", "pairs", "scans"])]
+        ordered: bool,
     },
     /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
     /// slows down. Each runs three times, and again for --iterations if it seems slower.
@@ -439,6 +442,7 @@ async fn main() -> Result<()> {
             grouped,
             pairs,
             scans,
+            ordered,
         } => {
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
             let flags = [
@@ -446,6 +450,7 @@ async fn main() -> Result<()> {
                 (grouped, Repertoire::Grouped),
                 (pairs, Repertoire::Pairs),
                 (scans, Repertoire::Scans),
+                (ordered, Repertoire::Ordered),
             ];
             let chosen = flags.into_iter().find_map(|(is_set, only)| is_set.then_some(only));
             let repertoire = chosen.unwrap_or(Repertoire::All);

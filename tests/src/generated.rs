@@ -14,7 +14,6 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
         let tally = coverage.kinds.get(kind).copied().unwrap_or_default();
         assert!(tally.compared >= 5 && tally.compared * 2 > tally.generated, "{kind:?}: {tally:?}");
     }
-    assert!([FileSize, ClusteredWrite].iter().all(|kind| coverage.cases_with.contains_key(kind)));
     // Near the limit, whether a plan fits depends on how its tasks interleave, so these vary a little.
     assert!(
         coverage.fell_back.len() + coverage.too_large.len() <= 40,
@@ -57,6 +56,15 @@ async fn generated_reads_of_parquet_reach_each_rewrite_of_a_scan() {
     let coverage = run_cases(1000..1300, Place::InProcess, Repertoire::Scans).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     for kind in [RowFilter, KeyPruning, SubqueryPruning, LateFetch, Reuse] {
+        assert!(coverage.cases_with.contains_key(&kind), "{kind}: {coverage}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn generated_writes_reach_each_of_their_rewrites() {
+    let coverage = run_cases(1000..1150, Place::InProcess, Repertoire::Ordered).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    for kind in [FileSize, ClusteredWrite] {
         assert!(coverage.cases_with.contains_key(&kind), "{kind}: {coverage}");
     }
 }

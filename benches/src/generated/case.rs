@@ -119,6 +119,7 @@ impl Case {
             Repertoire::All => Variation::draw(seed, (seed % 10 == 7).then_some(Family::Pairs)),
             Repertoire::Grouped => Variation::draw(seed, Some(Family::Grouped)),
             Repertoire::Pairs => Variation::draw(seed, Some(Family::Pairs)),
+            Repertoire::Ordered => Variation::draw(seed, Some(Family::Ordered)),
             Repertoire::PlainJoins => Variation::NONE,
         };
         let rng = &mut StdRng::seed_from_u64(seed);

@@ -37,6 +37,8 @@ pub enum Repertoire {
     Pairs,
     /// Selective reads of Parquet.
     Scans,
+    /// Declared orders and writes.
+    Ordered,
 }
 
 struct Judged {

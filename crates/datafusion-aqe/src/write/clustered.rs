@@ -98,7 +98,9 @@ pub(super) async fn write(
         }
     };
     let writers = match store.can_spill() && most_spilled >= LEAST_BUFFER {
-        true => (share.unwrap_or(usize::MAX) / writer_bytes).clamp(least_writers, MOST_OPEN_FILES),
+        true => (share.unwrap_or(usize::MAX) / writer_bytes)
+            .max(least_writers)
+            .min(options.scale.of(MOST_OPEN_FILES)),
         // Gathered rows would take more memory than encoded ones.
         false => usize::MAX,
     };
