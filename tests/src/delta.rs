@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{SessionContext, col, lit};
-use datafusion_aqe::DecisionKind::{Broadcast, KeyPruning, Reuse, RuntimeFilter};
+use datafusion_aqe::DecisionKind::{Broadcast, KeyPruning, Reuse, RowFilter, RuntimeFilter};
 use datafusion_aqe::{AdaptiveExt, AdaptiveOptions, AdaptiveRule, QueryEvent, QueryReport};
 use datafusion_aqe_bench::delta::url_of;
 use datafusion_aqe_bench::harness::*;
@@ -115,6 +115,27 @@ async fn a_star_join_opens_only_its_partitions_at_any_version_and_with_deletion_
             assert!(ran.report.stages.iter().any(|stage| stage.label == "days"), "{}", ran.report);
             assert!(!ran.report.to_json().unwrap().contains("region=r"));
         }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_filter_is_switched_off_only_where_it_keeps_many_rows_and_guards_nothing() {
+    let (_folder, table) = written(&delta_session().0, SALES, &[]).await;
+    let ctx = session("test.threshold_divisor=100");
+    register(&ctx, "sales", &table).await;
+    execute(&ctx, "CREATE TABLE days AS SELECT value AS day FROM range(0, 60, 3)").await;
+    for (wanted, stays_on) in [
+        ("amount > 10", false),
+        ("amount = 3 AND s.day = 3", true),
+        ("amount <> 0 AND 1000 / amount > 11", true),
+    ] {
+        let sql = format!(
+            "SELECT region, sum(id) FROM sales s JOIN days USING (day) WHERE {wanted} GROUP BY region"
+        );
+        let ran = checked(&ctx, &sql).await;
+        let is_declined = ran.report.declined.iter().any(|it| it.rewrite.kind == RowFilter);
+        let has_filtered = ran.metric("DataSourceExec", "pushdown_rows_matched") > 0;
+        assert_eq!((has_filtered, is_declined), (stays_on, !stays_on), "{sql}\n{}", ran.text());
     }
 }
 

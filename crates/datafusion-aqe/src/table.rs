@@ -40,6 +40,8 @@ pub(crate) struct Allows {
     pub identity: Option<String>,
     /// By which the table may be scanned anew.
     pub key_columns: Vec<String>,
+    /// No result depends on the rows that its Parquet readers filter out.
+    pub has_inexact_filters: bool,
 }
 
 impl DescribedTable {

@@ -70,6 +70,15 @@ async fn a_selective_filter_is_tested_before_the_other_columns_are_decoded() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_lookup_gets_a_row_filter_only_if_statistics_leave_it_many_rows() {
+    let sql = "SELECT * FROM t WHERE id = 4242";
+    let (with_page_bounds, _folder) = files(WRITERS[0]).await;
+    checked(&with_page_bounds, sql).await.did_not_fire(RowFilter);
+    let (without_bounds, _folder) = files(WRITERS[2]).await;
+    checked(&without_bounds, "SELECT * FROM t WHERE k = 4242").await.fired(RowFilter);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_row_filter_lets_a_batch_through_if_it_keeps_many_of_its_rows() {
     let (ctx, _folder) = files(WRITERS[0]).await;
     let ran =

@@ -20,6 +20,7 @@ use itertools::Itertools;
 use crate::compat::stale_state::fresh;
 use crate::plan::expr::columns_of;
 use crate::plan::source::{reading, reading_only_its_fields};
+use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, with_child};
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;
@@ -42,6 +43,8 @@ pub(crate) async fn sample(
         needed_of_scan(plan, columns).and_then(|read| Some((reading(whole, &read)?, read)));
     let (scan, read) =
         narrowed.unwrap_or_else(|| (Arc::clone(whole), (0..schema.fields().len()).collect()));
+    // It would read a whole row group to fill one batch, and hide how many rows the filter drops.
+    let scan = TableScanExec::without_needless_row_filter(&scan)?;
     let divided = match config.optimizer.repartition_file_scans {
         true => scan.repartitioned(PLACES, config)?,
         false => None,

@@ -58,6 +58,7 @@ impl Driver {
         broker: Option<Arc<Broker>>,
     ) -> Result<(Arc<Self>, BoxFuture<'static, ()>)> {
         let started = journal.start();
+        journal.prepare_for_listener();
         let Opened { backend, join_memory, cleared } =
             backend::open(&journal.statement.options, &ctx, broker, started)?;
         let (optimizer, can_spill) = (Arc::clone(&query.optimizer), backend.store().can_spill());

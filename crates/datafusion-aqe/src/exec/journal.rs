@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use datafusion::execution::TaskContext;
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::record::{Outline, RecordedExec, Recorder, files_in};
@@ -120,15 +121,27 @@ impl Journal {
             usage.spilled_bytes = ran.spilled_bytes();
         }
         report.final_plan = ran.with_decisions(&report.decisions);
-        report.initial_plan = self.initial_plan.get_or_init(|| self.outline_of_stock()).clone();
+        report.initial_plan = self.initial_plan().to_vec();
         report
     }
 
-    fn outline_of_stock(&self) -> Vec<PlanNode> {
-        let stages = BTreeMap::new();
-        let recorder = Recorder::new(&self.statement.tables, &stages);
-        let stock = self.statement.stock_plan().ok().map(|plan| recorder.record(&plan));
-        Outline::of(stock, BTreeMap::new()).with_decisions(&[])
+    fn initial_plan(&self) -> &[PlanNode] {
+        self.initial_plan.get_or_init(|| {
+            let stages = BTreeMap::new();
+            let recorder = Recorder::new(&self.statement.tables, &stages);
+            let stock = self.statement.stock_plan().ok().map(|plan| recorder.record(&plan));
+            Outline::of(stock, BTreeMap::new()).with_decisions(&[])
+        })
+    }
+
+    /// A listener's report shows DataFusion's own plan, which takes milliseconds to make. At the start
+    /// of a query one core plans, and another is free for this.
+    pub fn prepare_for_listener(self: &Arc<Self>) {
+        let runtime = Handle::try_current().ok();
+        if let Some(runtime) = runtime.filter(|_| self.statement.options.listener().is_some()) {
+            let journal = Arc::downgrade(self);
+            runtime.spawn_blocking(move || journal.upgrade().map(|it| it.initial_plan().len()));
+        }
     }
 
     fn record(&self, state: &State, plan: &Plan) -> Arc<RecordedExec> {

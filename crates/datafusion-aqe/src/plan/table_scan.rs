@@ -58,6 +58,24 @@ impl TableScanExec {
         Self::over(plan, Arc::clone(&self.read))
     }
 
+    /// Whether it filters rows as it decodes them, and would be as right without.
+    pub fn has_needless_row_filter(&self) -> bool {
+        self.read.allows.has_inexact_filters
+            && nodes(&self.plan).any(|node| without_row_filter(node).is_some())
+    }
+
+    /// Any other plan than one of these stays as it is.
+    pub fn without_needless_row_filter(plan: &Plan) -> Result<Plan> {
+        let Some(scan) = plan.downcast_ref::<Self>().filter(|it| it.has_needless_row_filter())
+        else {
+            return Ok(Arc::clone(plan));
+        };
+        let changed = Arc::clone(&scan.plan).transform_up(|node| {
+            Ok(without_row_filter(&node).map_or(Transformed::no(node), Transformed::yes))
+        })?;
+        Ok(scan.with_plan(changed.data))
+    }
+
     /// `plan` with the providers' own operators in place of each of these.
     pub fn open_all(plan: Plan) -> Result<Plan> {
         if !nodes(&plan).any(|node| node.is::<Self>()) {
@@ -69,6 +87,21 @@ impl TableScanExec {
         })?;
         Ok(opened.data)
     }
+}
+
+#[cfg(feature = "parquet")]
+fn without_row_filter(leaf: &Plan) -> Option<Plan> {
+    use datafusion::datasource::physical_plan::ParquetSource;
+    let scan = super::scan::Scan::of(leaf)?;
+    let source = scan.config.file_source.downcast_ref::<ParquetSource>();
+    let source = source.filter(|it| it.table_parquet_options().global.pushdown_filters)?;
+    let source = Arc::new(source.clone().with_pushdown_filters(false));
+    Some(scan.with_source(source).into_plan())
+}
+
+#[cfg(not(feature = "parquet"))]
+fn without_row_filter(_: &Plan) -> Option<Plan> {
+    None
 }
 
 impl ExecutionPlan for TableScanExec {

@@ -140,7 +140,12 @@ fn of_delta_lake(table: &dyn TableProvider, plan: &Plan) -> Option<Allows> {
         let (holds_version, schema) = (type_name(table) == "DeltaScan", table.schema());
         let columns = schema.fields().iter().filter(|_| holds_version);
         let key_columns = columns.map(|field| field.name().clone()).collect();
-        Allows { is_repeatable: true, identity: None, key_columns }
+        Allows {
+            is_repeatable: true,
+            identity: None,
+            key_columns,
+            has_inexact_filters: holds_version,
+        }
     })
 }
 

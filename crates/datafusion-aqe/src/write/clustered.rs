@@ -27,7 +27,7 @@ use crate::config::AdaptiveOptions;
 use crate::memory::shares;
 use crate::report::{Decision, DecisionKind};
 use crate::stage::spill::Spiller;
-use crate::stage::{Chunk, Slice, StageStore, data_size, load, merged, runs};
+use crate::stage::{Chunk, Slice, StageStore, compact, data_size, load, merged, runs};
 
 /// About what an open Parquet file holds: a row group, and the buffer of its upload.
 const WRITER_BYTES: usize = 64 << 20;
@@ -210,7 +210,8 @@ impl Clustering<'_> {
                 std::mem::take(&mut self.partitions[number].buffered).chunks(self.batch_size)
             {
                 if self.partitions[number].series.is_some() {
-                    let batch = self.take(rows)?;
+                    // The strings of all the other partitions' rows would stay with it.
+                    let batch = compact(self.take(rows)?)?;
                     if let Some(series) = &mut self.partitions[number].series {
                         series.push(batch).await?;
                     }

@@ -23,11 +23,13 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use itertools::Itertools;
 
+#[cfg(feature = "parquet")]
+use super::forced_row_filter;
 use crate::compat::filter_by_name::repeated_names;
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
 use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::table_scan::{TableRead, TableScanExec};
-use crate::plan::{Plan, as_plain_filter, filter, nodes, with_child};
+use crate::plan::{Expr, Plan, as_plain_filter, filter, nodes, with_child};
 use crate::report::{Decision, DecisionKind, Objection, Quoting};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
@@ -70,6 +72,8 @@ struct Offer {
     filter: Plan,
     scan: Plan,
     keys: Vec<RuntimeFilter>,
+    /// The filter's, if the scan's own row filter is to be judged by it.
+    judged_by: Option<Expr>,
 }
 
 impl Offer {
@@ -80,7 +84,13 @@ impl Offer {
         let (keys, scan) = (keys.cloned().collect_vec(), Arc::clone(own.input()));
         // Predicates find their columns by name.
         let is_plain = nodes(&scan).all(|it| it.fetch().is_none() && repeated_names(it).is_empty());
-        (!keys.is_empty() && is_plain).then(|| Self {
+        #[cfg(feature = "parquet")]
+        let judged_by = forced_row_filter::is_worth_judging(context, &scan, own.predicate())
+            .then(|| Arc::clone(own.predicate()));
+        #[cfg(not(feature = "parquet"))]
+        let judged_by = None;
+        ((!keys.is_empty() || judged_by.is_some()) && is_plain).then(|| Self {
+            judged_by,
             context: Arc::clone(context),
             filter: Arc::clone(node),
             scan,
@@ -90,9 +100,12 @@ impl Offer {
 
     fn make(self) -> Planned<Plan> {
         let written = TableScanExec::open_all(Arc::clone(&self.scan))?;
+        if self.keys.is_empty() {
+            return self.finish(written);
+        }
         if !self.context.options.enable_key_pruning {
             self.context.decline(self.decision(), Objection::turned_off("aqe.enable_key_pruning"));
-            return done(with_child(&self.filter, written)?);
+            return self.finish(written);
         }
         match self.read_with_keys(&written)? {
             None => self.push_into(written),
@@ -170,7 +183,20 @@ impl Offer {
             Some(predicate) => self.pushed(scan, &predicate)?,
             None => scan,
         };
-        done(with_child(&self.filter, scan)?)
+        self.finish(scan)
+    }
+
+    /// Puts the filter back above `scan`.
+    fn finish(self, scan: Plan) -> Planned<Plan> {
+        match self.judged_by.zip(self.scan.downcast_ref::<TableScanExec>()) {
+            #[cfg(feature = "parquet")]
+            Some((predicate, closed)) => {
+                forced_row_filter::judge(self.context, closed.with_plan(scan), predicate).then(
+                    move |scan| done(with_child(&self.filter, TableScanExec::open_all(scan)?)?),
+                )
+            }
+            _ => done(with_child(&self.filter, scan)?),
+        }
     }
 
     fn pushed(&self, scan: Plan, predicate: &LogicalExpr) -> Result<Plan> {

@@ -7,15 +7,17 @@
 //! keys {5, 6, 905}, row groups [0..99] [100..199] ... [900..999]   =>   the first and the last
 //! ```
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, Schema};
+use datafusion::logical_expr::Operator;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
 use datafusion::physical_expr::split_conjunction;
 use itertools::Itertools;
 
@@ -27,7 +29,6 @@ use crate::plan::expr::as_column;
 use crate::plan::source::{is_remote, label, table_columns};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
-use crate::stats::keys::KeySet;
 
 /// A selection of rows stops a top-k from skipping row groups, so it must be worth more than a little.
 const MOST_KEPT_SHARE: f64 = 0.8;
@@ -36,7 +37,7 @@ const LEAST_ROWS: usize = 100_000;
 struct KeyedColumn<'a> {
     name: &'a str,
     data_type: &'a DataType,
-    set: &'a KeySet,
+    has_key_in: Box<dyn Fn(RangeInclusive<i64>) -> bool + 'a>,
 }
 
 /// The rows of each file that may hold a key, if that leaves out much of the scan.
@@ -57,7 +58,7 @@ pub(super) fn select(
         set.range.is_some().then(|| KeyedColumn {
             name: field.name(),
             data_type: field.data_type(),
-            set,
+            has_key_in: Box::new(|range| set.may_have_any(range)),
         })
     });
     let columns = columns.collect_vec();
@@ -90,6 +91,29 @@ pub(super) fn select(
     }
     context.decide(rewrite);
     Some(selections)
+}
+
+/// The rows that DataFusion's own pruning leaves, if the filter asks for a column to equal an integer.
+pub(super) fn rows_of_lookup(footers: &Footers, filtered: &FilteredScan) -> Option<usize> {
+    let FilteredScan { scan, leaf, predicate } = filtered;
+    let (read, schema) = (table_columns(leaf), scan.config.file_schema());
+    let columns = split_conjunction(predicate).into_iter().filter_map(|part| {
+        let test = part.downcast_ref::<BinaryExpr>().filter(|it| *it.op() == Operator::Eq)?;
+        let field = schema.fields().get((*read.get(as_column(test.left())?)?)?)?;
+        let key = test.right().downcast_ref::<Literal>()?.value().cast_to(&DataType::Int64).ok()?;
+        let key = i64::try_from(key).ok().filter(|_| field.data_type().is_integer())?;
+        Some(KeyedColumn {
+            name: field.name(),
+            data_type: field.data_type(),
+            has_key_in: Box::new(move |range| range.contains(&key)),
+        })
+    });
+    let columns = Some(columns.collect_vec()).filter(|all| !all.is_empty())?;
+    let of_file = |file| {
+        let runs = rows_with_keys(&*footers.of(file)?, &columns, true);
+        Some(runs.iter().map(ExactSizeIterator::len).sum::<usize>())
+    };
+    scan.files().map(of_file).sum()
 }
 
 fn rows_with_keys(
@@ -163,7 +187,7 @@ impl KeyedColumn<'_> {
         let ends = mins.as_primitive::<Int64Type>().iter().zip(maxes.as_primitive::<Int64Type>());
         // Old writers order unsigned values as signed ones, which can turn the bounds round.
         let lacks = |(min, max): (Option<i64>, _)| {
-            min.zip(max).is_some_and(|(min, max)| min <= max && !self.set.may_have_any(min..=max))
+            min.zip(max).is_some_and(|(min, max)| min <= max && !(self.has_key_in)(min..=max))
         };
         Some(ends.map(lacks).collect())
     }

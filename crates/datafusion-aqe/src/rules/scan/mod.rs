@@ -2,6 +2,8 @@
 
 #[cfg(feature = "parquet")]
 pub(crate) mod footers;
+#[cfg(feature = "parquet")]
+mod forced_row_filter;
 pub(crate) mod foreign;
 #[cfg(feature = "parquet")]
 mod key_pruning;

@@ -22,6 +22,7 @@ use itertools::Itertools;
 
 use super::FilteredScan;
 use super::footers::Footers;
+use super::key_pruning::rows_of_lookup;
 use crate::compat::short_circuit::each_behind_the_last;
 use crate::config::AdaptiveOptions;
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
@@ -37,10 +38,12 @@ use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::safety::{can_fail, is_movable};
 
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
-const LEAST_VALUES: usize = 2_000_000;
+pub(super) const LEAST_VALUES: usize = 2_000_000;
+const LEAST_LOOKUP_VALUES: usize = 500_000;
 const MOST_GUESSED_SHARE: f64 = 0.1;
 /// Pages that hold a kept row are still read and decompressed.
-const MOST_DECODING: f64 = 0.25;
+pub(super) const MOST_DECODING: f64 = 0.25;
+pub(super) const TOO_MANY_KEPT: &str = "too many of its rows are kept";
 const LEAST_COST_RATIO: f64 = 1.5;
 
 impl FilteredScan {
@@ -110,6 +113,11 @@ pub(super) fn choose(
         footers.cost_of(&filtered.scan, &names.into_iter().map(|(_, name)| name).collect_vec())
     });
     let Some((of_tested, of_others)) = of_tested.zip(of_others) else { return done(None) };
+    // A sample of a lookup would read all that the scan itself reads.
+    let values = rows_of_lookup(footers, filtered).map(|rows| rows * schema.fields().len());
+    if values.is_some_and(|it| it < context.options.scale.of(LEAST_LOOKUP_VALUES)) {
+        return done(None);
+    }
     let rows = estimate(&filtered.leaf).rows;
     let rewrite = Decision::new(DecisionKind::RowFilter, label(&filtered.leaf))
         .bytes("est_tested_columns", (rows * of_tested.stored_bytes) as usize)
@@ -135,7 +143,7 @@ pub(super) fn choose(
             Trial::of(parts, &sample.batches().collect_vec())?;
         let rewrite = rewrite.with("est_kept", Quantity::Share(kept));
         if decoding > MOST_DECODING {
-            context.decline(rewrite, Objection::new("too many of its rows are kept"));
+            context.decline(rewrite, Objection::new(TOO_MANY_KEPT));
             return done(None);
         }
         context.decide(rewrite);
@@ -143,15 +151,15 @@ pub(super) fn choose(
     })
 }
 
-struct Trial {
+pub(super) struct Trial {
     condition: Expr,
-    kept: f64,
+    pub kept: f64,
     /// See [`share_of_decoding`].
-    decoding: f64,
+    pub decoding: f64,
 }
 
 impl Trial {
-    fn of(parts: Vec<Expr>, sample: &[&RecordBatch]) -> Result<Self> {
+    pub fn of(parts: Vec<Expr>, sample: &[&RecordBatch]) -> Result<Self> {
         let mut kept =
             sample.iter().map(|batch| BooleanBuffer::new_set(batch.num_rows())).collect_vec();
         let mut ranked = Vec::new();
