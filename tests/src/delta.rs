@@ -13,6 +13,8 @@ use datafusion_aqe_bench::harness::*;
 use deltalake_core::DeltaTable;
 use deltalake_core::delta_datafusion::create_session;
 use deltalake_core::protocol::SaveMode;
+use itertools::Itertools;
+use rand::prelude::*;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
@@ -137,6 +139,43 @@ async fn a_row_filter_is_switched_off_only_where_it_keeps_many_rows_and_guards_n
         let has_filtered = ran.metric("DataSourceExec", "pushdown_rows_matched") > 0;
         assert_eq!((has_filtered, is_declined), (stays_on, !stays_on), "{sql}\n{}", ran.text());
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_filters_give_the_same_rows_whether_or_not_the_row_filter_stays() {
+    const CONDITIONS: [&str; 9] = [
+        "amount > 10",
+        "amount IS NOT NULL",
+        "id >= 2",
+        "id < 20000",
+        "region = 'r1'",
+        "(region = 'r0' OR amount > 50)",
+        "s.day NOT IN (3, 6)",
+        "amount = 3",
+        "amount <> 0 AND 1000 / amount > 11",
+    ];
+    let (mut rng, mut switched_off) = (StdRng::seed_from_u64(1), 0);
+    let ctx = session("test.threshold_divisor=100");
+    execute(&ctx, "CREATE TABLE days AS SELECT value AS day FROM range(0, 60, 3)").await;
+    for (partitions, has_vectors) in [(&[][..], false), (&["region"], false), (&["region"], true)] {
+        let (folder, mut table) = written(&delta_session().0, SALES, partitions).await;
+        if has_vectors {
+            delete_by_vectors(folder.path());
+            table.load().await.unwrap();
+        }
+        register(&ctx, "sales", &table).await;
+        for _ in 0..10 {
+            let count = rng.random_range(1..=3);
+            let wanted = CONDITIONS.choose_multiple(&mut rng, count).join(" AND ");
+            let join = ["JOIN", "LEFT JOIN", "LEFT SEMI JOIN"].choose(&mut rng).unwrap();
+            let sql = format!(
+                "SELECT region, count(*), sum(id) FROM sales s {join} days d ON s.day = d.day WHERE {wanted} GROUP BY region"
+            );
+            let declined = checked(&ctx, &sql).await.report.declined;
+            switched_off += declined.iter().filter(|it| it.rewrite.kind == RowFilter).count();
+        }
+    }
+    assert!(switched_off >= 3, "{switched_off}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

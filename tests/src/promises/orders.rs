@@ -9,7 +9,7 @@ const SOURCES: &str = "COPY (SELECT value / 500 AS day, value AS id FROM range(2
     CREATE TABLE picks AS SELECT value * 7919 % 10000 AS id FROM range(30000)";
 const JOINED: &str = "SELECT day, src.id FROM picks JOIN src ON picks.id = src.id";
 
-/// The check that docs/guarantees.md gives, over all the files in `folder`.
+/// The check that docs/writes.md gives, over all the files in `folder`.
 async fn rows_out_of_order(scene: &Scene, folder: &str) -> usize {
     let ctx =
         variant(&scene.ctx, "aqe.enabled=false execution.target_partitions=1").enable_url_table();
