@@ -114,7 +114,7 @@ macro_rules! options {
 }
 
 options! {
-    /// Whether to adapt. `false` gives exactly DataFusion's own plan.
+    /// Whether to adapt. `false` gives DataFusion's own plan.
     enabled: bool = true,
     /// Most memory that one query takes from the pool, adapted or not. `0` leaves that to the pool.
     query_memory_limit: ByteSize = ByteSize::new(0),
@@ -122,7 +122,7 @@ options! {
     target_file_size: ByteSize = ByteSize::mib(128),
     /// `auto` measures the smaller inputs and streams the largest; `staged` also measures every shuffle.
     mode: AdaptiveMode = AdaptiveMode::Auto,
-    /// Most bytes that one query buffers on a guess. A bounded pool gives its own share, or less if this is set. `0` buffers none.
+    /// Most bytes that one query buffers on a guess. In a bounded pool the default is its share of the pool, which a value that you set can only lower. `0` buffers none.
     lookahead_budget: ByteSize = ByteSize::mib(512),
     /// In `auto`, a plan whose sources are known to hold no more rows than this runs as stock. `0` adapts any that has rows.
     small_plan_rows: u64 = 16_384,
@@ -140,7 +140,7 @@ options! {
     parallelism_first: bool = true,
     /// Partitions that a stored shuffle is written in. `0` chooses by its size in `auto`, and takes `target_partitions` in `staged`.
     initial_partitions: u16 = 0,
-    /// Largest side to broadcast, within its share of a bounded pool. `0` never broadcasts.
+    /// Largest side to broadcast, within its share of a bounded pool. `0` broadcasts only a join that cannot be partitioned, such as `NOT IN`.
     broadcast_threshold: ByteSize = ByteSize::mib(256),
     /// Whether to split the skewed partitions of a join or window.
     enable_skew_split: bool = true,
@@ -190,7 +190,7 @@ options! {
     enable_batch_windows: bool = true,
     /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
     enable_fall_back: bool = true,
-    /// Most stage output that one query keeps in memory. A bounded pool gives its own share, or less if this is set. `0` keeps none.
+    /// Most stage output that one query keeps in memory. In a bounded pool the default is its share of the pool, which a value that you set can only lower. `0` keeps none.
     stage_memory_limit: ByteSize = ByteSize::mib(2048),
     /// Most stage output that one query keeps outside memory. `0` sets no limit of its own.
     stage_spill_limit: ByteSize = ByteSize::new(0),
