@@ -123,13 +123,17 @@ async fn a_star_join_opens_only_its_partitions_at_any_version_and_with_deletion_
 #[tokio::test(flavor = "multi_thread")]
 async fn a_row_filter_is_switched_off_only_where_it_keeps_many_rows_and_guards_nothing() {
     let (_folder, table) = written(&delta_session().0, SALES, &[]).await;
-    let ctx = session("test.threshold_divisor=100");
+    // That rewrite guards conditions in a way of its own.
+    let ctx = session("test.threshold_divisor=100 aqe.enable_narrow_data=false");
     register(&ctx, "sales", &table).await;
     execute(&ctx, "CREATE TABLE days AS SELECT value AS day FROM range(0, 60, 3)").await;
     for (wanted, stays_on) in [
         ("amount > 10", false),
         ("amount = 3 AND s.day = 3", true),
         ("amount <> 0 AND 1000 / amount > 11", true),
+        // The repeated sum is computed in a projection, between this filter and the join's keys.
+        ("amount + id > 500 AND amount + id < 504", true),
+        ("amount + id > 5 AND amount + id < 90000 AND amount <> 0 AND 1000 / amount > 11", true),
     ] {
         let sql = format!(
             "SELECT region, sum(id) FROM sales s JOIN days USING (day) WHERE {wanted} GROUP BY region"
@@ -139,11 +143,13 @@ async fn a_row_filter_is_switched_off_only_where_it_keeps_many_rows_and_guards_n
         let has_filtered = ran.metric("DataSourceExec", "pushdown_rows_matched") > 0;
         assert_eq!((has_filtered, is_declined), (stays_on, !stays_on), "{sql}\n{}", ran.text());
     }
+    let top = "SELECT * FROM sales JOIN days USING (day) WHERE amount > 10 ORDER BY id LIMIT 3";
+    assert!(checked(&ctx, top).await.report.declined.iter().all(|it| it.rewrite.kind != RowFilter));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_filters_give_the_same_rows_whether_or_not_the_row_filter_stays() {
-    const CONDITIONS: [&str; 9] = [
+    const CONDITIONS: [&str; 10] = [
         "amount > 10",
         "amount IS NOT NULL",
         "id >= 2",
@@ -152,6 +158,7 @@ async fn random_filters_give_the_same_rows_whether_or_not_the_row_filter_stays()
         "(region = 'r0' OR amount > 50)",
         "s.day NOT IN (3, 6)",
         "amount = 3",
+        "amount + id > 5 AND amount + id < 9000",
         "amount <> 0 AND 1000 / amount > 11",
     ];
     let (mut rng, mut switched_off) = (StdRng::seed_from_u64(1), 0);

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use crate::compat::stale_state::fresh;
 use crate::plan::expr::columns_of;
 use crate::plan::source::{reading, reading_only_its_fields};
-use crate::plan::table_scan::TableScanExec;
+use crate::plan::table_scan::{TableRead, TableScanExec};
 use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, with_child};
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;
@@ -39,8 +39,10 @@ pub(crate) async fn sample(
     let plan = &with_fields_in_scan(plan)?;
     let Some(whole) = nodes(plan).last() else { return Ok(None) };
     let (total_rows, schema) = (estimate(whole).rows, whole.schema());
-    let narrowed =
-        needed_of_scan(plan, columns).and_then(|read| Some((reading(whole, &read)?, read)));
+    let narrowed = match needed_of_scan(plan, columns) {
+        Some(read) => narrowed(whole, &read).await?.map(|scan| (scan, read)),
+        None => None,
+    };
     let (scan, read) =
         narrowed.unwrap_or_else(|| (Arc::clone(whole), (0..schema.fields().len()).collect()));
     // It would read a whole row group to fill one batch, and hide how many rows the filter drops.
@@ -67,6 +69,21 @@ pub(crate) async fn sample(
         spawn_all(places.collect()).await?.into_iter().flatten().unzip();
     let rows: usize = rows.into_iter().sum();
     Ok((rows > 0).then(|| Sample { places, scale: (total_rows / rows as f64).max(1.0) }))
+}
+
+/// A scan of only these columns of `scan`, if one is cheap to make.
+async fn narrowed(scan: &Plan, columns: &[usize]) -> Result<Option<Plan>> {
+    let Some(table) = scan.downcast_ref::<TableScanExec>() else {
+        return Ok(reading(scan, columns));
+    };
+    // A reader fetches a whole row group for its first batch, which costs more than listing again.
+    let is_wide = (1..=table.read.columns.len() / 3).contains(&columns.len());
+    if !(is_wide && table.read.allows.has_inexact_filters && table.read.session.is_some()) {
+        return Ok(None);
+    }
+    let columns = columns.iter().filter_map(|&at| table.read.columns.get(at).copied()).collect();
+    let read = TableRead { columns, ..TableRead::clone(&table.read) };
+    Ok(Some(TableScanExec::over(read.scan().await?, Arc::new(read))))
 }
 
 /// The scan's columns behind `plan`'s filters and its `columns`. `None` if it aggregates them.

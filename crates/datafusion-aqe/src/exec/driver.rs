@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::catalog::ScanArgs;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::collect;
 use futures::future::BoxFuture;
@@ -18,7 +17,6 @@ use crate::backend::{self, Backend, Opened};
 use crate::memory::{Broker, Claim};
 use crate::plan::Plan;
 use crate::plan::nodes;
-use crate::plan::table_scan::TableRead;
 use crate::report::QueryEvent;
 use crate::rules::PlanningContext;
 use crate::rules::resolve::resolve_query;
@@ -125,7 +123,7 @@ impl Driver {
                 }
                 send(reply, keys);
             }
-            Request::Rescan(read, reply) => send(reply, rescan(&read).await?),
+            Request::Rescan(read, reply) => send(reply, read.scan().await?),
             Request::Evict { bytes, kept, reply } => {
                 send(reply, self.backend.store().evict(bytes, kept.as_deref()).await?)
             }
@@ -151,14 +149,6 @@ impl Driver {
         self.journal.record_stage(&mut outcome.report, &plan);
         Ok(outcome)
     }
-}
-
-async fn rescan(read: &TableRead) -> Result<Plan> {
-    let session =
-        read.session.as_deref().ok_or_else(|| internal_datafusion_err!("no session to scan in"))?;
-    let args =
-        ScanArgs::default().with_projection(Some(&read.columns)).with_filters(Some(&read.filters));
-    Ok(read.table.scan_with_args(session, args).await?.into_inner())
 }
 
 /// The rule that asked is held until it is answered, so this cannot fail.

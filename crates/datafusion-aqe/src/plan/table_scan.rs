@@ -4,9 +4,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{ScanArgs, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{Result, Statistics, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::Expr as LogicalExpr;
@@ -30,6 +30,15 @@ pub(crate) struct TableRead {
 }
 
 impl TableRead {
+    pub async fn scan(&self) -> Result<Plan> {
+        let session = self.session.as_deref();
+        let session = session.ok_or_else(|| internal_datafusion_err!("no session to scan in"))?;
+        let args = ScanArgs::default()
+            .with_projection(Some(&self.columns))
+            .with_filters(Some(&self.filters));
+        Ok(self.table.scan_with_args(session, args).await?.into_inner())
+    }
+
     pub fn gives_same_rows_as(&self, other: &Self) -> bool {
         let identities = self.allows.identity.as_ref().zip(other.allows.identity.as_ref());
         let is_same_table = Arc::ptr_eq(&self.table, &other.table)

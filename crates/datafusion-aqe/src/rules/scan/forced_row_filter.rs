@@ -8,7 +8,11 @@
 
 use std::sync::Arc;
 
-use datafusion::physical_expr::split_conjunction;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr as LogicalExpr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
+use datafusion::physical_expr::{conjunction, create_physical_expr, split_conjunction};
 use itertools::Itertools;
 
 use super::row_filter::{LEAST_VALUES, MOST_DECODING, TOO_MANY_KEPT, Trial};
@@ -19,21 +23,47 @@ use crate::plan::{Expr, Plan};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
+use crate::rules::selectivity::kept_share;
 use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::safety::{can_fail, is_movable};
 
-/// Whether `scan`, beneath a filter by `predicate`, has such a row filter and is worth a sample.
-pub(super) fn is_worth_judging(context: &PlanningContext, scan: &Plan, predicate: &Expr) -> bool {
-    let values = || estimate(scan).rows * scan.schema().fields().len() as f64;
-    scan.downcast_ref::<TableScanExec>().is_some_and(TableScanExec::has_needless_row_filter)
-        && context.options.enable_row_filters
+/// A row filter that is guessed to keep less is left on, and spared the sample.
+const LEAST_GUESSED_SHARE: f64 = 0.005;
+
+/// All that the row filter of `scan` tests, if it has one that is worth a sample. The filter right
+/// above it is by `predicate`, but the conditions that the table was given may stand higher up.
+pub(super) fn condition_to_judge(
+    context: &PlanningContext,
+    scan: &Plan,
+    predicate: &Expr,
+) -> Option<Expr> {
+    let table = scan.downcast_ref::<TableScanExec>().filter(|it| it.has_needless_row_filter())?;
+    let (size, schema) = (estimate(scan), scan.schema());
+    let given = given_conditions(table)?;
+    let is_doubtful = |it| kept_share(it, &size.columns) >= LEAST_GUESSED_SHARE;
+    let whole = conjunction([Arc::clone(predicate), Arc::clone(&given)]);
+    let is_worth_it = context.options.enable_row_filters
         && context.capabilities.can_look_ahead
         && !context.config().execution.parquet.pushdown_filters
         && !is_remote_scan(scan)
-        && is_movable(predicate)
+        && is_movable(&whole)
         // A row filter may be all that keeps a row from a condition that fails on it.
-        && !can_fail(predicate, &scan.schema())
-        && values() >= context.options.scale.of(LEAST_VALUES) as f64
+        && !can_fail(&whole, &schema)
+        && size.rows * schema.fields().len() as f64 >= context.options.scale.of(LEAST_VALUES) as f64
+        && is_doubtful(&given)
+        && is_doubtful(predicate);
+    is_worth_it.then_some(whole)
+}
+
+/// Without those on columns that the scan does not return, which the table alone decides.
+fn given_conditions(table: &TableScanExec) -> Option<Expr> {
+    let columns = DFSchema::try_from(table.plan.schema()).ok()?;
+    let is_returned = |it: &LogicalExpr| it.column_refs().iter().all(|it| columns.has_column(it));
+    let given = unnormalize_cols(table.read.filters.iter().cloned()).into_iter();
+    let parts = given.filter(is_returned).map(|it| {
+        create_physical_expr(&it, &columns, &ExecutionProps::new(), &Default::default()).ok()
+    });
+    Some(conjunction(parts.collect::<Option<Vec<_>>>()?))
 }
 
 /// `scan`, with its row filter only if that pays.

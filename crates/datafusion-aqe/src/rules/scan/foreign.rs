@@ -19,6 +19,7 @@ use datafusion::logical_expr::{Expr as LogicalExpr, TableProviderFilterPushDown}
 use datafusion::physical_expr::{create_physical_expr, split_conjunction};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use itertools::Itertools;
@@ -35,7 +36,7 @@ use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::runtime_filter::{KeyBounds, is_narrower};
 use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
-use crate::safety::is_foreign;
+use crate::safety::{is_foreign, operator_can_fail};
 use crate::stats::estimate::Certainty;
 use crate::stats::keys::{MOST_LISTED, MOST_PRUNED_BY};
 
@@ -44,17 +45,48 @@ const LEAST_ROWS_TO_RESCAN: usize = 100_000;
 
 /// `fragment`, with the keys offered and each provider's scan opened.
 pub(crate) fn offer_keys(context: Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
-    if let Some(offer) = Offer::of(&context, &fragment) {
+    offer_beneath(context, fragment, RowFilters::Optional)
+}
+
+/// Whether the operators above a scan count on the row filter that its provider turned on.
+#[derive(Clone, Copy, PartialEq)]
+enum RowFilters {
+    Optional,
+    Needed,
+}
+
+impl RowFilters {
+    /// A top-k tightens them as it runs, and a filter may fail on the rows that they remove.
+    fn beneath(self, node: &Plan) -> Self {
+        if node.is::<AggregateExec>() {
+            Self::Optional
+        } else if node.fetch().is_some() || node.is::<FilterExec>() && operator_can_fail(node) {
+            Self::Needed
+        } else {
+            self
+        }
+    }
+}
+
+fn offer_beneath(
+    context: Arc<PlanningContext>,
+    fragment: Plan,
+    row_filters: RowFilters,
+) -> Planned<Plan> {
+    let row_filters = row_filters.beneath(&fragment);
+    if let Some(offer) = Offer::of(&context, &fragment, row_filters) {
         return offer.make();
     }
-    let has_work = |input: &Plan| nodes(input).any(|node| Offer::of(&context, node).is_some());
+    let has_work = |input: &Plan| {
+        nodes(input).any(|node| Offer::of(&context, node, RowFilters::Optional).is_some())
+    };
     let inputs = fragment.children().into_iter().cloned().collect_vec();
     if !inputs.iter().any(has_work) {
         return done(TableScanExec::open_all(fragment)?);
     }
     let offered = inputs.into_iter().map(|input| {
         let context = Arc::clone(&context);
-        || offer_keys(context, input)
+        move || offer_beneath(context, input, row_filters)
     });
     side_by_side(offered.collect_vec())
         .then(|inputs| done(replace_children_if_necessary(fragment, inputs)?))
@@ -72,12 +104,12 @@ struct Offer {
     filter: Plan,
     scan: Plan,
     keys: Vec<RuntimeFilter>,
-    /// The filter's, if the scan's own row filter is to be judged by it.
+    /// What the scan's own row filter tests, if it is to be judged.
     judged_by: Option<Expr>,
 }
 
 impl Offer {
-    fn of(context: &Arc<PlanningContext>, node: &Plan) -> Option<Self> {
+    fn of(context: &Arc<PlanningContext>, node: &Plan, row_filters: RowFilters) -> Option<Self> {
         let own = as_plain_filter(node).filter(|own| is_foreign_scan(own.input()))?;
         let parts = split_conjunction(own.predicate()).into_iter();
         let keys = parts.filter_map(|it| it.downcast_ref()).flat_map(KeyFilterExpr::filters);
@@ -85,10 +117,10 @@ impl Offer {
         // Predicates find their columns by name.
         let is_plain = nodes(&scan).all(|it| it.fetch().is_none() && repeated_names(it).is_empty());
         #[cfg(feature = "parquet")]
-        let judged_by = forced_row_filter::is_worth_judging(context, &scan, own.predicate())
-            .then(|| Arc::clone(own.predicate()));
+        let judged_by = forced_row_filter::condition_to_judge(context, &scan, own.predicate());
         #[cfg(not(feature = "parquet"))]
         let judged_by = None;
+        let judged_by = judged_by.filter(|_| row_filters == RowFilters::Optional);
         ((!keys.is_empty() || judged_by.is_some()) && is_plain).then(|| Self {
             judged_by,
             context: Arc::clone(context),
