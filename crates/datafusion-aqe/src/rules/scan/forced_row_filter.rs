@@ -27,8 +27,9 @@ use crate::rules::selectivity::kept_share;
 use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::safety::{can_fail, is_movable};
 
-/// A row filter that is guessed to keep less is left on, and spared the sample.
-const LEAST_GUESSED_SHARE: f64 = 0.005;
+/// A row filter that keeps less, by a guess or by the sample, also spares the provider's own
+/// operators enough rows to pay.
+const LEAST_KEPT_SHARE: f64 = 0.03;
 
 /// All that the row filter of `scan` tests, if it has one that is worth a sample. The filter right
 /// above it is by `predicate`, but the conditions that the table was given may stand higher up.
@@ -40,7 +41,7 @@ pub(super) fn condition_to_judge(
     let table = scan.downcast_ref::<TableScanExec>().filter(|it| it.has_needless_row_filter())?;
     let (size, schema) = (estimate(scan), scan.schema());
     let given = given_conditions(table)?;
-    let is_doubtful = |it| kept_share(it, &size.columns) >= LEAST_GUESSED_SHARE;
+    let is_doubtful = |it| kept_share(it, &size.columns) >= LEAST_KEPT_SHARE;
     let whole = conjunction([Arc::clone(predicate), Arc::clone(&given)]);
     let is_worth_it = context.options.enable_row_filters
         && context.capabilities.can_look_ahead
@@ -77,7 +78,8 @@ pub(super) fn judge(context: Arc<PlanningContext>, scan: Plan, predicate: Expr) 
         // Sorted rows may all be kept in one place, and none in another.
         let trials: Vec<_> = trials.try_collect()?;
         let best = trials.into_iter().min_by(|a, b| a.decoding.total_cmp(&b.decoding));
-        let Some(best) = best.filter(|it| it.decoding > MOST_DECODING) else { return done(scan) };
+        let is_wasted = |it: &Trial| it.decoding > MOST_DECODING && it.kept >= LEAST_KEPT_SHARE;
+        let Some(best) = best.filter(is_wasted) else { return done(scan) };
         let rewrite = Decision::new(DecisionKind::RowFilter, context.optimizer.tables.label(&scan));
         context.decline(
             rewrite.with("est_kept", Quantity::Share(best.kept)),
