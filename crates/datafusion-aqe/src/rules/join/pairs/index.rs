@@ -31,7 +31,7 @@ use crate::rules::step::{Planned, Then, done};
 use crate::safety::is_movable;
 
 /// A search costs about as much as listing and testing this many pairs.
-const LEAST_PARTNERS: f64 = 8.0;
+pub(super) const LEAST_PARTNERS: f64 = 8.0;
 /// A nested loop tests a pair faster than a hash join does, and a larger side takes longer to sort.
 const LEAST_PARTNERS_OF_LOOP: usize = 16;
 const LEAST_PARTNERS_TO_STOP: f64 = 3.0;

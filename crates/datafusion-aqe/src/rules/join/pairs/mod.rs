@@ -1,10 +1,11 @@
 //! Spares a join from listing pairs that it does not need. Each rewrite has a file.
 //!
 //! A join without keys lists every pair. One with keys lists many if the side that it holds repeats
-//! them, which a sample shows.
+//! them.
 
 mod bounds;
 mod index;
+mod partners;
 mod tested_side;
 
 use std::sync::Arc;
@@ -21,12 +22,11 @@ use crate::plan::Expr;
 use crate::plan::expr::{column, columns_of};
 use crate::plan::lookup::Comparison;
 use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::estimator::combinations;
-use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
+use crate::rules::step::{Planned, Then, done, side_by_side};
 use crate::rules::subplan::Subplan;
 use crate::stats::Sample;
-use crate::stats::spread::Spread;
 pub(in crate::rules) use index::Nearest;
+use partners::Partnered;
 use tested_side::Summary;
 
 /// Listing this many takes about a millisecond.
@@ -57,10 +57,10 @@ impl Sides {
         if !is_worth_a_look {
             return done(self);
         }
-        self.partners().then(|partners| match (summary, partners) {
-            (_, None) => done(self),
-            (Some(summary), _) => summary.rewrite(self, partners),
-            (None, _) => index::rewrite(self, partners),
+        self.with_partners().then(|Partnered { sides, partners }| match (summary, partners) {
+            (_, None) => done(sides),
+            (Some(summary), _) => summary.rewrite(sides, partners),
+            (None, _) => index::rewrite(sides, partners),
         })
     }
 
@@ -77,26 +77,6 @@ impl Sides {
     fn keys_on(&self, side: JoinSide) -> Vec<Expr> {
         let schema = if side == self.join.hashed { &self.held } else { &self.streamed }.schema();
         self.join.spec.key_columns(side).into_iter().map(|at| column(&schema, at)).collect()
-    }
-
-    /// How many held rows share the key of a typical one.
-    fn partners(&self) -> Planned<Option<f64>> {
-        let (keys, size) = (self.keys_on(self.join.hashed), self.held.estimate.clone());
-        let columns = self.join.spec.key_columns(self.join.hashed);
-        let sample = match self.held.stage().cloned() {
-            // Its rows have left memory, so they give no sample.
-            Some(stage) if stage.resident_bytes() == 0 => {
-                let set = ask(|reply| Request::GatherKeys { stage, columns, reply });
-                return set.map_done(move |set| Some(size.rows / set?.distinct.max(1) as f64));
-            }
-            None if !self.join.context.capabilities.can_look_ahead => done(None),
-            _ => self.held.sample(columns),
-        };
-        sample.then(move |sample| {
-            let most_keys = combinations(&keys, &size);
-            let spread = Spread::of(&sample.unwrap_or_default(), &keys, size.rows, most_keys)?;
-            done(Some(spread.rows_sharing_a_key()))
-        })
     }
 
     /// If each streamed row met this many held rows.
