@@ -122,6 +122,22 @@ async fn row_groups_and_pages_are_skipped_by_the_keys_themselves() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn of_many_files_a_few_show_whether_keys_would_skip_any() {
+    let (ctx, folder) = files(WRITERS[0]).await;
+    let path = folder.path().join("many/").display().to_string();
+    let statements = format!(
+        "COPY (SELECT id, k, id / 60 AS part FROM t) TO '{path}' STORED AS PARQUET PARTITIONED BY (part); \
+         CREATE EXTERNAL TABLE many (id BIGINT, k BIGINT, part INT) STORED AS PARQUET PARTITIONED BY (part) LOCATION '{path}'"
+    );
+    execute(&ctx, &statements).await;
+    let by_id = checked(&ctx, "SELECT count(*), max(k) FROM many JOIN wanted ON id = n").await;
+    assert!(figure(by_id.fired(KeyPruning), "rows_read") <= 6 * 60, "{}", by_id.text());
+    let by_k = checked(&ctx, "SELECT count(*), max(id) FROM many JOIN wanted ON k = n").await;
+    by_k.fired(RuntimeFilter);
+    by_k.did_not_fire(KeyPruning);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_value_of_a_subquery_skips_folders_and_row_groups_and_stays_out_of_the_report() {
     let (ctx, _folder) = files(WRITERS[0]).await;
     let queries = [

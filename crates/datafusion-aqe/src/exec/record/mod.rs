@@ -90,7 +90,7 @@ impl<'a> Recorder<'a> {
         let (role, columns) = (Role::of(plan), role::columns_of_note(plan));
         let metrics = plan.metrics();
         let is_uncounted =
-            role == Role::Scan && metrics.as_ref().and_then(MetricsSet::output_rows).is_none();
+            || role == Role::Scan && metrics.as_ref().and_then(MetricsSet::output_rows).is_none();
         let estimate = |known: &StatisticsContext| {
             known
                 .compute(plan.as_ref(), &StatisticsArgs::new())
@@ -111,7 +111,7 @@ impl<'a> Recorder<'a> {
             estimated_rows: self
                 .estimates
                 .as_ref()
-                .filter(|_| role.is_worth_estimating() || is_uncounted)
+                .filter(|_| role.is_worth_estimating() || is_uncounted())
                 .and_then(estimate),
             file_bytes: if inputs.is_empty() && !is_adaptive { files_in(plan).bytes } else { 0 },
             role,

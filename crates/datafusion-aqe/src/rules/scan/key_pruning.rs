@@ -33,6 +33,9 @@ use crate::rules::PlanningContext;
 /// A selection of rows stops a top-k from skipping row groups, so it must be worth more than a little.
 const MOST_KEPT_SHARE: f64 = 0.8;
 const LEAST_ROWS: usize = 100_000;
+/// One core tests the files while the others wait, so of many files these few are tried first.
+const TRIED_FILES: usize = 100;
+const MOST_KEPT_OF_TRIED: f64 = 0.95;
 
 struct KeyedColumn<'a> {
     name: &'a str,
@@ -72,7 +75,17 @@ pub(super) fn select(
         rows: rows_with_keys(&footer, &columns, by_pages),
         footer,
     };
-    let selections = Selections(scan.files().map(|file| footers.of(file).map(select)).collect());
+    let of_every = |step| {
+        Selections(scan.files().step_by(step).map(|it| footers.of(it).map(select)).collect())
+    };
+    // An odd step, as files often come in even numbers for each folder.
+    let step = (scan.files().count() / TRIED_FILES) | 1;
+    let keeps_nearly_all =
+        |it: Selections| it.kept_rows() as f64 > MOST_KEPT_OF_TRIED * it.all_rows() as f64;
+    if step > 1 && keeps_nearly_all(of_every(step)) {
+        return None;
+    }
+    let selections = of_every(1);
     let (kept, all) = (selections.kept_rows(), selections.all_rows());
     if all < context.options.scale.of(LEAST_ROWS) || kept as f64 > MOST_KEPT_SHARE * all as f64 {
         return None;
