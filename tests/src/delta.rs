@@ -132,7 +132,7 @@ async fn a_row_filter_is_switched_off_only_where_it_keeps_many_rows_and_guards_n
         ("amount = 3 AND s.day = 3", true),
         ("amount <> 0 AND 1000 / amount > 11", true),
         // The repeated sum is computed in a projection, between this filter and the join's keys.
-        ("amount + id > 500 AND amount + id < 504", true),
+        ("amount + id > 500 AND amount + id < 510", true),
         ("amount + id > 5 AND amount + id < 90000 AND amount <> 0 AND 1000 / amount > 11", true),
     ] {
         let sql = format!(
