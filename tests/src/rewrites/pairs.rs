@@ -51,8 +51,8 @@ async fn every_join_on_a_range_or_an_or_lists_few_pairs_whichever_side_is_held()
 async fn keys_that_repeat_too_far_apart_for_a_sample_are_counted() {
     let ctx = intervals("").await;
     // Twelve versions of each key, one round of all keys after another.
-    let tables = "CREATE TABLE versions AS SELECT 'k' || value % 5003 AS k, value / 5003 * 10 AS lo, value / 5003 * 10 + 10 AS hi FROM range(60036); \
-         CREATE TABLE facts AS SELECT 'k' || value * 7919 % 5003 AS k, value % 120 AS v FROM range(150000)";
+    let tables = "CREATE TABLE versions AS SELECT 'k' || (value % 5003) AS k, value / 5003 * 10 AS lo, value / 5003 * 10 + 10 AS hi FROM range(60036); \
+         CREATE TABLE facts AS SELECT 'k' || (value * 7919 % 5003) AS k, value % 120 AS v FROM range(150000)";
     execute(&ctx, tables).await;
     let sql =
         "SELECT count(*), sum(lo) FROM facts f JOIN versions r ON f.k = r.k AND lo <= v AND v < hi";
