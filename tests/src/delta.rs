@@ -149,7 +149,7 @@ async fn a_row_filter_is_switched_off_only_where_it_keeps_many_rows_and_guards_n
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_filters_give_the_same_rows_whether_or_not_the_row_filter_stays() {
-    const CONDITIONS: [&str; 10] = [
+    const CONDITIONS: [&str; 9] = [
         "amount > 10",
         "amount IS NOT NULL",
         "id >= 2",
@@ -159,8 +159,8 @@ async fn random_filters_give_the_same_rows_whether_or_not_the_row_filter_stays()
         "s.day NOT IN (3, 6)",
         "amount = 3",
         "amount + id > 5 AND amount + id < 9000",
-        "amount <> 0 AND 1000 / amount > 11",
     ];
+    const GUARDED: &str = "amount <> 0 AND 1000 / amount > 11";
     let (mut rng, mut switched_off) = (StdRng::seed_from_u64(1), 0);
     let ctx = session("test.threshold_divisor=100");
     execute(&ctx, "CREATE TABLE days AS SELECT value AS day FROM range(0, 60, 3)").await;
@@ -171,9 +171,12 @@ async fn random_filters_give_the_same_rows_whether_or_not_the_row_filter_stays()
             table.load().await.unwrap();
         }
         register(&ctx, "sales", &table).await;
+        // With deletion vectors there is no row filter, and stock then divides by zero.
+        let conditions =
+            CONDITIONS.into_iter().chain((!has_vectors).then_some(GUARDED)).collect_vec();
         for _ in 0..10 {
             let count = rng.random_range(1..=3);
-            let wanted = CONDITIONS.choose_multiple(&mut rng, count).join(" AND ");
+            let wanted = conditions.choose_multiple(&mut rng, count).join(" AND ");
             let join = ["JOIN", "LEFT JOIN", "LEFT SEMI JOIN"].choose(&mut rng).unwrap();
             let sql = format!(
                 "SELECT region, count(*), sum(id) FROM sales s {join} days d ON s.day = d.day WHERE {wanted} GROUP BY region"
