@@ -40,6 +40,7 @@ enum Count {
     /// Of those that passed in one process, since DataFusion cannot encode their plans.
     RefusedByCluster,
     SkippedAsStockFails,
+    SkippedAsItRepeatsTheLastQuery,
     SkippedAsItPrintsPlansOrSettings,
 }
 
@@ -155,6 +156,7 @@ async fn run_file(path: &Path) -> Tally {
     runner.with_normalizer(value_normalizer);
     runner.with_validator(df_value_validator);
 
+    let mut last_sql = None;
     for record in records {
         let (Record::Query { sql, loc, .. } | Record::Statement { sql, loc, .. }) = &record else {
             let _ = runner.run_async(record).await;
@@ -162,6 +164,11 @@ async fn run_file(path: &Path) -> Tally {
         };
         let (sql, place) = (sql.clone(), loc.to_string());
         let start = sql.trim_start().to_lowercase();
+        // The suite repeats a join of ten million rows, which each setting here already does.
+        if last_sql.replace(sql.clone()).as_ref() == Some(&sql) && start.starts_with("select") {
+            tally.add(Count::SkippedAsItRepeatsTheLastQuery, 1);
+            continue;
+        }
         if ["explain", "show"].iter().any(|word| start.starts_with(word))
             || start.contains("df_settings")
         {
