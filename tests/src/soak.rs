@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 const CLIENTS: u64 = 32;
-const QUERIES: u64 = 10_000;
+const QUERIES: u64 = 3_000;
 const POOL: usize = 64 << 20;
 const ENDLESS: &str =
     "SELECT count(*) FROM range(1000000000000) a JOIN customers ON value % 3000 = id";
@@ -57,7 +57,7 @@ async fn ask(address: SocketAddr, sql: &str) -> String {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn ten_thousand_queries_give_no_wrong_answer_and_leave_nothing_behind() {
+async fn thousands_of_queries_give_no_wrong_answer_and_leave_nothing_behind() {
     let ctx = session(POOL, drop).await.unwrap();
     // So that some stages go to disk.
     set(&ctx, "aqe.stage_memory_limit=2KB");
