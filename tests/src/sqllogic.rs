@@ -5,6 +5,7 @@
 //! `AQE_SLT_DATA` names a folder with the suite's data files; records that need them are skipped
 //! without it. `AQE_SLT_FILES` keeps only the files whose path contains it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,6 +19,7 @@ use datafusion_sqllogictest::{
 };
 use futures::StreamExt;
 use indicatif::ProgressBar;
+use itertools::Itertools;
 use sqllogictest::{Record, Runner, TestErrorKind};
 
 use datafusion_aqe_bench::harness::{LOW_THRESHOLDS, run, run_plan, set, variant};
@@ -120,6 +122,8 @@ async fn suite_in_this_folder() {
         path.extension().is_some_and(|e| e == "slt") && path.to_string_lossy().contains(&wanted)
     };
     let files = read_dir_recursive("test_files").unwrap().into_iter().filter(is_wanted);
+    // The longest first, so that no core waits for one file at the end.
+    let files = files.sorted_by_cached_key(|path| Reverse(path.metadata().unwrap().len()));
     let runtime = tokio::runtime::Handle::current();
     let tallies = futures::stream::iter(files).map(|path| {
         let runtime = runtime.clone();
