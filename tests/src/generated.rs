@@ -97,6 +97,11 @@ async fn cases_that_reach_a_fault_in_datafusions_rules_give_the_right_answers() 
         let coverage = run_cases(seed..seed + 1, Place::InProcess, Repertoire::PlainJoins).await;
         assert_eq!(coverage.failed_seeds, [0u64; 0]);
     }
+    // A sum of two columns of one name, and three casts that another column guards.
+    for seed in [703_173, 708_587, 711_647, 717_627] {
+        let coverage = run_cases(seed..seed + 1, Place::InProcess, Repertoire::All).await;
+        assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -113,3 +113,28 @@ async fn a_division_does_not_sink_through_a_limit_once_an_empty_join_is_gone() {
         AND NOT EXISTS (SELECT 1 FROM e WHERE e.k % 9 = 8 AND e.k = t.k) LIMIT 5000)";
     Scene::new(EVERY_PLAN, setup).await.gives(sql, "1,102").await;
 }
+
+#[tokio::test]
+async fn a_filter_on_a_computed_column_keeps_apart_two_columns_of_one_name() {
+    let setup = "CREATE TABLE a AS SELECT value AS j, value % 10 AS v FROM range(100); \
+        CREATE TABLE b AS SELECT value AS j, 0 * value AS v FROM range(200)";
+    // The repeated sum is computed in a projection. Stock pushes its filter into the one on `b`, and gives no row.
+    let sql = "SELECT count(b.j), sum(b.v) FROM a JOIN b ON a.j + 1 = b.j AND a.v + b.v > (SELECT min(v) FROM a) \
+        WHERE a.j < 90 AND b.j < 150 AND b.v + a.v > (SELECT max(v) + 4 FROM b)";
+    Scene::new(EVERY_PLAN, setup).await.gives(sql, "45,0").await;
+}
+
+#[tokio::test]
+async fn text_is_parsed_only_where_another_column_allows_it() {
+    let setup = "CREATE TABLE a AS SELECT value AS k, value % 2 AS v FROM range(100); \
+        CREATE TABLE b AS SELECT value AS k, value % 10 AS d, CASE value % 10 WHEN 0 THEN 'n/a' ELSE '1' END AS code FROM range(200)";
+    let scene = Scene::new(EVERY_PLAN, setup).await;
+    // DataFusion turns this CASE into an AND.
+    for test in
+        ["CASE WHEN d > 0 THEN CAST(code AS BIGINT) > v END", "d > v AND CAST(code AS BIGINT) > v"]
+    {
+        scene
+            .gives(&format!("SELECT count(d) FROM a LEFT JOIN b ON a.k = b.k AND {test}"), "40")
+            .await;
+    }
+}

@@ -39,7 +39,7 @@ pub(crate) fn guarded(plan: &Plan, options: &mut OptimizerOptions) -> Result<Pla
 /// A filter on its way down finds its columns by name, and takes on the expressions behind them.
 struct Guarded {
     plan: Plan,
-    /// In the output of any node of `plan`.
+    /// In the output of any node of `plan`, with the names of columns that are computed from them.
     repeated_names: HashSet<String>,
     /// Of columns whose computation could fail, or differ, on rows that are removed beneath it.
     fallible_names: HashSet<String>,
@@ -84,6 +84,9 @@ fn guard(node: &Plan, options: &mut OptimizerOptions) -> Result<Guarded> {
         removes_rows: !inputs.is_empty() && !node.is::<ProjectionExec>() && !is_passthrough(node),
     };
     for input in inputs {
+        let derived =
+            computed(node).into_iter().filter(|it| reads_any(it.expr, &input.repeated_names));
+        output.repeated_names.extend(derived.map(|it| it.name.to_owned()));
         output.repeated_names.extend(input.repeated_names);
         output.fallible_names.extend(input.fallible_names);
         output.removes_rows |= input.removes_rows;
@@ -91,20 +94,29 @@ fn guard(node: &Plan, options: &mut OptimizerOptions) -> Result<Guarded> {
     Ok(output)
 }
 
-/// The columns that `node` computes, and that a filter must not compute further down.
-fn fallible_names(node: &Plan, input: &Guarded) -> HashSet<String> {
-    let computed = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-        projection.expr().iter().map(|p| (&p.expr, &p.alias)).collect_vec()
+struct Computed<'a> {
+    expr: &'a Expr,
+    name: &'a str,
+}
+
+/// The columns of `node` that a filter on its way down replaces with their expressions.
+fn computed(node: &Plan) -> Vec<Computed<'_>> {
+    if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        projection.expr().iter().map(|p| Computed { expr: &p.expr, name: &p.alias }).collect()
     } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-        aggregate.group_expr().expr().iter().map(|(key, name)| (key, name)).collect_vec()
+        aggregate.group_expr().expr().iter().map(|(expr, name)| Computed { expr, name }).collect()
     } else {
         Vec::new()
-    };
-    let fallible = computed.into_iter().filter(|(expr, _)| {
+    }
+}
+
+/// The columns that `node` computes, and that a filter must not compute further down.
+fn fallible_names(node: &Plan, input: &Guarded) -> HashSet<String> {
+    let fallible = computed(node).into_iter().filter(|Computed { expr, .. }| {
         input.could_fail_below(expr)
             || input.removes_rows && tells_zeros_apart(expr, &input.plan.schema())
     });
-    fallible.map(|(_, name)| name.clone()).collect()
+    fallible.map(|it| it.name.to_owned()).collect()
 }
 
 impl Guarded {

@@ -10,17 +10,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, case, lit, not};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, case, lit, not};
 
 use crate::plan::Expr;
 use crate::plan::expr::{binary, columns_of};
 use crate::safety::can_fail;
 
-/// CASE is slower, so it is used only where the left side tests a column that the right side reads.
+/// CASE is slower, so it is used only where the left side tests a column that the right side reads,
+/// or where the right side parses text, which costs far more.
 pub(crate) fn with_sure_short_circuits(
     predicate: &Expr,
     schema: &Schema,
@@ -31,8 +32,10 @@ pub(crate) fn with_sure_short_circuits(
             return Ok(Transformed::no(node));
         };
         let (op, read) = (*own.op(), columns_of(own.right()));
+        let is_costly = parses_text(own.right(), schema);
         let guards = operands(own.left(), op).into_iter().filter(|test| {
-            !can_fail(test, schema) && columns_of(test).iter().any(|at| read.contains(at))
+            !can_fail(test, schema)
+                && (is_costly || columns_of(test).iter().any(|at| read.contains(at)))
         });
         let Some(guard) = guards.cloned().reduce(|a, b| binary(a, op, b)) else {
             return Ok(Transformed::no(node));
@@ -49,6 +52,17 @@ pub(crate) fn each_behind_the_last(conditions: Vec<Expr>) -> Result<Expr> {
     let mut backwards = conditions.into_iter().rev();
     let last = backwards.next().unwrap_or_else(|| lit(true));
     backwards.try_fold(last, |rest, guard| case(None, vec![(guard, rest)], None))
+}
+
+fn parses_text(expr: &Expr, schema: &Schema) -> bool {
+    let is_text = |data_type: &DataType| match data_type {
+        DataType::Dictionary(_, values) => values.is_string(),
+        other => other.is_string(),
+    };
+    let parses = expr.downcast_ref::<CastExpr>().is_some_and(|cast| {
+        !is_text(cast.cast_type()) && cast.expr().data_type(schema).is_ok_and(|it| is_text(&it))
+    });
+    parses || expr.children().into_iter().any(|child| parses_text(child, schema))
 }
 
 fn operands(expr: &Expr, op: Operator) -> Vec<&Expr> {
