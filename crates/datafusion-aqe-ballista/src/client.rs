@@ -11,6 +11,7 @@ use ballista_core::serde::protobuf::job_status::Status;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::serde::protobuf::{CancelJobParams, ExecuteQueryParams, KeyValuePair};
 use ballista_core::version::insert_version_header;
+use datafusion::common::runtime::trace_future;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::cluster::{JobScheduler, connect};
@@ -103,7 +104,8 @@ impl JobScheduler for Client {
         let jobs = tickets.chunks(TICKETS_PER_JOB).map(async |tickets| {
             let (reply, replied) = oneshot::channel();
             // It outlives a caller that gives up, since only it can learn the job's id and cancel it.
-            tokio::spawn(self.clone().watch(self.request(tickets)?, reply));
+            #[expect(clippy::disallowed_methods)]
+            tokio::spawn(trace_future(self.clone().watch(self.request(tickets)?, reply)));
             replied.await.map_err(|_| exec_datafusion_err!("the runtime is shutting down"))?
         });
         futures::future::try_join_all(jobs.collect::<Vec<_>>()).await.map(drop)

@@ -55,6 +55,7 @@ pub use report::{
     TaskReport, Usage, Verdict,
 };
 pub use session::{
-    AdaptiveExt, AdaptiveReports, AdaptiveRequest, AdaptiveRule, strip_explain_adaptive,
+    AdaptiveExt, AdaptiveReports, AdaptiveRequest, AdaptiveRule, FragmentRule,
+    strip_explain_adaptive,
 };
 pub use table::DescribedTable;

@@ -7,12 +7,15 @@
 //! | evaluate an expression in another place, on the same rows or fewer | [`is_movable`] |
 //! | evaluate it on rows that it does not meet as written | not [`can_fail`] |
 //! | give an operator fewer rows | [`has_movable_expressions`] |
+//! | merge an aggregate's states in another way | [`can_regroup`] |
 //! | run a plan twice, or once for two | [`is_repeatable`] |
+//! | leave a started plan unpolled | to know what it [`holds`] |
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -31,6 +34,7 @@ use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::WindowUDFExpr;
+use url::Url;
 
 use crate::operators::{
     BalanceExec, FanInExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, ReuseExec,
@@ -38,9 +42,13 @@ use crate::operators::{
 };
 use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::join::JoinNode;
-use crate::plan::source::{as_file_scan, as_memory_scan, is_scan};
+use crate::plan::source::{
+    as_file_scan, as_memory_scan, has_own_parquet_reader, has_plain_store, is_scan, is_series,
+    reads_plain_files,
+};
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Expr, Plan, nodes, window_exprs, window_filter_text};
+use crate::plan::{Expr, Plan, is_exact, nodes, values_of, window_exprs, window_filter_text};
+use crate::stage::Holds;
 
 /// Whether `node` is of one of these types. A name proves nothing: an operator behind DataFusion's
 /// FFI has the name of the one that it stands for.
@@ -119,6 +127,79 @@ pub(crate) fn is_foreign(node: &Plan) -> bool {
         || as_memory_scan(node).is_some())
 }
 
+/// What the streams of `plan`, which is optimized, may own while no one polls them.
+pub(crate) fn holds(plan: &Plan, runtime: &RuntimeEnv, stage_store: Option<&Url>) -> Holds {
+    let most = nodes(plan).map(|node| holds_itself(node, runtime, stage_store)).max();
+    match most.unwrap_or(Holds::Nothing) {
+        Holds::WhileItWaits if !nodes(plan).all(leaves_no_input_waiting) => Holds::Anything,
+        most => most,
+    }
+}
+
+fn holds_itself(node: &Plan, runtime: &RuntimeEnv, stage_store: Option<&Url>) -> Holds {
+    use datafusion::physical_plan::*;
+    if let Some(read) = node.downcast_ref::<StageReadExec>() {
+        let is_plain = stage_store.is_none_or(|url| has_plain_store(url, runtime));
+        return read.holds().max(if is_plain { Holds::Nothing } else { Holds::WhileItWaits });
+    }
+    if let Some(sealed) = node.downcast_ref::<SealedExec>() {
+        let held = sealed.parts.iter().map(|part| holds(part, runtime, stage_store));
+        return held.max().unwrap_or(Holds::Nothing);
+    }
+    let holds_nothing = if let Some(scan) = as_file_scan(node) {
+        reads_plain_files(scan, runtime)
+    } else if let Some(lazy) = node.downcast_ref::<memory::LazyMemoryExec>() {
+        is_series(lazy)
+    } else {
+        is_known(node)
+            || as_memory_scan(node).is_some()
+            || is_one_of!(
+                node,
+                StreamExec,
+                IndexJoinExec,
+                FanInExec,
+                buffer::BufferExec,
+                joins::PiecewiseMergeJoinExec,
+                sorts::partial_sort::PartialSortExec,
+                union::InterleaveExec,
+            )
+    };
+    if holds_nothing {
+        Holds::Nothing
+    } else if as_file_scan(node).is_some_and(has_own_parquet_reader) {
+        Holds::WhileItWaits
+    } else {
+        Holds::Anything
+    }
+}
+
+/// Whether an input that it has polled is polled on to its next batch before it gives one itself,
+/// or else by a task or another partition.
+fn leaves_no_input_waiting(node: &Plan) -> bool {
+    use datafusion::physical_plan::*;
+    node.children().is_empty()
+        || is_one_of!(
+            node,
+            projection::ProjectionExec,
+            filter::FilterExec,
+            AggregateExec,
+            joins::HashJoinExec,
+            BalanceExec,
+            windows::BoundedWindowAggExec,
+            coalesce_partitions::CoalescePartitionsExec,
+            coop::CooperativeExec,
+            FanInExec,
+            FenceExec,
+            IndexJoinExec,
+            repartition::RepartitionExec,
+            sorts::sort::SortExec,
+            StreamExec,
+            union::UnionExec,
+            unnest::UnnestExec,
+            windows::WindowAggExec,
+        )
+}
+
 /// Whether `expr` depends on nothing but the columns that it names.
 pub(crate) fn is_movable(expr: &Expr) -> bool {
     let is_known = never_fails_itself(expr)
@@ -181,6 +262,39 @@ pub(crate) fn aggregate_can_fail(call: &AggregateFunctionExpr) -> bool {
         || function.is::<Sum>())
 }
 
+/// Whether it is a `min` or `max` that no order of the rows, and no kind of accumulator, changes.
+pub(crate) fn is_sure_extreme(call: &AggregateFunctionExpr) -> bool {
+    is_one_of!(call.fun().inner(), Min, Max) && is_exact(values_of(call.field().data_type()))
+}
+
+/// Whether it gives one result with groups and without, however its states are merged. A `corr`, for
+/// one, is computed stably only without groups.
+pub(crate) fn can_regroup(call: &AggregateFunctionExpr) -> bool {
+    use bit_and_or_xor::{bit_and_udaf, bit_or_udaf, bit_xor_udaf};
+    use datafusion::functions_aggregate::*;
+    let is_bitwise =
+        || [bit_and_udaf(), bit_or_udaf(), bit_xor_udaf()].iter().any(|it| **it == *call.fun());
+    is_sure_extreme(call)
+        || !call.is_distinct() && is_bitwise()
+        || is_one_of!(
+            call.fun().inner(),
+            Count,
+            Sum,
+            average::Avg,
+            bool_and_or::BoolAnd,
+            bool_and_or::BoolOr,
+            median::Median,
+            percentile_cont::PercentileCont,
+            approx_distinct::ApproxDistinct,
+            variance::VarianceSample,
+            variance::VariancePopulation,
+            stddev::Stddev,
+            stddev::StddevPop,
+            covariance::CovarianceSample,
+            covariance::CovariancePopulation,
+        )
+}
+
 /// Whether it computes something from a float. Joins, groups and windows take -0.0 for 0.0, and
 /// such an expression may not, so it must not cross one of their keys.
 pub(crate) fn tells_zeros_apart(expr: &Expr, schema: &Schema) -> bool {
@@ -188,10 +302,11 @@ pub(crate) fn tells_zeros_apart(expr: &Expr, schema: &Schema) -> bool {
     !expr.is::<Column>() && columns_of(expr).into_iter().any(is_float)
 }
 
+/// Whether any part of it is not known to compare exactly.
 pub(crate) fn has_floats(field: &Field) -> bool {
-    Schema::new(vec![field.clone()]).flattened_fields().iter().any(|part| match part.data_type() {
-        DataType::Dictionary(_, values) => values.is_floating(),
-        other => other.is_floating(),
+    Schema::new(vec![field.clone()]).flattened_fields().iter().any(|part| {
+        let values = values_of(part.data_type());
+        !(is_exact(values) || values.is_null() || values.is_nested())
     })
 }
 
@@ -247,7 +362,7 @@ fn is_safe_binary(binary: &BinaryExpr, schema: &Schema) -> bool {
     }
 }
 
-fn widens(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
         (Dictionary(_, values), _) => **values == *to || widens(values, to),

@@ -8,7 +8,7 @@ use crate::source::{PARTITIONS, Source};
 const JOIN: &str = "SELECT count(*), sum(l.v), sum(r.v) FROM l JOIN r USING (k)";
 
 #[tokio::test]
-async fn a_large_input_of_unknown_size_is_paused_within_the_budget_and_read_once() {
+async fn a_large_input_of_unknown_size_is_judged_within_the_budget_and_read_once() {
     // Each partition may overrun the budget by one batch, and a filter would merge these small ones.
     let ctx = session("aqe.lookahead_budget=200KB aqe.enable_runtime_filters=false");
     let large = Source::new(300_000, 1000).register(&ctx, "l");

@@ -22,7 +22,8 @@ use crate::rules::scan::foreign::offer_keys;
 use crate::rules::scan::overlap::overlap_scans;
 use crate::rules::scan::with_subquery_values;
 use crate::rules::step::{Planned, Then, done};
-use crate::stage::{StageOutcome, StageRunner, StageSpec, StageStore};
+use crate::safety::holds;
+use crate::stage::{Holds, StageOutcome, StageRunner, StageSpec, StageStore};
 
 struct LocalBackend {
     runner: StageRunner,
@@ -111,7 +112,19 @@ impl Backend for LocalBackend {
         })
     }
 
-    async fn run(&self, _: &PlanningContext, id: usize, spec: StageSpec) -> Result<StageOutcome> {
-        self.runner.run(id, &spec).await
+    async fn run(
+        &self,
+        context: &PlanningContext,
+        id: usize,
+        spec: StageSpec,
+    ) -> Result<StageOutcome> {
+        let (runtime, stage_store) =
+            (self.runner.context.runtime_env(), &context.options.stage_store);
+        let held = match spec.byte_limit {
+            // It is never stopped, so its files need not be gone through.
+            usize::MAX => Holds::Anything,
+            _ => holds(&spec.plan, &runtime, stage_store.as_ref()),
+        };
+        self.runner.run(id, &spec, held).await
     }
 }

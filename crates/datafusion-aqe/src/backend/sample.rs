@@ -83,7 +83,8 @@ async fn narrowed(scan: &Plan, columns: &[usize]) -> Result<Option<Plan>> {
     }
     let columns = columns.iter().filter_map(|&at| table.read.columns.get(at).copied()).collect();
     let read = TableRead { columns, ..TableRead::clone(&table.read) };
-    Ok(Some(TableScanExec::over(read.scan().await?, Arc::new(read))))
+    // If the provider refuses, the first scan is sampled.
+    Ok(read.scan().await.ok().map(|scan| TableScanExec::over(scan, Arc::new(read))))
 }
 
 /// The scan's columns behind `plan`'s filters and its `columns`. `None` if it aggregates them.

@@ -1,10 +1,43 @@
-//! DataFusion moves a filter down a plan by the names of its columns, whatever it may fail on.
+//! DataFusion moves a filter down a plan by the names of its columns, and so to the wrong column if two
+//! have one name (apache/datafusion#25296). Such a filter is fenced, and such a dynamic filter is off.
 
 use datafusion::common::Result;
+use datafusion::config::OptimizerOptions;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
+use super::walk::{Names, computed, fold_up, over_fences, reads_any};
 use crate::operators::FenceExec;
 use crate::plan::{Expr, Plan, filter, nodes};
+
+pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan> {
+    fold_up(plan, |node, inputs: Vec<Names>| {
+        let mut fenced = None;
+        // A join's filter goes down its last input, as does that of a node with only one.
+        if let Some(below) = inputs.last().filter(|names| !names.is_empty()) {
+            if node.is::<HashJoinExec>() {
+                options.enable_join_dynamic_filter_pushdown = false;
+            } else if node.is::<SortExec>() {
+                // A limit may yet be pushed into it.
+                options.enable_topk_dynamic_filter_pushdown = false;
+            } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+                options.enable_aggregate_dynamic_filter_pushdown &=
+                    !aggregate.group_expr().is_empty();
+            } else if let Some(filter) = node.downcast_ref::<FilterExec>()
+                && reads_any(filter.predicate(), below)
+            {
+                fenced = Some(over_fences(node)?);
+            }
+        }
+        let mut names: Names = inputs.into_iter().flatten().collect();
+        names.extend(computed(node, |expr| reads_any(expr, &names)));
+        names.extend(repeated_names(node));
+        Ok((fenced, names))
+    })
+}
 
 /// Filters exactly here. DataFusion would move a plain filter down, finding its columns by name:
 /// wrong if names repeat, and unsafe if the predicate can fail on rows that are removed on the way.

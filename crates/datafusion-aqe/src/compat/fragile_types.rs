@@ -1,8 +1,9 @@
 //! Columns that Arrow's kernels get wrong in some plans and not in others.
 //!
 //! - Joining batches end to end overflows a small dictionary key or run end, with an error or a
-//!   panic, even if the distinct values would fit. Each hash table, shuffle and filter does that.
-//! - Padding a run-end or union column for an outer join gives another row's value, not NULL.
+//!   panic, even if the distinct values would fit (apache/arrow-rs#10925). Each hash table, shuffle
+//!   and filter does that.
+//! - Padding a run-end or union column for an outer join gives another row's value, not NULL (#10908).
 //!
 //! Whether a query meets these depends on each batch that its plan makes, so only DataFusion's own
 //! plan is sure to succeed where stock does.
@@ -11,7 +12,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::plan::expr::{any_expression, columns_of};
-use crate::plan::{Plan, as_plain_filter, nodes};
+use crate::plan::{Plan, as_plain_filter, is_flat, nodes};
 
 /// Whether such a column goes further than a filter directly above its source.
 pub(crate) fn are_carried_by(plan: &Plan) -> bool {
@@ -51,6 +52,6 @@ fn is_fragile_type(data_type: &DataType) -> bool {
         Struct(fields) => fields.iter().any(is_fragile),
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) => is_fragile(item),
         FixedSizeList(item, _) | Map(item, _) => is_fragile(item),
-        _ => false,
+        other => !is_flat(other),
     }
 }

@@ -1,30 +1,26 @@
-//! DataFusion merges projections without renumbering the parameters of their lambdas.
+//! DataFusion merges projections without renumbering the parameters of their lambdas
+//! (apache/datafusion#24372).
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::plan::expr::any_expression;
 use crate::plan::lambda::{as_unportable, portable};
-use crate::plan::{Expr, Plan, as_plain_filter, bare, project_as};
+use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, project_as};
 
 /// `node`, ready for DataFusion's rules to merge it with the projections that we put beneath it.
-pub(super) fn with_portable_lambdas(node: Plan) -> Result<Plan> {
+pub(super) fn with_portable_lambdas(node: &Plan) -> Result<Option<Plan>> {
     let has_lambda = |expr: &Expr| expr.exists(|e| Ok(as_unportable(e).is_some())).unwrap_or(false);
-    if !any_expression(&node, has_lambda) {
-        return Ok(node);
+    if !any_expression(node, has_lambda) {
+        return Ok(None);
     }
-    if let Some(projection) = bare::<ProjectionExec>(&node) {
+    if let Some(projection) = bare::<ProjectionExec>(node) {
         let exprs = projection.expr().iter().map(|p| portable(&p.expr)).collect::<Result<_>>()?;
-        return project_as(Arc::clone(projection.input()), exprs, &node.schema());
+        return project_as(Arc::clone(projection.input()), exprs, &node.schema()).map(Some);
     }
-    match as_plain_filter(&node) {
-        Some(own) => {
-            Ok(Arc::new(FilterExec::try_new(portable(own.predicate())?, Arc::clone(own.input()))?))
-        }
-        None => Ok(node),
-    }
+    let own = as_plain_filter(node);
+    own.map(|own| filter(Arc::clone(own.input()), portable(own.predicate())?)).transpose()
 }

@@ -1,25 +1,39 @@
-//! Keeps a nested-loop join from spilling where it would then misjudge which rows have no partner.
+//! A nested-loop join that spills misjudges which rows have no partner (apache/datafusion#22641,
+//! #24745). It also runs its held side again, and most plans then panic or give fewer rows (#24676).
+//! So it is never refused the memory for that side.
 //!
-//! Such a join is only planned if its held side fits. The pool may refuse it all the same: others
+//! Our rules plan such a join only if its held side fits. The pool may refuse it all the same: others
 //! can take the room first, and DataFusion counts a shared buffer once for each column.
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 
-use crate::operators::UnspilledExec;
-use crate::plan::Plan;
+use crate::operators::{StageReadExec, UnspilledExec};
+use crate::plan::join::is_join;
+use crate::plan::source::as_memory_scan;
+use crate::plan::{Plan, nodes, replace_nodes};
+use crate::safety::is_known;
 
 /// An optimized `plan` with an [`UnspilledExec`] over each join that needs one.
 pub(crate) fn keep_joins_in_memory(plan: Plan) -> Result<Plan> {
-    let kept = plan.transform_up(|node| {
-        let kind = node.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type);
-        Ok(match kind {
-            None | Some(JoinType::Inner) => Transformed::no(node),
-            Some(_) => Transformed::yes(Arc::new(UnspilledExec { join: node }) as Plan),
-        })
-    })?;
-    Ok(kept.data)
+    replace_nodes(plan, |node| {
+        let join = node.downcast_ref::<NestedLoopJoinExec>().filter(|join| !can_spill(join));
+        Ok(join.map(|_| Arc::new(UnspilledExec { join: Arc::clone(node) }) as Plan))
+    })
+}
+
+fn can_spill(join: &NestedLoopJoinExec) -> bool {
+    let runs_twice = |node: &Plan| match node.children().is_empty() {
+        true => as_memory_scan(node).is_some() || node.is::<StageReadExec>(),
+        false => {
+            is_known(node)
+                && !is_join(node)
+                && !node.is::<RepartitionExec>()
+                && node.fetch().is_none()
+        }
+    };
+    *join.join_type() == JoinType::Inner && nodes(join.left()).all(runs_twice)
 }

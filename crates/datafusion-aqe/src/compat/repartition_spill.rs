@@ -1,4 +1,4 @@
-//! A task context in which `RepartitionExec` can spill without hanging.
+//! A task context in which `RepartitionExec` can spill without hanging (apache/datafusion#24883).
 
 use std::sync::Arc;
 

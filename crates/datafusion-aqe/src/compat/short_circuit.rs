@@ -1,50 +1,265 @@
-//! Makes `x <> 0 AND 1 / x > y` skip the division on every row where `x` is 0.
+//! `is_sold AND revenue / units > 10` skips the division only if few rows of a batch need it
+//! (apache/datafusion#8927). So whether a query fails depends on its batches.
 //!
-//! DataFusion skips the right side of an AND or OR only if few rows of a batch need it. So a query
-//! that succeeds as written can fail once a filter or a swapped join makes other batches.
-//!
-//! ```text
-//! a AND b   =>   a AND CASE WHEN NOT a THEN false ELSE b END
-//! a OR b    =>   a OR  CASE WHEN a     THEN true  ELSE b END
-//! ```
+//! A condition is evaluated as DataFusion does it, which is fastest. If that fails, each part is
+//! evaluated on only the rows that the parts before it leave open.
 
+use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::Result;
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::compute::{and_kleene, filter_record_batch, or_kleene};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, case, lit, not};
+use datafusion::common::{Result, internal_err};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, case, lit, not};
+use datafusion::physical_expr_common::utils::scatter;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{
+    HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
+};
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use itertools::Itertools;
 
-use crate::plan::Expr;
 use crate::plan::expr::{binary, columns_of};
+use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, replace_nodes, values_of};
 use crate::safety::can_fail;
 
-/// CASE is slower, so it is used only where the left side tests a column that the right side reads,
-/// or where the right side parses text, which costs far more.
+/// For a node of an optimized plan.
+pub(super) fn sparing(node: &Plan) -> Result<Option<Plan>> {
+    let in_join =
+        |own: Option<&JoinFilter>| with_condition(own, |it, schema| spared(it, schema, true));
+    if let Some(own) = bare::<FilterExec>(node) {
+        let predicate = spared(own.predicate(), &own.input().schema(), true)?;
+        if predicate.transformed {
+            let rebuilt = FilterExecBuilder::from(own).with_predicate(predicate.data).build()?;
+            return Ok(Some(Arc::new(rebuilt)));
+        }
+    } else if let Some(own) = bare::<ProjectionExec>(node) {
+        let (input, schema) = (Arc::clone(own.input()), own.input().schema());
+        let columns: Vec<_> =
+            own.expr().iter().map(|it| spared(&it.expr, &schema, false)).try_collect()?;
+        if columns.iter().any(|it| it.transformed) {
+            let named = columns.into_iter().zip(own.expr());
+            let named = named.map(|(it, own)| ProjectionExpr::new(it.data, &own.alias));
+            let rebuilt =
+                ProjectionExec::try_new_with_schema_metadata(named, input, &node.schema());
+            return Ok(Some(Arc::new(rebuilt?)));
+        }
+    } else if let Some(join) = bare::<HashJoinExec>(node)
+        && let Some(own) = in_join(join.filter())?
+    {
+        return join.builder().with_filter(Some(own)).build_exec().map(Some);
+    } else if let Some(join) = bare::<NestedLoopJoinExec>(node) {
+        return loop_with(join, in_join(join.filter())?);
+    }
+    Ok(None)
+}
+
+fn with_condition(
+    own: Option<&JoinFilter>,
+    change: impl Fn(&Expr, &Schema) -> Result<Transformed<Expr>>,
+) -> Result<Option<JoinFilter>> {
+    let Some(own) = own else { return Ok(None) };
+    let Transformed { data, transformed, .. } = change(own.expression(), own.schema())?;
+    Ok(transformed
+        .then(|| JoinFilter::new(data, own.column_indices().to_vec(), own.schema().clone())))
+}
+
+fn loop_with(join: &NestedLoopJoinExec, condition: Option<JoinFilter>) -> Result<Option<Plan>> {
+    let rebuilt = |own| NestedLoopJoinExecBuilder::from(join).with_filter(Some(own)).build();
+    condition.map(|own| Ok(Arc::new(rebuilt(own)?) as Plan)).transpose()
+}
+
+fn as_chain(expr: &Expr) -> Option<(Operator, Vec<&Expr>)> {
+    let op = *expr.downcast_ref::<BinaryExpr>().filter(|it| it.op().is_logic_operator())?.op();
+    let (mut operands, mut rest) = (Vec::new(), vec![expr]);
+    while let Some(next) = rest.pop() {
+        match next.downcast_ref::<BinaryExpr>().filter(|it| *it.op() == op) {
+            Some(both) => rest.extend([both.right(), both.left()]),
+            None => operands.push(next),
+        }
+    }
+    Some((op, operands))
+}
+
+fn spared(expr: &Expr, schema: &Schema, is_filter: bool) -> Result<Transformed<Expr>> {
+    if expr.is::<SparingExpr>() {
+        return Ok(Transformed::no(Arc::clone(expr)));
+    }
+    let Some((op, operands)) = as_chain(expr) else {
+        return Arc::clone(expr).map_children(|child| spared(&child, schema, false));
+    };
+    let is_at_risk = operands.iter().skip(1).any(|it| can_fail(it, schema));
+    let parts: Vec<_> =
+        operands.into_iter().map(|it| spared(it, schema, is_filter)).try_collect()?;
+    let written = match parts.iter().any(|part| part.transformed) {
+        true => chain(op, parts.into_iter().map(|part| part.data)).map(Transformed::yes),
+        false => None,
+    };
+    let written = written.unwrap_or(Transformed::no(Arc::clone(expr)));
+    Ok(match is_at_risk {
+        true => Transformed::yes(Arc::new(SparingExpr { written: written.data, is_filter })),
+        false => written,
+    })
+}
+
+fn chain(op: Operator, operands: impl Iterator<Item = Expr>) -> Option<Expr> {
+    operands.reduce(|left, right| binary(left, op, right))
+}
+
+#[derive(Debug, Eq)]
+struct SparingExpr {
+    /// A chain of ANDs, or of ORs.
+    written: Expr,
+    /// Whether NULL means the same as false.
+    is_filter: bool,
+}
+
+impl SparingExpr {
+    fn part_by_part(
+        &self,
+        op: Operator,
+        parts: &[&Expr],
+        batch: &RecordBatch,
+    ) -> Result<BooleanArray> {
+        let is_and = op == Operator::And;
+        let mut verdicts = BooleanArray::from(vec![is_and; batch.num_rows()]);
+        for part in parts {
+            let is_open = |verdict: Option<bool>| {
+                Some(verdict.map_or(!(is_and && self.is_filter), |verdict| verdict == is_and))
+            };
+            let open: BooleanArray = verdicts.iter().map(is_open).collect();
+            if !open.has_true() {
+                break;
+            }
+            let rows = filter_record_batch(batch, &open)?;
+            let own = scatter(&open, &part.evaluate(&rows)?.into_array(rows.num_rows())?)?;
+            let combine = if is_and { and_kleene } else { or_kleene };
+            verdicts = combine(&verdicts, as_boolean_array(&own)?)?;
+        }
+        Ok(verdicts)
+    }
+}
+
+impl PhysicalExpr for SparingExpr {
+    fn return_field(&self, schema: &Schema) -> Result<FieldRef> {
+        self.written.return_field(schema)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        self.written.evaluate(batch).or_else(|error| {
+            let (op, parts) = as_chain(&self.written).ok_or(error)?;
+            Ok(ColumnarValue::Array(Arc::new(self.part_by_part(op, &parts, batch)?)))
+        })
+    }
+
+    fn children(&self) -> Vec<&Expr> {
+        vec![&self.written]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
+        let Some(written) = children.pop() else { return internal_err!("a condition is missing") };
+        Ok(Arc::new(Self { written, is_filter: self.is_filter }))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.written.fmt_sql(f)
+    }
+}
+
+impl fmt::Display for SparingExpr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.written.fmt(f)
+    }
+}
+
+impl PartialEq for SparingExpr {
+    fn eq(&self, other: &Self) -> bool {
+        *self.written == *other.written && self.is_filter == other.is_filter
+    }
+}
+
+impl std::hash::Hash for SparingExpr {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.written.hash(state);
+    }
+}
+
+/// DataFusion's rules take some conditions apart: a row filter's, and a nested-loop join's, whose
+/// one-sided parts they compute on every row.
+pub(super) fn in_row_filters(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    replace_nodes(plan, |node| {
+        if let Some(join) = bare::<NestedLoopJoinExec>(node) {
+            return loop_with(join, with_condition(join.filter(), with_sure_short_circuits)?);
+        }
+        let own = as_plain_filter(node).filter(|_| config.execution.parquet.pushdown_filters);
+        let Some(own) = own else { return Ok(None) };
+        let sure = with_sure_short_circuits(own.predicate(), &own.input().schema())?;
+        sure.transformed.then(|| filter(Arc::clone(own.input()), sure.data)).transpose()
+    })
+}
+
+/// Binds each part that can fail to its guards, so that no rule can part them. A CASE hides the part
+/// from an index, so it takes guards on other columns only if it divides or parses text.
+///
+/// ```text
+/// a AND b   =>   a AND CASE WHEN NOT a THEN false ELSE b END
+/// a OR b    =>   a OR  CASE WHEN a     THEN true  ELSE b END
+/// ```
 pub(crate) fn with_sure_short_circuits(
     predicate: &Expr,
     schema: &Schema,
 ) -> Result<Transformed<Expr>> {
-    Arc::clone(predicate).transform_up(|node| {
-        let logical = node.downcast_ref::<BinaryExpr>().filter(|b| b.op().is_logic_operator());
-        let Some(own) = logical.filter(|own| can_fail(own.right(), schema)) else {
-            return Ok(Transformed::no(node));
-        };
-        let (op, read) = (*own.op(), columns_of(own.right()));
-        let is_costly = parses_text(own.right(), schema);
-        let guards = operands(own.left(), op).into_iter().filter(|test| {
-            !can_fail(test, schema)
-                && (is_costly || columns_of(test).iter().any(|at| read.contains(at)))
+    let written = Arc::clone(predicate);
+    let Some((op, operands)) = as_chain(predicate) else {
+        // It is bound already.
+        if predicate.is::<CaseExpr>() {
+            return Ok(Transformed::no(written));
+        }
+        return written.map_children(|child| with_sure_short_circuits(&child, schema));
+    };
+    let (mut safe, mut parts, mut is_changed) = (Vec::new(), Vec::new(), false);
+    for operand in operands {
+        let read = columns_of(operand);
+        if !can_fail(operand, schema) {
+            safe.push((Arc::clone(operand), read));
+            parts.push(Arc::clone(operand));
+            continue;
+        }
+        let (part, takes_any) =
+            (with_sure_short_circuits(operand, schema)?, divides_or_parses(operand, schema));
+        let guards =
+            safe.iter().filter(|(_, own)| takes_any || own.iter().any(|at| read.contains(at)));
+        let guard = chain(op, guards.map(|(test, _)| Arc::clone(test)));
+        let guard = guard.filter(|_| !operand.is::<CaseExpr>());
+        is_changed |= part.transformed || guard.is_some();
+        parts.push(match guard {
+            Some(guard) => {
+                let is_decided = if op == Operator::Or { guard } else { not(guard)? };
+                case(None, vec![(is_decided, lit(op == Operator::Or))], Some(part.data))?
+            }
+            None => part.data,
         });
-        let Some(guard) = guards.cloned().reduce(|a, b| binary(a, op, b)) else {
-            return Ok(Transformed::no(node));
-        };
-        let is_decided = if op == Operator::Or { guard } else { not(guard)? };
-        let right =
-            case(None, vec![(is_decided, lit(op == Operator::Or))], Some(Arc::clone(own.right())))?;
-        Ok(Transformed::yes(binary(Arc::clone(own.left()), op, right)))
-    })
+    }
+    let sure = chain(op, parts.into_iter()).filter(|_| is_changed);
+    Ok(sure.map_or(Transformed::no(written), Transformed::yes))
+}
+
+fn divides_or_parses(expr: &Expr, schema: &Schema) -> bool {
+    let is_text = |data_type: &DataType| values_of(data_type).is_string();
+    let parses = expr.downcast_ref::<CastExpr>().is_some_and(|cast| {
+        !is_text(cast.cast_type()) && cast.expr().data_type(schema).is_ok_and(|it| is_text(&it))
+    });
+    let divides = expr.downcast_ref::<BinaryExpr>().is_some_and(|it| {
+        matches!(it.op(), Operator::Divide | Operator::Modulo) && !columns_of(it.right()).is_empty()
+    });
+    parses || divides || expr.children().into_iter().any(|child| divides_or_parses(child, schema))
 }
 
 /// For a filter: true where all of `conditions` are, with each tested only where those before it hold.
@@ -52,22 +267,4 @@ pub(crate) fn each_behind_the_last(conditions: Vec<Expr>) -> Result<Expr> {
     let mut backwards = conditions.into_iter().rev();
     let last = backwards.next().unwrap_or_else(|| lit(true));
     backwards.try_fold(last, |rest, guard| case(None, vec![(guard, rest)], None))
-}
-
-fn parses_text(expr: &Expr, schema: &Schema) -> bool {
-    let is_text = |data_type: &DataType| match data_type {
-        DataType::Dictionary(_, values) => values.is_string(),
-        other => other.is_string(),
-    };
-    let parses = expr.downcast_ref::<CastExpr>().is_some_and(|cast| {
-        !is_text(cast.cast_type()) && cast.expr().data_type(schema).is_ok_and(|it| is_text(&it))
-    });
-    parses || expr.children().into_iter().any(|child| parses_text(child, schema))
-}
-
-fn operands(expr: &Expr, op: Operator) -> Vec<&Expr> {
-    match expr.downcast_ref::<BinaryExpr>().filter(|chain| *chain.op() == op) {
-        Some(chain) => [operands(chain.left(), op), operands(chain.right(), op)].concat(),
-        None => vec![expr],
-    }
 }

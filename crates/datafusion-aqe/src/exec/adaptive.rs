@@ -8,23 +8,26 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 
 use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType, reset_plan_states};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
     StatisticsArgs, StatisticsContext, displayable,
 };
-use parking_lot::Mutex;
+use futures::TryStreamExt;
 
 use super::journal::Journal;
+use super::outlets::Outlets;
 use super::run;
 use super::statement::{Query, Statement};
-use crate::plan::join::JoinNode;
 use crate::plan::order::promised_order;
 use crate::plan::{Plan, no_expressions, nodes};
 use crate::report::QueryReport;
 
 /// Runs a query in stages, planning each from what the earlier ones measured.
 ///
-/// It has one output partition, in the query's order if it has one. It is a leaf until it has run.
+/// It has as many output partitions as DataFusion's own plan would. Each batch goes to the partition
+/// that asks for it, so they can be read side by side or in turn. It is a leaf until it has run.
 /// After that its children are records of what ran, with their metrics: first the final plan, then
 /// each stage.
 pub struct AdaptiveExec {
@@ -32,32 +35,33 @@ pub struct AdaptiveExec {
     query: Query,
     /// Of the first run.
     pub(super) journal: Arc<Journal>,
-    has_started: Mutex<bool>,
+    outlets: Outlets,
+    metrics: ExecutionPlanMetricsSet,
     /// Shown as its child by a plain `EXPLAIN`.
     initial: Option<Plan>,
 }
 
 impl AdaptiveExec {
     /// `query` is all or a part of `statement`.
-    pub(crate) fn new(query: Query, statement: Arc<Statement>) -> Self {
+    pub(crate) fn new(query: Query, statement: Arc<Statement>, partitions: usize) -> Self {
         let raw = &query.raw;
         let properties = PlanProperties::new(
-            EquivalenceProperties::new_with_orderings(raw.schema(), promised_order(raw)),
-            Partitioning::UnknownPartitioning(1),
+            EquivalenceProperties::new_with_orderings(
+                raw.schema(),
+                promised_order(raw).filter(|_| partitions == 1),
+            ),
+            Partitioning::UnknownPartitioning(partitions),
             raw.pipeline_behavior(),
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
         let journal = Journal::new(statement);
-        Self { properties, query, journal, has_started: Mutex::new(false), initial: None }
+        let (outlets, metrics) = Default::default();
+        Self { properties, query, journal, outlets, metrics, initial: None }
     }
 
     pub(crate) fn showing_initial_plan(self) -> Result<Self> {
         Ok(Self { initial: Some(self.query.stock()?), ..self })
-    }
-
-    pub(super) fn has_outer_join(&self) -> bool {
-        nodes(&self.query.raw).filter_map(JoinNode::of).any(|join| join.spec.kind.is_outer())
     }
 
     /// The outermost `AdaptiveExec` in `plan`, or `None` if the query was left to run as stock.
@@ -96,15 +100,19 @@ impl ExecutionPlan for AdaptiveExec {
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
         let raw = reset_plan_states(Arc::clone(&self.query.raw))?;
         let query = Query { raw, ..self.query.clone() };
-        Ok(Arc::new(Self::new(query, Arc::clone(&self.journal.statement))))
+        let partitions = self.properties.partitioning.partition_count();
+        Ok(Arc::new(Self::new(query, Arc::clone(&self.journal.statement), partitions)))
     }
 
     /// For a join outside it.
     fn statistics_from_inputs(
         &self,
         _: &[Arc<Statistics>],
-        _: &StatisticsArgs,
+        args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
+        if args.partition().is_some() && self.properties.partitioning.partition_count() > 1 {
+            return Ok(Arc::new(Statistics::new_unknown(&self.schema())));
+        }
         let known =
             StatisticsContext::new().compute(self.query.raw.as_ref(), &StatisticsArgs::new())?;
         Ok(Arc::new(Arc::unwrap_or_clone(known).to_inexact()))
@@ -115,16 +123,21 @@ impl ExecutionPlan for AdaptiveExec {
         partition: usize,
         ctx: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        if partition > 0 {
+        if partition >= self.properties.partitioning.partition_count() {
             return datafusion::common::internal_err!("AdaptiveExec has no partition {partition}");
         }
-        let is_rerun = std::mem::replace(&mut *self.has_started.lock(), true);
-        let journal = if is_rerun {
-            Journal::new(Arc::clone(&self.journal.statement))
-        } else {
-            Arc::clone(&self.journal)
-        };
-        Ok(run::run(self.query.clone(), journal, ctx))
+        let (query, first) = (self.query.clone(), Arc::clone(&self.journal));
+        let batches = self.outlets.open(partition, move |is_rerun| {
+            let journal = if is_rerun { Journal::new(Arc::clone(&first.statement)) } else { first };
+            run::run(query, journal, ctx)
+        });
+        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let counted = batches.inspect_ok(move |batch| rows.add(batch.num_rows()));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
     }
 
     no_expressions!();
@@ -137,7 +150,7 @@ impl DisplayAs for AdaptiveExec {
             return write!(f, "mode={mode}");
         }
         write!(f, "AdaptiveExec: mode={mode}")?;
-        if *self.has_started.lock() {
+        if self.outlets.has_started() {
             let report = self.journal.brief_report();
             write!(f, ", stages={}", report.stages.len())?;
             if let Some(cause) = report.fall_back_cause {

@@ -123,7 +123,7 @@ impl Driver {
                 }
                 send(reply, keys);
             }
-            Request::Rescan(read, reply) => send(reply, read.scan().await?),
+            Request::Rescan(read, reply) => send(reply, read.scan().await.ok()),
             Request::Evict { bytes, kept, reply } => {
                 send(reply, self.backend.store().evict(bytes, kept.as_deref()).await?)
             }

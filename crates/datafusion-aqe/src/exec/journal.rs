@@ -22,6 +22,7 @@ use crate::report::{
     Quoting, StageReport, StaticReason, Usage,
 };
 use crate::rules::DecisionLog;
+use crate::stage::tasks::{spawn_blocking, spawn_detached};
 
 pub(super) struct Journal {
     pub statement: Arc<Statement>,
@@ -58,9 +59,10 @@ struct State {
 
 impl Journal {
     pub fn new(statement: Arc<Statement>) -> Arc<Self> {
-        let static_reason = statement.static_reason;
+        let static_reason = statement.static_reason();
+        let host_code = statement.cause.as_ref().and_then(|cause| cause.host_code.clone());
         let status = static_reason.map_or(QueryStatus::Planned, QueryStatus::Static);
-        let report = QueryReport { status, static_reason, ..QueryReport::default() };
+        let report = QueryReport { status, static_reason, host_code, ..QueryReport::default() };
         Arc::new(Self {
             id: statement.options.query_id_or_random(),
             statement,
@@ -137,10 +139,10 @@ impl Journal {
     /// A listener's report shows DataFusion's own plan, which takes milliseconds to make. At the start
     /// of a query one core plans, and another is free for this.
     pub fn prepare_for_listener(self: &Arc<Self>) {
-        let runtime = Handle::try_current().ok();
-        if let Some(runtime) = runtime.filter(|_| self.statement.options.listener().is_some()) {
+        if self.statement.options.listener().is_some() && Handle::try_current().is_ok() {
             let journal = Arc::downgrade(self);
-            runtime.spawn_blocking(move || journal.upgrade().map(|it| it.initial_plan().len()));
+            let plan = move || Ok(journal.upgrade().map(|it| it.initial_plan().len()));
+            drop(spawn_detached(spawn_blocking(plan)));
         }
     }
 
@@ -283,7 +285,7 @@ pub(crate) fn unwatched_report(
     options: AdaptiveOptions,
 ) -> QueryReport {
     let statement =
-        Statement::stock(Arc::clone(plan), Some(reason), options, TableNames::default());
+        Statement::stock(Arc::clone(plan), Some(reason.into()), options, TableNames::default());
     let journal = Journal::new(Arc::new(statement));
     journal.record_outer_part(&mut journal.state.lock(), plan);
     journal.report()

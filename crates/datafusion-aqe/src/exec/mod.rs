@@ -3,6 +3,7 @@
 mod adaptive;
 mod driver;
 mod journal;
+mod outlets;
 mod record;
 mod run;
 mod statement;
@@ -11,5 +12,5 @@ mod whole;
 
 pub use adaptive::AdaptiveExec;
 pub(crate) use journal::unwatched_report;
-pub(crate) use statement::{PlanningTime, Query, Statement};
+pub(crate) use statement::{Cause, PlanningTime, Query, Statement};
 pub(crate) use whole::WholeExec;

@@ -31,11 +31,33 @@ pub(crate) struct PlanningTime {
     pub listing: Duration,
 }
 
+/// Why a statement is left static.
+#[derive(Debug, Clone)]
+pub(crate) struct Cause {
+    pub reason: StaticReason,
+    /// The name of the host's rule or planner, if that is the reason.
+    pub host_code: Option<String>,
+}
+
+impl Cause {
+    pub fn of_rule(name: String) -> Self {
+        Self { reason: StaticReason::HostRule, host_code: Some(name) }
+    }
+}
+
+impl From<StaticReason> for Cause {
+    fn from(reason: StaticReason) -> Self {
+        Self { reason, host_code: None }
+    }
+}
+
 pub(crate) struct Statement {
     pub options: AdaptiveOptions,
     pub tables: Arc<TableNames>,
     /// `None` if anything in it is adapted, if only the size of its files.
-    pub static_reason: Option<StaticReason>,
+    pub cause: Option<Cause>,
+    /// The columns by which it partitions what it writes, if its logical plan was seen.
+    pub partition_by: Vec<String>,
     /// All of it, with any sink.
     pub plan: Plan,
     /// `None` if `plan` is optimized already.
@@ -44,11 +66,12 @@ pub(crate) struct Statement {
 }
 
 impl Statement {
-    pub fn adapted(whole: Query) -> Self {
+    pub fn adapted(whole: Query, partition_by: Vec<String>) -> Self {
         Self {
             options: whole.optimizer.options(),
             tables: Arc::clone(&whole.optimizer.tables),
-            static_reason: None,
+            cause: None,
+            partition_by,
             plan: whole.raw,
             optimizer: Some(whole.optimizer),
             planning: OnceLock::new(),
@@ -57,12 +80,16 @@ impl Statement {
 
     pub fn stock(
         plan: Plan,
-        static_reason: Option<StaticReason>,
+        cause: Option<Cause>,
         options: AdaptiveOptions,
         tables: TableNames,
     ) -> Self {
         let (tables, planning) = (Arc::new(tables), OnceLock::new());
-        Self { options, tables, static_reason, plan, optimizer: None, planning }
+        Self { options, tables, cause, partition_by: Vec::new(), plan, optimizer: None, planning }
+    }
+
+    pub fn static_reason(&self) -> Option<StaticReason> {
+        self.cause.as_ref().map(|cause| cause.reason)
     }
 
     pub fn has_adaptive_part(&self) -> bool {

@@ -29,8 +29,8 @@ use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::described;
 use crate::memory::QueryMemory;
 use crate::plan::{Expr, Plan, bare, nodes};
-use crate::report::QueryReport;
-use crate::write::{Write, WriteWatch};
+use crate::report::{QueryReport, StaticReason};
+use crate::write::{Care, Write, WriteWatch};
 
 pub(crate) struct WholeExec {
     inner: Plan,
@@ -76,7 +76,9 @@ impl WholeExec {
             journal.start_outer_part();
         }
         let mut memory = journal.memory(ctx);
-        if statement.options.query_memory_limit.bytes() > 0 && !statement.has_adaptive_part() {
+        let is_guarded =
+            statement.options.enabled || statement.options.query_memory_limit.bytes() > 0;
+        if is_guarded && !statement.has_adaptive_part() {
             memory.ctx = safe_to_spill_in(&memory.ctx)?;
         }
         let shown = Self {
@@ -207,9 +209,13 @@ impl ExecutionPlan for WholeExec {
         let rows = match bare::<DataSinkExec>(&self.inner).filter(|_| partition == 0) {
             Some(exec) => Write {
                 exec: exec.clone(),
-                options: statement.static_reason.is_none().then(|| statement.options.clone()),
-                has_replanned_outer_join: AdaptiveExec::find(exec.input())
-                    .is_some_and(AdaptiveExec::has_outer_join),
+                care: match statement.static_reason() {
+                    None => Care::Sized(statement.options.clone()),
+                    // A write without an end would never be seen.
+                    Some(StaticReason::Disabled | StaticReason::Unbounded) => Care::None,
+                    Some(_) => Care::Whole,
+                },
+                partition_by: statement.partition_by.clone(),
                 memory: run.memory.clone(),
                 log: Arc::clone(&run.journal) as _,
                 watch: watch.clone(),

@@ -6,9 +6,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::Poll;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -19,88 +18,27 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
     PlanProperties, StatisticsArgs,
 };
-use futures::{StreamExt, stream};
-use parking_lot::Mutex;
+use futures::stream;
 
+use super::SharedStream;
 use crate::plan::{Expr, Plan, no_expressions};
 
 pub(crate) struct BalanceExec {
     input: Plan,
-    partitions: Arc<[Partition]>,
+    partitions: Arc<[SharedStream]>,
     properties: Arc<PlanProperties>,
 }
 
-#[derive(Default)]
-struct Partition {
-    /// Locked for one poll at a time, so that a reader that stops polling blocks no one.
-    stream: Mutex<Progress>,
-    waiting: Arc<Waiting>,
+/// Ends a partition with its own reader. The plan outlives its readers, and would keep whatever the
+/// stream owns. As in stock, the rows that a dropped reader has left are read by no one.
+struct Owner {
+    partitions: Arc<[SharedStream]>,
+    own: usize,
 }
 
-#[derive(Default)]
-enum Progress {
-    #[default]
-    Unstarted,
-    Running(SendableRecordBatchStream),
-    Ended,
-}
-
-#[derive(Default)]
-struct Waiting(Mutex<Vec<Waker>>);
-
-impl Wake for Waiting {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        let waiting = std::mem::take(&mut *self.0.lock());
-        waiting.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Waiting {
-    /// Each batch wakes all who wait, since waking only one that has stopped polling would strand
-    /// the rest. So only a few may wait, and other helpers move on.
-    fn is_crowded(&self, waker: &Waker) -> bool {
-        const MOST_WAITING: usize = 6;
-        self.0.lock().iter().filter(|other| !other.will_wake(waker)).count() >= MOST_WAITING
-    }
-
-    fn add(&self, waker: &Waker) {
-        let mut waiting = self.0.lock();
-        if !waiting.iter().any(|other| other.will_wake(waker)) {
-            waiting.push(waker.clone());
-        }
-    }
-}
-
-impl Partition {
-    fn poll(
-        &self,
-        cx: &Context,
-        start: impl FnOnce() -> Result<SendableRecordBatchStream>,
-    ) -> Poll<Option<Result<RecordBatch>>> {
-        // Before the lock is tried, or its holder could leave between the two and wake no one.
-        self.waiting.add(cx.waker());
-        let Some(mut progress) = self.stream.try_lock() else { return Poll::Pending };
-        if matches!(*progress, Progress::Unstarted) {
-            *progress = Progress::Running(start().unwrap_or_else(failing));
-        }
-        let waker = Waker::from(Arc::clone(&self.waiting));
-        let poll = match &mut *progress {
-            Progress::Running(stream) => stream.poll_next_unpin(&mut Context::from_waker(&waker)),
-            _ => Poll::Ready(None),
-        };
-        if matches!(poll, Poll::Ready(None)) {
-            *progress = Progress::Ended;
-        }
-        drop(progress);
-        if poll.is_ready() {
-            self.waiting.0.lock().retain(|other| !other.will_wake(cx.waker()));
-            waker.wake();
-        }
-        poll
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.partitions.get(self.own).into_iter().for_each(SharedStream::end);
     }
 }
 
@@ -118,7 +56,7 @@ impl BalanceExec {
         let properties = PlanProperties::clone(input.properties())
             .with_eq_properties(equivalences)
             .with_partitioning(Partitioning::UnknownPartitioning(count));
-        let partitions = (0..count).map(|_| Partition::default()).collect();
+        let partitions = (0..count).map(|_| SharedStream::default()).collect();
         Arc::new(Self { input, partitions, properties: Arc::new(properties) })
     }
 }
@@ -146,13 +84,21 @@ impl ExecutionPlan for BalanceExec {
     fn execute(&self, own: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (input, partitions) = (Arc::clone(&self.input), Arc::clone(&self.partitions));
         let mut order = (own..partitions.len()).chain(0..own).peekable();
+        let owner = Owner { partitions, own };
+        // A helper that has left a request unanswered stays, or there might be no one to answer it.
+        let mut has_asked = false;
         let batches = stream::poll_fn(move |cx| {
+            let partitions = &owner.partitions;
             while let Some(&next) = order.peek() {
-                if next != own && partitions[next].waiting.is_crowded(cx.waker()) {
+                if next != own && !has_asked && partitions[next].is_crowded(cx.waker()) {
                     order.next();
                     continue;
                 }
-                match partitions[next].poll(cx, || input.execute(next, Arc::clone(&ctx))) {
+                let poll = partitions[next].poll(cx, || {
+                    Some(input.execute(next, Arc::clone(&ctx)).unwrap_or_else(failing))
+                });
+                has_asked = matches!(poll, Some(Poll::Pending));
+                match poll.unwrap_or(Poll::Pending) {
                     Poll::Ready(None) => order.next(),
                     poll => return poll,
                 };

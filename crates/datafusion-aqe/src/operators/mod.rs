@@ -14,12 +14,12 @@ mod index_join;
 mod key_filter;
 mod memory_sort;
 mod narrow_decimal;
-mod overdraft;
 mod per_value;
 mod reuse;
 #[cfg(feature = "parquet")]
 mod scan_hint;
 mod sealed;
+mod shared_stream;
 mod short_text;
 mod sort_key;
 mod stage_read;
@@ -41,15 +41,15 @@ pub(crate) use index_join::{
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
 pub(crate) use memory_sort::MemorySort;
 pub(crate) use narrow_decimal::NarrowDecimalExpr;
-pub(crate) use overdraft::SortOverdraft;
 pub(crate) use per_value::PerValueExpr;
 pub(crate) use reuse::{ReuseExec, SharedPlan};
 #[cfg(feature = "parquet")]
 pub(crate) use scan_hint::{Hint, ScanHintExpr, share_of_decoding};
 pub(crate) use sealed::SealedExec;
+pub(crate) use shared_stream::SharedStream;
 pub(crate) use short_text::ShortTextExpr;
 pub(crate) use stage_read::StageReadExec;
-pub(crate) use stream::StreamExec;
+pub(crate) use stream::{StreamExec, StreamOperator, Transform};
 pub(crate) use unspilled::UnspilledExec;
 
 use crate::plan::Plan;

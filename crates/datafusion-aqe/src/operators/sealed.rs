@@ -4,13 +4,13 @@
 //! again. And they judge co-partitioning by label and count alone, so they would join such a read
 //! with an unrelated one and lose rows. Nothing above a seal learns how it is partitioned.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::memory_pool::MemoryPool;
 
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -35,6 +35,7 @@ pub(crate) struct SealedExec {
     pub estimate: Estimate,
     pub ended_tasks: Arc<Mutex<Vec<TaskReport>>>,
     queue: Arc<Mutex<VecDeque<Task>>>,
+    started_lanes: Mutex<HashSet<usize>>,
     query_start: Instant,
     properties: Arc<PlanProperties>,
 }
@@ -69,6 +70,7 @@ impl SealedExec {
             estimate,
             ended_tasks: Arc::default(),
             queue: Arc::new(Mutex::new(queue)),
+            started_lanes: Mutex::default(),
             query_start,
             properties: leaf_properties(schema, partitioning),
         }
@@ -116,7 +118,11 @@ impl Lane {
 impl ExecutionPlan for SealedExec {
     leaf_methods!("SealedExec");
 
-    fn execute(&self, _: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, own: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        // Its tasks read their stages once, so a second run would silently give no rows.
+        if !self.started_lanes.lock().insert(own) {
+            return internal_err!("partition {own} of a sealed plan is gone");
+        }
         let lane = Lane {
             queue: Arc::clone(&self.queue),
             ended_tasks: Arc::clone(&self.ended_tasks),

@@ -27,14 +27,14 @@ use parking_lot::Mutex;
 use crate::byte_size::ByteSize;
 use crate::memory::MemoryGrant;
 use crate::plan::{Expr, Plan, leaf_methods, leaf_properties};
-use crate::stage::{ReadSpec, Slice, Stage, data_size, load, piece_of};
+use crate::stage::{Holds, ReadSpec, Remainder, Slice, Stage, data_size, load, piece_of};
 use crate::stats::Size;
 use crate::stats::estimate::Estimate;
 
 struct PartitionRead {
     slices: Vec<Slice>,
     /// The rest of a paused task.
-    remainder: Option<SendableRecordBatchStream>,
+    remainder: Option<Remainder>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -112,11 +112,7 @@ impl StageReadExec {
     }
 
     /// What a paused stage has stored, followed by what its tasks have yet to produce.
-    pub fn resumed(
-        stage: &Stage,
-        remainders: Vec<Option<SendableRecordBatchStream>>,
-        estimate: Estimate,
-    ) -> Self {
+    pub fn resumed(stage: &Stage, remainders: Vec<Option<Remainder>>, estimate: Estimate) -> Self {
         let mut exec = Self { usage: Use::Resumed, ..Self::by_task(stage, estimate) };
         for (read, remainder) in exec.reads.iter_mut().zip(remainders) {
             if let Some(read) = read.get_mut() {
@@ -185,6 +181,13 @@ impl StageReadExec {
         )
     }
 
+    /// What the tasks that it resumes may own.
+    pub fn holds(&self) -> Holds {
+        let of_read = |read: &PartitionRead| read.remainder.as_ref().map(|rest| rest.holds);
+        let held = self.reads.iter().filter_map(|read| read.lock().as_ref().and_then(of_read));
+        held.max().unwrap_or(Holds::Nothing)
+    }
+
     pub fn unread_slices(&self, partition: usize) -> Option<Vec<Slice>> {
         self.reads.get(partition)?.lock().as_ref().map(|read| read.slices.clone())
     }
@@ -218,7 +221,7 @@ impl ExecutionPlan for StageReadExec {
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let batches = load(slices, ctx.session_config().batch_size())
-            .chain(stream::iter(remainder).flatten())
+            .chain(stream::iter(remainder.map(|rest| rest.batches)).flatten())
             .map_ok(move |batch| batch.record_output(&metrics));
         let batches = match self.grant.clone() {
             Some(grant) => self.handing_over(grant, partition, batches).left_stream(),

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
@@ -47,7 +48,8 @@ impl ExecutionPlan for UnspilledExec {
         ctx: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         // With no disk the join fails instead, and its held side may be of any size.
-        if !ctx.runtime_env().disk_manager.tmp_files_enabled() {
+        let is_unbounded = matches!(ctx.memory_pool().memory_limit(), MemoryLimit::Infinite);
+        if is_unbounded || !ctx.runtime_env().disk_manager.tmp_files_enabled() {
             return self.join.execute(partition, ctx);
         }
         let pool = Overdraft::for_first_consumer(Arc::clone(ctx.memory_pool()));

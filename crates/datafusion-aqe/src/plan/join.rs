@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{
@@ -14,7 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
 use super::expr::{as_column, column, columns_of, substitute};
-use super::{Expr, Plan, is_flat, is_wrapper, select};
+use super::{Expr, Plan, is_wrapper, select};
 
 /// A pair of columns that a join compares, by position in each input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -171,13 +171,6 @@ impl JoinSpec {
             Left | LeftSemi | LeftAnti | LeftMark => side == JoinSide::Left,
             Right | RightSemi | RightAnti | RightMark => side == JoinSide::Right,
         }
-    }
-
-    /// A sort-merge join fails on keys that it cannot compare, and only once it meets a row.
-    /// It also takes -0.0 for 0.0 but sorts them apart, which puts any later key out of order.
-    pub fn can_sort_merge(&self, left: &Schema) -> bool {
-        let types = self.keys.iter().map(|key| left.field(key.left).data_type());
-        types.clone().all(is_flat) && !types.rev().skip(1).any(DataType::is_floating)
     }
 
     /// Such as `Inner join on a = b`.

@@ -12,7 +12,7 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use itertools::Itertools;
 
 use super::expr::{binary, columns_of, substitute};
-use super::{Expr, is_flat};
+use super::{Expr, is_exact, is_flat};
 
 /// Each branch of an OR takes an index of its own.
 const MOST_BRANCHES: usize = 8;
@@ -76,9 +76,7 @@ impl Comparison {
     pub fn is_key(&self) -> bool {
         let is_plain = |t: &DataType| is_flat(t) && *t != DataType::Null;
         match (self.op, &self.data_type) {
-            (Operator::Eq, DataType::Dictionary(_, values)) => {
-                is_plain(values) && !values.is_floating()
-            }
+            (Operator::Eq, DataType::Dictionary(_, values)) => is_exact(values),
             (Operator::Eq | Operator::IsNotDistinctFrom, other) => is_plain(other),
             _ => false,
         }

@@ -10,6 +10,7 @@ pub(crate) mod order;
 pub(crate) mod scan;
 pub(crate) mod source;
 pub(crate) mod table_scan;
+pub(crate) mod text_source;
 pub(crate) mod window;
 
 use std::any::Any;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::{
@@ -136,6 +138,16 @@ pub(crate) fn map_children(plan: &Plan, f: impl FnMut(&Plan) -> Result<Plan>) ->
     replace_children_if_necessary(Arc::clone(plan), children)
 }
 
+/// Inputs first.
+pub(crate) fn replace_nodes(
+    plan: Plan,
+    replace: impl Fn(&Plan) -> Result<Option<Plan>>,
+) -> Result<Plan> {
+    let changed = plan
+        .transform_up(|node| Ok(replace(&node)?.map_or(Transformed::no(node), Transformed::yes)))?;
+    Ok(changed.data)
+}
+
 pub(crate) fn filter(input: Plan, predicate: Expr) -> Result<Plan> {
     Ok(Arc::new(FilterExec::try_new(predicate, input)?))
 }
@@ -188,9 +200,24 @@ pub(crate) fn batch_of(
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
+/// Whether its values are equal, and ordered, alike in a sort, a group, a join and a `min`.
+pub(crate) fn is_exact(of: &DataType) -> bool {
+    use DataType::{Binary, BinaryView, Boolean, FixedSizeBinary, LargeBinary};
+    of.is_integer()
+        || of.is_decimal()
+        || of.is_temporal()
+        || of.is_string()
+        || matches!(of, Boolean | Binary | LargeBinary | BinaryView | FixedSizeBinary(_))
+}
+
 /// Whether its values lie in the column itself, and not in children or a dictionary.
 pub(crate) fn is_flat(column: &DataType) -> bool {
-    !column.is_nested() && !matches!(column, DataType::Dictionary(..))
+    is_exact(column) || column.is_floating() || column.is_null()
+}
+
+/// The type of a dictionary's values, or any other type as it is.
+pub(crate) fn values_of(column: &DataType) -> &DataType {
+    if let DataType::Dictionary(_, values) = column { values } else { column }
 }
 
 pub(crate) fn window_exprs(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {

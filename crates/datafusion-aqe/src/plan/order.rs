@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
@@ -27,7 +27,13 @@ fn down_to_its_sort(plan: &Plan) -> Option<Plan> {
     let input = only_child(plan)?;
     if let Some(sort) = plan.downcast_ref::<SortExec>().filter(|s| !s.preserve_partitioning()) {
         let unordered = Arc::new(EmptyExec::new(input.schema()));
-        return Some(Arc::new(SortExec::new(sort.expr().clone(), unordered)));
+        // Between -0.0 and 0.0 the next key decides, which no declared order can say.
+        let is_float = |key: &PhysicalSortExpr| {
+            key.expr.data_type(&input.schema()).is_ok_and(|it| it.is_floating())
+        };
+        let leading = sort.expr().iter().take(sort.expr().len() - 1).position(is_float);
+        let keys = sort.expr().iter().take(leading.unwrap_or(usize::MAX)).cloned();
+        return Some(Arc::new(SortExec::new(LexOrdering::new(keys)?, unordered)));
     }
     // DataFusion may repartition the input of any other operator, such as a filter.
     let keeps_order =

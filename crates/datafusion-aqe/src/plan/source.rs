@@ -1,17 +1,24 @@
 //! What can be known about a plan's leaves without reading them.
 
+use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, FileScanConfig, JsonSource};
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::functions_table::generate_series::{Empty, GenericSeriesState, TimestampValue};
 use datafusion::logical_expr::ExpressionPlacement;
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use object_store::memory::InMemory;
+use url::Url;
 
 use super::expr::as_column;
 use super::names::TableNames;
 use super::table_scan::TableScanExec;
+use super::text_source::TextSource;
 use super::{Expr, Plan, bare, is_wrapper, nodes, select};
 
 pub(crate) fn as_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
@@ -38,6 +45,16 @@ pub(crate) fn is_scan(plan: &Plan) -> bool {
         || plan.downcast_ref::<TableScanExec>().is_some_and(|scan| scan.read.allows.is_repeatable)
 }
 
+/// `JsonSource` does not tell. But it refuses to open a part of an array, before it reads anything.
+pub(crate) fn is_json_array(scan: &FileScanConfig) -> bool {
+    let file = scan.file_groups.iter().find_map(|group| group.iter().next());
+    file.filter(|_| scan.file_source.is::<JsonSource>()).is_some_and(|file| {
+        let source = scan.file_source.with_batch_size(1);
+        let opener = source.create_file_opener(Arc::new(InMemory::new()), scan, 0);
+        opener.and_then(|opener| opener.open(file.clone().with_range(0, 1))).is_err()
+    })
+}
+
 pub(crate) fn is_remote(scan: &FileScanConfig) -> bool {
     !scan.object_store_url.as_str().starts_with("file:")
 }
@@ -47,6 +64,90 @@ pub(crate) fn is_remote_scan(plan: &Plan) -> bool {
         Some(scan) => nodes(&scan.plan).any(is_remote_scan),
         None => as_file_scan(plan).is_some_and(is_remote),
     }
+}
+
+/// Whether it is `range` or `generate_series`. Anyone else's generator may hold a connection.
+pub(crate) fn is_series(exec: &LazyMemoryExec) -> bool {
+    exec.generators().iter().all(|generator| {
+        let generator = generator.read();
+        let any = generator.as_any();
+        any.is::<GenericSeriesState<i64>>()
+            || any.is::<GenericSeriesState<TimestampValue>>()
+            || any.is::<Empty>()
+    })
+}
+
+/// Whether the store at `url` is object_store's own disk or memory, and not a wrapper that may limit it.
+pub(crate) fn has_plain_store(url: &Url, runtime: &RuntimeEnv) -> bool {
+    let store = runtime.object_store_registry.get_store(url);
+    store.is_ok_and(|store| names_plain_store(&start_of_debug(&store)))
+}
+
+/// Whether DataFusion's own reader reads it, straight from disk or memory.
+pub(crate) fn reads_plain_files(scan: &FileScanConfig, runtime: &RuntimeEnv) -> bool {
+    let source = &scan.file_source;
+    let is_registered_plain = || has_plain_store(scan.object_store_url.as_ref(), runtime);
+    let is_plain = match parquet_store(scan) {
+        Some(ParquetStore::Own(store)) => names_plain_store(&store),
+        Some(ParquetStore::Registered) => is_registered_plain(),
+        None => {
+            let is_text =
+                source.is::<CsvSource>() || source.is::<JsonSource>() || source.is::<TextSource>();
+            (is_text || source.is::<ArrowSource>()) && is_registered_plain()
+        }
+    };
+    // A pipe is listed as a file of no size, and its writer waits for its reader.
+    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+    is_plain && files.all(|file| file.object_meta.size > 0)
+}
+
+/// Whether DataFusion's own Parquet reader reads it. That ends each request before it gives a batch.
+pub(crate) fn has_own_parquet_reader(scan: &FileScanConfig) -> bool {
+    parquet_store(scan).is_some()
+}
+
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+enum ParquetStore {
+    Registered,
+    /// Its readers were given one, whose debug form starts so.
+    Own(String),
+}
+
+/// `None` for another format, and for someone else's readers.
+#[cfg(feature = "parquet")]
+fn parquet_store(scan: &FileScanConfig) -> Option<ParquetStore> {
+    use datafusion::datasource::physical_plan::ParquetSource;
+    let source = scan.file_source.downcast_ref::<ParquetSource>()?;
+    let Some(readers) = source.parquet_file_reader_factory() else {
+        return Some(ParquetStore::Registered);
+    };
+    let text = start_of_debug(readers);
+    let (kind, store) = text.split_once("ParquetFileReaderFactory { store: ")?;
+    matches!(kind, "Cached" | "Default").then(|| ParquetStore::Own(store.to_owned()))
+}
+
+#[cfg(not(feature = "parquet"))]
+fn parquet_store(_: &FileScanConfig) -> Option<ParquetStore> {
+    None
+}
+
+fn names_plain_store(debug: &str) -> bool {
+    debug.starts_with("LocalFileSystem { config") || debug.starts_with("InMemory { storage")
+}
+
+/// Stores and readers cannot be downcast, and a wrapper often displays as what it wraps. The whole
+/// debug form of a store may hold all its data.
+pub(crate) fn start_of_debug(value: &dyn fmt::Debug) -> String {
+    struct Start(String);
+    impl Write for Start {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            self.0.push_str(piece);
+            if self.0.len() < 128 { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+    let mut start = Start(String::new());
+    let _stopped = write!(start, "{value:?}");
+    start.0
 }
 
 /// The scan that `plan` becomes, if it picks fields out of a scan's structs. With any node between

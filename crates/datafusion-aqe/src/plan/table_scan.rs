@@ -10,6 +10,7 @@ use datafusion::common::{Result, Statistics, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::Expr as LogicalExpr;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs, StatisticsContext,
 };
@@ -115,6 +116,11 @@ fn without_row_filter(_: &Plan) -> Option<Plan> {
 
 impl ExecutionPlan for TableScanExec {
     leaf_methods!("TableScanExec");
+
+    /// No walk of the plan reaches the provider's operators.
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Ok(self.with_plan(reset_plan_states(Arc::clone(&self.plan))?))
+    }
 
     fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<Plan>> {
         Ok(self.plan.repartitioned(partitions, config)?.map(|plan| self.with_plan(plan)))

@@ -59,6 +59,8 @@ data! {
         pub fall_back_cause: Option<FallBackCause>,
         /// Why it was not adapted, however it ended.
         pub static_reason: Option<StaticReason>,
+        /// The name of your own rule or planner, if that is why.
+        pub host_code: Option<String>,
         /// What is known of its error, if it failed.
         pub failure: Option<Failure>,
         /// Known once it has ended, unless it was static and no one listened.
@@ -221,6 +223,10 @@ pub enum StaticReason {
     UserRepartition,
     /// It carries a run-end, union or small-keyed dictionary column, on which Arrow fails in some plans.
     FragileType,
+    /// A physical rule of your own changes more than its root. See [`FragmentRule`](crate::FragmentRule).
+    HostRule,
+    /// Your own query planner changes more than its root, or does not apply the session's rules.
+    HostPlanner,
 }
 
 /// The class of the error that made a query fall back or fail. Its text is left out, since it may

@@ -78,6 +78,12 @@ impl fmt::Display for StaticReason {
             Self::FragileType => {
                 "it carries a run-end, union or small-keyed dictionary column, which another plan could corrupt or fail on"
             }
+            Self::HostRule => {
+                "a physical rule of yours changes its plan, and is not declared as a FragmentRule"
+            }
+            Self::HostPlanner => {
+                "your query planner changes its finished plan, or makes it without the session's rules"
+            }
         })
     }
 }
@@ -97,18 +103,20 @@ impl fmt::Display for FallBackCause {
 impl QueryReport {
     pub(super) fn outcome(&self) -> String {
         let elapsed = time(self.total_time());
+        let host_code =
+            self.host_code.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         let mut outcome = match self.status {
             QueryStatus::Planned => "has not started".to_owned(),
             QueryStatus::Running => format!("has been running for {elapsed}"),
             QueryStatus::Static(reason) if self.usage.is_none() => {
-                return format!("was left static: {reason}");
+                return format!("was left static: {reason}{host_code}");
             }
             QueryStatus::Finished | QueryStatus::Static(_) => format!("finished in {elapsed}"),
             QueryStatus::Failed => format!("failed after {elapsed}"),
             QueryStatus::Cancelled => format!("was cancelled after {elapsed}"),
         };
         if let Some(reason) = self.static_reason {
-            outcome = format!("{outcome}, and was left static: {reason}");
+            outcome = format!("{outcome}, and was left static: {reason}{host_code}");
         }
         if !self.fell_back {
             return outcome;

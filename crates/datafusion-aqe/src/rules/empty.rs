@@ -67,9 +67,10 @@ pub(crate) fn union_of_rest(schema: SchemaRef, mut branches: Vec<Plan>) -> Resul
 
 /// Whether a join in left form has no rows if `side` has none.
 pub(crate) fn empties_join(kind: JoinType, side: JoinSide) -> bool {
+    use JoinType::{Inner, Left, LeftAnti, LeftMark, LeftSemi};
     match side {
-        JoinSide::Left => kind != JoinType::Full,
-        _ => matches!(kind, JoinType::Inner | JoinType::LeftSemi),
+        JoinSide::Left => matches!(kind, Inner | Left | LeftSemi | LeftAnti | LeftMark),
+        _ => matches!(kind, Inner | LeftSemi),
     }
 }
 

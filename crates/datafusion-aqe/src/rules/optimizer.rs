@@ -7,23 +7,113 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::execution_plan::InvariantLevel;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
-use datafusion::physical_plan::union::UnionExec;
 
 use super::Capabilities;
 use super::contracts::{check_invariants, check_schema};
-use crate::compat::guard;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::compat::stale_state::fresh;
+use crate::compat::{self, interleave};
 use crate::config::AdaptiveOptions;
-use crate::operators::IndexJoinExec;
+use crate::operators::{FenceExec, IndexJoinExec};
 use crate::plan::names::TableNames;
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, nodes};
+use crate::plan::{Plan, bare, is_wrapper, only_child, replace_nodes};
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
+/// Applies the rule at this place in a list.
+pub(crate) type Apply<'a> = &'a dyn Fn(usize, Plan, &dyn PhysicalOptimizerContext) -> Result<Plan>;
+
+struct Context<'a> {
+    config: &'a ConfigOptions,
+    registry: Option<&'a StatisticsRegistry>,
+}
+
+impl PhysicalOptimizerContext for Context<'_> {
+    fn config_options(&self) -> &ConfigOptions {
+        self.config
+    }
+
+    fn statistics_registry(&self) -> Option<&StatisticsRegistry> {
+        self.registry
+    }
+}
+
+/// What DataFusion's planner does with a list of rules.
+pub(crate) fn run_rules(
+    rules: &[Rule],
+    plan: Plan,
+    context: &dyn PhysicalOptimizerContext,
+    apply: Apply,
+) -> Result<Plan> {
+    let apply_one = |plan: Plan, place: usize, rule: &Rule| -> Result<Plan> {
+        let schema = plan.schema();
+        let plan = apply(place, plan, context)?;
+        if rule.schema_check() {
+            check_schema(&schema, &plan.schema())?;
+        }
+        if cfg!(debug_assertions) {
+            check_invariants(&plan, InvariantLevel::Always)?;
+        }
+        Ok(plan)
+    };
+    check_invariants(&plan, InvariantLevel::Always)?;
+    let optimized = rules.iter().enumerate().try_fold(plan, |plan, (place, rule)| {
+        apply_one(plan, place, rule).map_err(|error| error.context(rule.name()))
+    })?;
+    check_invariants(&optimized, InvariantLevel::Executable)?;
+    Ok(optimized)
+}
+
+/// The same, kept clear of DataFusion's faults.
+fn run_guarded(
+    rules: &[Rule],
+    raw: Plan,
+    mut config: ConfigOptions,
+    registry: Option<&StatisticsRegistry>,
+    apply: Apply,
+) -> Result<Plan> {
+    let raw = compat::before_rules(raw, &mut config)?;
+    interleave::optimized(raw, &mut config, |raw, config| {
+        run_rules(rules, raw, &Context { config, registry }, apply)
+    })
+}
+
+/// DataFusion's own plan, with its faults mended.
+pub(crate) fn static_plan(
+    rules: &[Rule],
+    raw: Plan,
+    context: &dyn PhysicalOptimizerContext,
+    apply: Apply,
+) -> Result<Plan> {
+    let (config, registry) = (context.config_options().clone(), context.statistics_registry());
+    let plan = replace_nodes(run_guarded(rules, raw, config, registry, apply)?, |node| {
+        let is_spent = bare::<FenceExec>(node).is_some_and(|fence| !fence.hides_order());
+        Ok(only_child(node).filter(|_| is_spent).cloned())
+    })?;
+    compat::after_rules(keep_joins_in_memory(plan)?)
+}
+
+/// A rule that wraps each node, as one for tracing does, hides them from the last mends. So it is
+/// applied again, to the plan that `finish` makes.
+pub(crate) fn finished_before_wrappers(
+    rule: &Rule,
+    plan: Plan,
+    context: &dyn PhysicalOptimizerContext,
+    finish: impl FnOnce(Plan) -> Result<Plan>,
+) -> Result<Plan> {
+    let changed = rule.optimize_with_context(Arc::clone(&plan), context)?;
+    if is_wrapper(&plan) || !is_wrapper(&changed) {
+        return Ok(changed);
+    }
+    let finished = finish(Arc::clone(&plan))?;
+    match Arc::ptr_eq(&finished, &plan) {
+        true => Ok(changed),
+        false => rule.optimize_with_context(finished, context),
+    }
+}
+
 /// What planning had, kept for while the query runs: a `TaskContext` has no rules.
-#[derive(Clone)]
 pub(crate) struct FragmentOptimizer {
     rules: Arc<[Rule]>,
     config: ConfigOptions,
@@ -58,48 +148,44 @@ impl FragmentOptimizer {
         }
     }
 
-    pub fn apply(
-        rules: &[Rule],
-        plan: Plan,
-        context: &dyn PhysicalOptimizerContext,
-    ) -> Result<Plan> {
-        let apply_one = |plan: Plan, rule: &Rule| -> Result<Plan> {
-            let schema = plan.schema();
-            let plan = rule.optimize_with_context(plan, context)?;
-            if rule.schema_check() {
-                check_schema(&schema, &plan.schema())?;
-            }
-            if cfg!(debug_assertions) {
-                check_invariants(&plan, InvariantLevel::Always)?;
-            }
-            Ok(plan)
-        };
-        check_invariants(&plan, InvariantLevel::Always)?;
-        let optimized = rules.iter().try_fold(plan, |plan, rule| {
-            apply_one(plan, rule).map_err(|error| error.context(rule.name()))
-        })?;
-        check_invariants(&optimized, InvariantLevel::Executable)?;
-        Ok(optimized)
-    }
-
     pub fn options(&self) -> AdaptiveOptions {
         AdaptiveOptions::of(&self.config)
     }
 
-    /// The plan that DataFusion would run without us.
+    fn apply(
+        &self,
+        place: usize,
+        plan: Plan,
+        context: &dyn PhysicalOptimizerContext,
+    ) -> Result<Plan> {
+        let finish = if self.capabilities.tasks_share_memory { compat::after_rules } else { Ok };
+        finished_before_wrappers(&self.rules[place], plan, context, finish)
+    }
+
+    /// The plan that would run if `raw` were left static.
     pub fn stock(&self, raw: &Plan) -> Result<Plan> {
-        Self::apply(&self.rules, fresh(TableScanExec::open_all(Arc::clone(raw))?)?, self)
+        let raw = fresh(TableScanExec::open_all(Arc::clone(raw))?)?;
+        static_plan(&self.rules, raw, self, &|place, plan, context| {
+            self.apply(place, plan, context)
+        })
+    }
+
+    /// The part of a statement that lies above its `AdaptiveExec`.
+    pub fn outer(&self, raw: Plan, finish: &dyn Fn(Plan) -> Result<Plan>) -> Result<Plan> {
+        static_plan(&self.rules, TableScanExec::open_all(raw)?, self, &|place, plan, context| {
+            finished_before_wrappers(&self.rules[place], plan, context, finish)
+        })
     }
 
     /// A fragment whose joins are decided, in `partitions` partitions.
     pub fn fragment(&self, raw: Plan, partitions: usize) -> Result<Plan> {
-        let mut context = self.clone();
-        context.config.execution.target_partitions = partitions;
+        let mut config = self.config.clone();
+        config.execution.target_partitions = partitions;
         // Or DataFusion's estimates would swap our sides back.
-        context.config.optimizer.join_reordering = false;
+        config.optimizer.join_reordering = false;
 
         if !self.capabilities.tasks_share_memory {
-            let optimizer = &mut context.config.optimizer;
+            let optimizer = &mut config.optimizer;
             // A task runs one partition. These would wait for the others, or exchange with them.
             optimizer.enable_join_dynamic_filter_pushdown = false;
             optimizer.enable_aggregate_dynamic_filter_pushdown = false;
@@ -107,16 +193,14 @@ impl FragmentOptimizer {
             optimizer.enable_round_robin_repartition = false;
             optimizer.repartition_file_scans = false;
         }
-        let raw =
-            guard::guarded(&fresh(TableScanExec::open_all(raw)?)?, &mut context.config.optimizer)?;
-        let optimized = Self::apply(&self.rules, Arc::clone(&raw), &context).or_else(|error| {
-            if !nodes(&raw).any(|node| node.is::<UnionExec>()) {
-                return Err(error);
-            }
-            // The rules may interleave a union, then repartition a branch and fail on their own work.
-            context.config.optimizer.prefer_existing_union = true;
-            Self::apply(&self.rules, raw, &context)
-        })?;
+        let raw = fresh(TableScanExec::open_all(raw)?)?;
+        let optimized = run_guarded(
+            &self.rules,
+            raw,
+            config,
+            self.registry.as_ref(),
+            &|place, plan, context| self.apply(place, plan, context),
+        )?;
         keep_joins_in_memory(IndexJoinExec::put_into(optimized)?)
     }
 }

@@ -9,9 +9,9 @@ use super::estimator::combinations;
 use super::step::Planned;
 use super::subplan::{Peeked, Subplan};
 use crate::config::AdaptiveOptions;
+use crate::plan::is_exact;
 use crate::plan::{Expr, Plan};
 use crate::report::{Decision, Objection};
-use crate::safety::has_floats;
 use crate::stats::estimate::{Certainty, Estimate};
 use crate::stats::spread::Spread;
 
@@ -27,10 +27,16 @@ pub(super) fn is_large(input: &Estimate, options: &AdaptiveOptions) -> bool {
 
 /// Whether values of this type are equal in a sort exactly when they are in a group or a join.
 pub(super) fn is_plain_key(key: &Expr, schema: &Schema) -> bool {
-    key.return_field(schema).is_ok_and(|field| {
-        !has_floats(&field)
-            && !field.data_type().is_nested()
-            && *field.data_type() != DataType::Null
+    use DataType::*;
+    key.data_type(schema).is_ok_and(|key| match key {
+        // Those that Arrow can pack again after grouping.
+        Dictionary(_, of) => {
+            of.is_integer()
+                || of.is_string()
+                || matches!(*of, Decimal128(..) | Date32 | Time32(_) | Time64(_) | Timestamp(..))
+                || matches!(*of, Binary | BinaryView | FixedSizeBinary(_))
+        }
+        other => is_exact(&other),
     })
 }
 

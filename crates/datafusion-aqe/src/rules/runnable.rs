@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::PlanningContext;
 use super::window::batches::in_batches;
+use crate::compat::{self, sort_memory::SortOverdraft};
 use crate::memory::shares;
-use crate::operators::{Compact, SealedExec, SortOverdraft, StageReadExec, StreamExec};
-use crate::plan::{Plan, bare, nodes, with_child};
+use crate::operators::{Compact, SealedExec, StageReadExec, StreamExec};
+use crate::plan::{Plan, bare, nodes, replace_nodes, with_child};
 
 impl PlanningContext {
     /// A fragment whose joins are decided, ready to run in `partitions` partitions.
@@ -21,7 +21,9 @@ impl PlanningContext {
         let plan = replace_nodes(plan, super::scan::row_filter::finished)?;
         let plan = replace_nodes(plan, |node| super::narrow::cheaper(self, node))?;
         let plan = replace_nodes(plan, |node| Ok(in_batches(self, node)))?;
-        replace_nodes(plan, |node| self.sort_in_bounded_pool(node))
+        let plan = replace_nodes(plan, |node| self.sort_in_bounded_pool(node))?;
+        // A cluster's tasks do this once they are decoded.
+        if self.capabilities.tasks_share_memory { compat::after_rules(plan) } else { Ok(plan) }
     }
 
     fn sort_in_bounded_pool(&self, node: &Plan) -> Result<Option<Plan>> {
@@ -47,11 +49,4 @@ impl PlanningContext {
         let base = shares::SORT_OVERDRAFT.of(pool_size) / at_once;
         Ok(Some(StreamExec::in_place_of(node, Arc::new(SortOverdraft { schema, base }), sort)))
     }
-}
-
-/// Inputs first. A replacement has the properties of its node, so the nodes above keep theirs.
-fn replace_nodes(plan: Plan, replace: impl Fn(&Plan) -> Result<Option<Plan>>) -> Result<Plan> {
-    let changed = plan
-        .transform_up(|node| Ok(replace(&node)?.map_or(Transformed::no(node), Transformed::yes)))?;
-    Ok(changed.data)
 }

@@ -47,8 +47,8 @@ pub(crate) enum Request {
         columns: Vec<usize>,
         reply: Reply<Option<KeySet>>,
     },
-    /// Have a provider plan its scan again.
-    Rescan(TableRead, Reply<Plan>),
+    /// Have a provider plan its scan again. `None` if it refuses.
+    Rescan(TableRead, Reply<Option<Plan>>),
     /// Spill this many bytes of the query's stages, but for the one that is `kept`.
     Evict {
         bytes: usize,

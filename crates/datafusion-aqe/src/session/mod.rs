@@ -1,8 +1,9 @@
 //! Installing the extension.
 
 mod explain;
-mod functions;
+mod host;
 mod outer;
+mod partitions;
 mod planner;
 mod request;
 mod rule;
@@ -17,18 +18,20 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
 pub use explain::{AdaptiveReports, strip_explain_adaptive};
+pub use host::FragmentRule;
 use planner::AdaptivePlanner;
 pub use request::AdaptiveRequest;
 pub use rule::AdaptiveRule;
 
+use crate::compat::{function_names, logical};
 use crate::config::AdaptiveOptions;
 
 /// Adds [`with_adaptive_execution`](Self::with_adaptive_execution) to DataFusion's session types.
 pub trait AdaptiveExt {
     /// Turns adaptive execution on. Doing so twice is harmless.
     ///
-    /// It wraps the session's query planner and adds the `aqe.*` options, so call it last: a later
-    /// `with_query_planner` removes it, and a later `with_config` removes its options. DataFusion
+    /// It wraps the session's query planner, and adds logical rules and the `aqe.*` options. So call it
+    /// last: a later `with_query_planner`, `with_optimizer_rules` or `with_config` removes those. DataFusion
     /// cannot carry `PREPARE`d statements over to the new planner, so prepare them afterwards.
     #[must_use]
     fn with_adaptive_execution(self) -> Self;
@@ -44,6 +47,7 @@ impl AdaptiveExt for SessionStateBuilder {
         if extensions.get::<AdaptiveOptions>().is_none() {
             extensions.insert(AdaptiveOptions::default());
         }
+        logical::install(&mut self.optimizer().get_or_insert_default().rules);
         let planner = self.query_planner();
         if !planner.as_deref().is_some_and(is_adaptive) {
             *planner = Some(Arc::new(AdaptivePlanner::wrapping(planner.take())));
@@ -55,13 +59,14 @@ impl AdaptiveExt for SessionStateBuilder {
 impl AdaptiveExt for SessionState {
     fn with_adaptive_execution(self) -> Self {
         let has_options = self.config_options().extensions.get::<AdaptiveOptions>().is_some();
-        if has_options && is_adaptive(&**self.query_planner()) {
+        let has_mends = logical::is_installed(self.optimizers());
+        if has_options && has_mends && is_adaptive(&**self.query_planner()) {
             return self;
         }
         let builder = SessionStateBuilder::from(self.clone());
         let id = self.session_id().to_owned();
         let mut adaptive = builder.with_session_id(id).with_adaptive_execution().build();
-        functions::restore(&self, &mut adaptive);
+        function_names::restore(&self, &mut adaptive);
         adaptive
     }
 }

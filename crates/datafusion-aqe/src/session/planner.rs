@@ -1,17 +1,18 @@
 //! Has the session's own planner run our rule in place of the session's list of rules.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProviderList, Session};
 use datafusion::common::display::{PlanType, StringifiedPlan};
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::TableOptions;
-use datafusion::execution::TaskContext;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
@@ -22,12 +23,19 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
 use super::AdaptiveRule;
-use super::tables::Scans;
+use super::host::Root;
+use super::rule::{Offer, Offers};
+use super::tables::{Scans, type_name};
 use crate::byte_size::ByteSize;
+use crate::compat::{function_names, partition_folders, unfiltered_changes};
 use crate::config::AdaptiveOptions;
+use crate::exec::{Cause, Statement, WholeExec};
 use crate::memory::size_for_query;
+use crate::plan::names::TableNames;
 use crate::plan::{Expr, Plan};
+use crate::report::StaticReason;
 use crate::rules::optimizer::Rule;
+use crate::write::with_careful_inner_sinks;
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 
@@ -57,25 +65,75 @@ impl QueryPlanner for AdaptivePlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
+        let options = AdaptiveOptions::of(session.config_options());
+        // DataFusion's or Delta Lake's. They neither look for a table's type nor change a finished plan.
+        let name = self.inner.as_ref().map(|inner| type_name(inner));
+        let host = name.filter(|it| !matches!(&**it, "DefaultQueryPlanner" | "DeltaPlanner"));
+        let mut plan = Cow::Borrowed(plan);
+        if options.enabled {
+            plan = partition_folders::mended(&plan, session).await?.map_or(plan, Cow::Owned);
+        }
+        if options.enabled && host.is_none() {
+            plan = unfiltered_changes::mended(&plan)?.map_or(plan, Cow::Owned);
+        }
         let rules = session.physical_optimizers();
         let is_installed = rules.iter().any(|rule| (&**rule as &dyn Any).is::<AdaptiveRule>());
-        let options = AdaptiveOptions::of(session.config_options());
         let has_no_limit = options.query_memory_limit.bytes() == 0;
         if is_installed || !options.enabled && !options.is_watched() && has_no_limit {
-            return self.plan(plan, session).await;
+            return self.plan(&plan, session).await;
         }
         let scans = Arc::new(Scans::default());
+        let offers = host.as_ref().filter(|_| options.enabled).map(|_| Arc::<Offers>::default());
         let pool_size = size_for_query(&*session.runtime_env().memory_pool, ByteSize::new(0));
-        let rule =
-            AdaptiveRule::new(rules.to_vec()).for_statement(plan, pool_size, Arc::clone(&scans));
-        let ours = WithOurRule { inner: session, rules: [Arc::new(rule)], table_options: None };
-        let watched = scans.watch(plan, self.inner.as_ref().map(|inner| inner as _))?;
-        let adapted = self.plan(&watched, &ours).await?;
-        match adapted.downcast_ref::<ExplainExec>().filter(|explain| explain.verbose()) {
-            Some(explain) => Ok(with_each_rule(explain, &self.plan(plan, session).await?)),
-            None => Ok(adapted),
+        let rule = AdaptiveRule::new(rules.to_vec());
+        let ours = WithOurRule {
+            inner: session,
+            rules: [Arc::new(rule.for_statement(
+                &plan,
+                pool_size,
+                Arc::clone(&scans),
+                offers.clone(),
+            ))],
+            state: host.as_ref().map(|_| OnceLock::new()),
+            table_options: None,
+        };
+        let planned = self.plan(&scans.watch(&plan, host.is_none())?, &ours).await;
+        scans.clear();
+        let offers = offers.map(|offers| std::mem::take(&mut *offers.0.lock()));
+        let planned = planned?;
+        match (planned.downcast_ref::<ExplainExec>(), offers.zip(host)) {
+            (Some(explain), _) if explain.verbose() => {
+                Ok(with_each_rule(explain, &self.plan(&plan, session).await?))
+            }
+            (None, Some((offers, host))) => adapted_beneath(planned, offers, host, options),
+            _ => Ok(planned),
         }
     }
+}
+
+/// The host's planner was shown the static plan, so that it could refuse it or add to it as in stock.
+/// The adapted plan now takes that one's place.
+fn adapted_beneath(
+    planned: Plan,
+    offers: Vec<Offer>,
+    host: String,
+    options: AdaptiveOptions,
+) -> Result<Plan> {
+    // Any before it are of subplans.
+    let adapted = match offers.into_iter().next_back() {
+        Some(Offer { adapted: None, .. }) => return Ok(planned),
+        Some(Offer { shown, adapted: Some(adapted) }) => {
+            Root { rule: host.clone(), before: shown, after: Arc::clone(&planned) }.over(adapted)?
+        }
+        None => None,
+    };
+    adapted.map(Ok).unwrap_or_else(|| {
+        let cause = Cause { reason: StaticReason::HostPlanner, host_code: Some(host) };
+        let plan = with_careful_inner_sinks(planned, &[])?;
+        let statement =
+            Statement::stock(Arc::clone(&plan), Some(cause), options, TableNames::default());
+        Ok(WholeExec::over(plan, &Arc::new(statement)))
+    })
 }
 
 /// `EXPLAIN VERBOSE` shows the plan after each rule, and ours stands for all of `stock`'s.
@@ -94,6 +152,8 @@ fn with_each_rule(ours: &ExplainExec, stock: &Plan) -> Plan {
 struct WithOurRule<'a> {
     inner: &'a dyn Session,
     rules: [Rule; 1],
+    /// For a planner of the host's, which may downcast its session. It takes a while to make.
+    state: Option<OnceLock<SessionState>>,
     /// A copy, made only if someone asks to change them.
     table_options: Option<TableOptions>,
 }
@@ -122,8 +182,22 @@ impl Session for WithOurRule<'_> {
         runtime_env -> &Arc<RuntimeEnv>;
         execution_props -> &ExecutionProps;
         task_ctx -> Arc<TaskContext>;
-        // Table providers downcast it to `SessionState`.
-        as_any -> &dyn Any;
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        let real = self.inner.as_any();
+        let Some((ours, state)) = self.state.as_ref().zip(real.downcast_ref::<SessionState>())
+        else {
+            return real;
+        };
+        ours.get_or_init(|| {
+            let mut ours = SessionStateBuilder::from(state.clone())
+                .with_session_id(state.session_id().to_owned())
+                .with_physical_optimizer_rules(self.rules.to_vec())
+                .build();
+            function_names::restore(state, &mut ours);
+            ours
+        })
     }
 
     fn physical_optimizers(&self) -> &[Rule] {

@@ -10,37 +10,39 @@ use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
+use super::host::{Inspection, is_datafusions};
 use super::outer::{adaptable_parts, with_part};
-use super::sink::Write;
+use super::partitions;
+use super::sink::{Target, Write, with_sink_at_root};
 use super::tables::Scans;
-use crate::backend;
 use crate::config::AdaptiveOptions;
-use crate::exec::{AdaptiveExec, PlanningTime, Query, Statement, WholeExec};
+use crate::exec::{AdaptiveExec, Cause, PlanningTime, Query, Statement, WholeExec};
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, nodes, with_child};
 use crate::report::StaticReason;
 use crate::rules::eligibility;
 use crate::rules::estimator::estimate;
-use crate::rules::optimizer::{FragmentOptimizer, Rule};
-use crate::write;
+use crate::rules::optimizer::{FragmentOptimizer, Rule, run_rules};
+use crate::{backend, compat, write};
 
 /// Adaptive execution as a physical optimizer rule, for those who assemble their own list of rules.
 /// [`AdaptiveExt`](crate::AdaptiveExt) is the usual way.
 ///
-/// It takes the place of the whole list, which it applies to each part of a plan just before that
-/// part runs. Each rule then sees that part as a whole plan.
+/// It takes the place of the whole list. It applies DataFusion's rules to each part of a plan just
+/// before that part runs, and [yours](crate::FragmentRule) once. Install the extension as well, since a
+/// physical rule comes too late to mend the faults in DataFusion's logical ones.
 ///
 /// ```
 /// # use std::sync::Arc;
 /// # use datafusion::execution::SessionStateBuilder;
 /// # use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-/// # use datafusion::prelude::SessionConfig;
-/// # use datafusion_aqe::{AdaptiveOptions, AdaptiveRule};
+/// # use datafusion_aqe::{AdaptiveExt, AdaptiveRule};
 /// let rule = AdaptiveRule::new(PhysicalOptimizer::new().rules);
 /// let state = SessionStateBuilder::new_with_default_features()
-///     .with_config(SessionConfig::new().with_option_extension(AdaptiveOptions::default()))
 ///     .with_physical_optimizer_rules(vec![Arc::new(rule)])
+///     .with_adaptive_execution()
 ///     .build();
 /// ```
 #[derive(Debug)]
@@ -48,12 +50,24 @@ pub struct AdaptiveRule {
     rules: Arc<[Rule]>,
     /// The plan will be printed and never run.
     is_explaining: bool,
-    is_copy: bool,
+    target: Target,
     /// `None` if the pool is unbounded, or unknown.
     pool_size: Option<usize>,
     scans: Arc<Scans>,
     /// When its planning began, if it serves one statement.
     started: Option<Instant>,
+    /// With this, it gives the host's planner the static plan, and leaves the adapted one here.
+    offers: Option<Arc<Offers>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Offers(pub Mutex<Vec<Offer>>);
+
+#[derive(Debug)]
+pub(super) struct Offer {
+    pub shown: Plan,
+    /// `None` if the query is to run static anyway.
+    pub adapted: Option<Plan>,
 }
 
 /// A raw statement, and the part of it that is to be adapted.
@@ -65,8 +79,15 @@ struct Chosen {
 impl AdaptiveRule {
     /// Stands for `rules`, in their order.
     pub fn new(rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) -> Self {
-        let (rules, scans) = (rules.into(), Arc::default());
-        Self { rules, is_explaining: false, is_copy: false, pool_size: None, scans, started: None }
+        Self {
+            rules: rules.into(),
+            is_explaining: false,
+            target: Target::default(),
+            pool_size: None,
+            scans: Arc::default(),
+            started: None,
+            offers: None,
+        }
     }
 
     /// Tells it what the physical plan does not show.
@@ -75,18 +96,15 @@ impl AdaptiveRule {
         statement: &LogicalPlan,
         pool_size: Option<usize>,
         scans: Arc<Scans>,
+        offers: Option<Arc<Offers>>,
     ) -> Self {
-        let explained = match statement {
-            LogicalPlan::Explain(explain) => &explain.plan,
-            LogicalPlan::Analyze(analyze) => &analyze.input,
-            other => other,
-        };
         Self {
             is_explaining: matches!(statement, LogicalPlan::Explain(_)),
-            is_copy: matches!(explained, LogicalPlan::Copy(_)),
+            target: Target::of(statement),
             pool_size,
             scans,
             started: Some(Instant::now()),
+            offers,
             ..self
         }
     }
@@ -94,101 +112,133 @@ impl AdaptiveRule {
     fn choose(
         &self,
         raw: &Plan,
-        context: &dyn PhysicalOptimizerContext,
+        config: &ConfigOptions,
         options: &AdaptiveOptions,
     ) -> Result<Result<Chosen, StaticReason>> {
         if let Err(reason) = eligibility::check_reach(raw, options) {
             return Ok(Err(reason));
         }
         let capabilities = backend::capabilities(options);
-        let closed = match capabilities.tasks_share_memory {
-            true => self.scans.close(Arc::clone(raw))?,
-            false => Arc::clone(raw),
-        };
         let own_limit = Some(options.query_memory_limit.bytes()).filter(|bytes| *bytes > 0);
         let pool_size = self.pool_size.into_iter().chain(own_limit).min();
         // A sink stays outside, so that it runs exactly once whatever happens beneath it.
-        let (whole, query) = match Write::of(&closed, self.is_copy) {
+        let (whole, query) = match Write::of(raw, self.target.is_copy) {
             Some(Write { sink, query }) => (with_child(&sink, Arc::clone(&query))?, query),
-            None => (Arc::clone(&closed), closed),
+            None => (Arc::clone(raw), Arc::clone(raw)),
         };
         let check = |part: &Plan| {
-            let config = context.config_options();
             eligibility::check(part, config, options, capabilities, pool_size)
                 .map(|()| Arc::clone(part))
         };
         let (parts, reasons): (Vec<_>, Vec<_>) =
             adaptable_parts(&query, &self.scans).into_iter().map(check).partition_result();
         let most_work = |a: &Plan, b: &Plan| estimate(a).work.total_cmp(&estimate(b).work);
-        let Some(part) = parts.into_iter().max_by(most_work) else {
-            return Ok(Err(reasons.first().copied().unwrap_or(StaticReason::NothingToGain)));
-        };
-        if nodes(raw).any(|node| node.is::<RepartitionExec>()) {
-            let stock = FragmentOptimizer::apply(&self.rules, Arc::clone(raw), context)?;
-            if keeps_users_repartition(raw, &stock) {
-                return Ok(Err(StaticReason::UserRepartition));
-            }
-        }
-        Ok(Ok(Chosen { whole, part }))
+        let part = parts.into_iter().max_by(most_work);
+        Ok(part
+            .map(|part| Chosen { whole, part })
+            .ok_or_else(|| reasons.first().copied().unwrap_or(StaticReason::NothingToGain)))
     }
 
+    /// `inspected` is there if the host has rules of its own.
     fn adapt(
         &self,
-        raw: Plan,
+        raw: &Plan,
         chosen: Chosen,
+        inspected: Option<&Inspection>,
         context: &dyn PhysicalOptimizerContext,
         started: Instant,
-    ) -> Result<Plan> {
+    ) -> Result<Result<Plan, Cause>> {
         let Chosen { whole, part } = chosen;
+        if let Some(rule) = inspected.and_then(|it| it.unkept.clone()) {
+            return Ok(Err(Cause::of_rule(rule)));
+        }
+        if inspected.is_some_and(|it| keeps_users_repartition(raw, &it.plan)) {
+            return Ok(Err(StaticReason::UserRepartition.into()));
+        }
+        let rules =
+            inspected.map_or(Arc::clone(&self.rules), |it| it.fragment_rules.clone().into());
         let capabilities = backend::capabilities(&AdaptiveOptions::of(context.config_options()));
         let tables = Arc::new(self.scans.names());
-        let optimizer = Arc::new(FragmentOptimizer::new(
-            Arc::clone(&self.rules),
-            context,
-            capabilities,
-            tables,
-        ));
-        let statement =
-            Arc::new(Statement::adapted(Query { raw, optimizer: Arc::clone(&optimizer) }));
-        let exec =
-            AdaptiveExec::new(Query { raw: Arc::clone(&part), optimizer }, Arc::clone(&statement));
+        let optimizer = Arc::new(FragmentOptimizer::new(rules, context, capabilities, tables));
+        let is_all = Arc::ptr_eq(&whole, &part);
+        let partitions = match inspected {
+            _ if !is_all => 1,
+            Some(inspected) => inspected.partitions,
+            None => partitions::of_stock(
+                &self.rules,
+                &TableScanExec::open_all(Arc::clone(raw))?,
+                context,
+            ),
+        };
+        let all = Query { raw: Arc::clone(raw), optimizer: Arc::clone(&optimizer) };
+        let statement = Arc::new(Statement::adapted(all, self.target.partition_by.clone()));
+        let query = Query { raw: Arc::clone(&part), optimizer: Arc::clone(&optimizer) };
+        let exec = AdaptiveExec::new(query, Arc::clone(&statement), partitions);
         let mut plan: Plan =
             Arc::new(if self.is_explaining { exec.showing_initial_plan()? } else { exec });
-        if !Arc::ptr_eq(&whole, &part) {
-            let outer = TableScanExec::open_all(with_part(&whole, &part, &mut Some(plan))?)?;
-            plan = FragmentOptimizer::apply(&self.rules, outer, context)?;
-            if !self.is_explaining {
-                plan = WholeExec::over(plan, &statement);
-            }
+        let whole_of =
+            |plan| if self.is_explaining { plan } else { WholeExec::over(plan, &statement) };
+        if !is_all {
+            let outer = with_part(&whole, &part, &mut Some(plan))?;
+            let outer = optimizer.outer(outer, &|plan| self.finish(plan))?;
+            plan = whole_of(write::with_careful_inner_sinks(outer, &self.target.partition_by)?);
+        }
+        let roots = inspected.map_or(&[][..], |it| &it.roots);
+        for root in roots {
+            let Some(taller) = root.over(plan)? else {
+                return Ok(Err(Cause::of_rule(root.rule.clone())));
+            };
+            plan = taller;
         }
         statement.planned(self.time_since(started));
-        Ok(plan)
+        Ok(Ok(if is_all && !roots.is_empty() { whole_of(plan) } else { plan }))
     }
 
-    /// It stays DataFusion's own unless it is listened to, has a limit, or writes files that we size.
+    /// It has no root of ours unless there is something to report, to limit or to write.
     fn leave_static(
         &self,
         stock: Plan,
-        reason: StaticReason,
+        cause: Cause,
         options: AdaptiveOptions,
         started: Instant,
-    ) -> Plan {
-        let may_write = matches!(reason, StaticReason::NothingToGain | StaticReason::Small);
-        let sizes_files = may_write && write::can_size_files(&stock, &options);
-        let is_wrapped =
-            sizes_files || options.is_watched() || options.query_memory_limit.bytes() > 0;
+    ) -> Result<Plan> {
+        let reason = cause.reason;
+        // A write without an end would never be seen.
+        let is_guarded = !matches!(reason, StaticReason::Disabled | StaticReason::Unbounded);
+        let stock = match is_guarded {
+            true => write::with_careful_inner_sinks(stock, &self.target.partition_by)?,
+            false => stock,
+        };
+        let may_spill =
+            || self.pool_size.is_some() && nodes(&stock).any(|it| it.is::<RepartitionExec>());
+        let is_wrapped = is_guarded && (write::writes_files(&stock) || may_spill())
+            || cause.host_code.is_some()
+            || options.is_watched()
+            || options.query_memory_limit.bytes() > 0;
         if !is_wrapped || self.is_explaining {
-            return stock;
+            return Ok(stock);
         }
-        let reason = Some(reason).filter(|_| !sizes_files);
-        let statement =
-            Arc::new(Statement::stock(Arc::clone(&stock), reason, options, self.scans.names()));
+        let may_size = matches!(reason, StaticReason::NothingToGain | StaticReason::Small);
+        let cause = Some(cause).filter(|_| !(may_size && write::can_size_files(&stock, &options)));
+        let mut statement =
+            Statement::stock(Arc::clone(&stock), cause, options, self.scans.names());
+        statement.partition_by.clone_from(&self.target.partition_by);
         statement.planned(self.time_since(started));
-        WholeExec::over(stock, &statement)
+        Ok(WholeExec::over(stock, &Arc::new(statement)))
     }
 
     fn time_since(&self, started: Instant) -> PlanningTime {
         PlanningTime { all: started.elapsed(), listing: self.scans.listing() }
+    }
+
+    fn inspect(&self, raw: &Plan, context: &dyn PhysicalOptimizerContext) -> Result<Inspection> {
+        let raw = TableScanExec::open_all(Arc::clone(raw))?;
+        Inspection::of(&self.rules, raw, context, &|plan| self.finish(plan))
+    }
+
+    /// What a plan needs before a rule wraps its operators.
+    fn finish(&self, plan: Plan) -> Result<Plan> {
+        write::with_careful_sinks(compat::after_rules(plan)?, &self.target.partition_by)
     }
 }
 
@@ -204,13 +254,35 @@ impl PhysicalOptimizerRule for AdaptiveRule {
     ) -> Result<Plan> {
         let options = AdaptiveOptions::of(context.config_options());
         let started = options.explained_since.or(self.started).unwrap_or_else(Instant::now);
-        match self.choose(&raw, context, &options)? {
-            Ok(chosen) => self.adapt(raw, chosen, context, started),
-            Err(reason) => {
-                let stock = FragmentOptimizer::apply(&self.rules, raw, context)?;
-                Ok(self.leave_static(stock, reason, options, started))
-            }
+        if !options.enabled {
+            let stock = run_rules(&self.rules, raw, context, &|place, plan, context| {
+                self.rules[place].optimize_with_context(plan, context)
+            })?;
+            return self.leave_static(stock, StaticReason::Disabled.into(), options, started);
         }
+        let raw = match backend::capabilities(&options).tasks_share_memory {
+            true => self.scans.close(raw)?,
+            false => raw,
+        };
+        let raw = compat::mend_statement(with_sink_at_root(raw)?)?;
+        let needs_static_plan = self.offers.is_some()
+            || !self.rules.iter().all(is_datafusions)
+            || nodes(&raw).any(|node| node.is::<RepartitionExec>());
+        let inspected = needs_static_plan.then(|| self.inspect(&raw, context)).transpose()?;
+        let adapted = match self.choose(&raw, context.config_options(), &options)? {
+            Ok(chosen) => self.adapt(&raw, chosen, inspected.as_ref(), context, started)?,
+            Err(reason) => Err(reason.into()),
+        };
+        let stock = || inspected.map_or_else(|| self.inspect(&raw, context), Ok).map(|it| it.plan);
+        let (shown, adapted) = match adapted {
+            Err(cause) => (self.leave_static(stock()?, cause, options, started)?, None),
+            Ok(adapted) if self.offers.is_none() || self.is_explaining => (adapted, None),
+            Ok(adapted) => (stock()?, Some(adapted)),
+        };
+        if let Some(offers) = &self.offers {
+            offers.0.lock().push(Offer { shown: Arc::clone(&shown), adapted });
+        }
+        Ok(shown)
     }
 
     fn name(&self) -> &str {

@@ -1,14 +1,57 @@
-//! Gives a write's sink the order that its statement or table asks for, and no other.
+//! Puts a write's sink at the root, with the order that its statement or table asks for and no other.
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::plan::order::promised_order;
-use crate::plan::{Plan, bare, only_child};
+use crate::plan::{Plan, bare, only_child, with_child};
 use crate::write::unordered_copy;
+
+/// What only the logical plan tells of a write.
+#[derive(Debug, Default)]
+pub(super) struct Target {
+    pub is_copy: bool,
+    pub partition_by: Vec<String>,
+}
+
+impl Target {
+    pub fn of(statement: &LogicalPlan) -> Self {
+        match statement {
+            LogicalPlan::Explain(explain) => Self::of(&explain.plan),
+            LogicalPlan::Analyze(analyze) => Self::of(&analyze.input),
+            LogicalPlan::Copy(copy) => {
+                Self { is_copy: true, partition_by: copy.partition_by.clone() }
+            }
+            LogicalPlan::Dml(insert) => {
+                let table = source_as_provider(&insert.target).ok();
+                let files = table.as_ref().and_then(|it| it.downcast_ref::<ListingTable>());
+                let columns = files.iter().flat_map(|it| &it.options().table_partition_cols);
+                Self {
+                    is_copy: false,
+                    partition_by: columns.map(|(name, _)| name.clone()).collect(),
+                }
+            }
+            _ => Self::default(),
+        }
+    }
+}
+
+/// DataFusion runs a statement's scalar subqueries above all else, but only the query reads them.
+pub(super) fn with_sink_at_root(raw: Plan) -> Result<Plan> {
+    let Some(subqueries) = bare::<ScalarSubqueryExec>(&raw) else { return Ok(raw) };
+    let Some(sink) = bare::<DataSinkExec>(subqueries.input()) else { return Ok(raw) };
+    let (links, slots) = (subqueries.subqueries().to_vec(), subqueries.results().clone());
+    let query = ScalarSubqueryExec::new(Arc::clone(sink.input()), links, slots);
+    with_child(subqueries.input(), Arc::new(query))
+}
 
 /// A write, in the two parts that are planned apart.
 pub(super) struct Write {

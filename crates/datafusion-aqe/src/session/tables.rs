@@ -1,6 +1,6 @@
 //! Watches DataFusion plan each table's scan, to learn its name, its time and what it allows.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use parking_lot::Mutex;
 
 use crate::plan::names::TableNames;
-use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::source::{as_file_scan, as_memory_scan, start_of_debug};
 use crate::plan::table_scan::{TableRead, TableScanExec};
 use crate::plan::{Plan, nodes};
 use crate::safety::is_repeatable;
@@ -44,13 +44,7 @@ struct NotedScan {
 impl Scans {
     /// `plan` with its tables watched. Someone else's planner may look for a table's own type, so it
     /// is shown all but the described ones as they are.
-    pub fn watch(
-        self: &Arc<Self>,
-        plan: &LogicalPlan,
-        planner: Option<&dyn fmt::Debug>,
-    ) -> Result<LogicalPlan> {
-        let is_known = |it| matches!(&*type_name(it), "DefaultQueryPlanner" | "DeltaPlanner");
-        let watches_all = planner.is_none_or(is_known);
+    pub fn watch(self: &Arc<Self>, plan: &LogicalPlan, watches_all: bool) -> Result<LogicalPlan> {
         let watched = plan.clone().transform_up_with_subqueries(|node| {
             let LogicalPlan::TableScan(mut scan) = node else { return Ok(Transformed::no(node)) };
             let table = source_as_provider(&scan.source).ok();
@@ -63,6 +57,11 @@ impl Scans {
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         })?;
         Ok(watched.data)
+    }
+
+    /// Ends their planning. A noted session may hold the rule that holds these.
+    pub fn clear(&self) {
+        *self.0.lock() = Noted::default();
     }
 
     /// The time during which any table was listing its files, or planning its scan in another way.
@@ -150,17 +149,8 @@ fn of_delta_lake(table: &dyn TableProvider, plan: &Plan) -> Option<Allows> {
 }
 
 /// The first word of its debug form. That names a type of a crate on which we do not depend.
-fn type_name(value: &dyn fmt::Debug) -> String {
-    struct FirstPiece(String);
-    impl Write for FirstPiece {
-        fn write_str(&mut self, piece: &str) -> fmt::Result {
-            self.0 = piece.to_owned();
-            Err(fmt::Error)
-        }
-    }
-    let mut first = FirstPiece(String::new());
-    let _stopped = write!(first, "{value:?}");
-    first.0
+pub(super) fn type_name(value: &dyn fmt::Debug) -> String {
+    start_of_debug(value).chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect()
 }
 
 #[async_trait]

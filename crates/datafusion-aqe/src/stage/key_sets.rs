@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::tasks::spawn_all;
 use super::{ReadSpec, Slice, Stage, StageStore, load};
+use crate::plan::{is_flat, values_of};
 use crate::stats::keys::{KeySet, KeyValues, MOST_LISTED, MOST_PRUNED_BY};
 
 const MOST_ROWS_TO_LIST: usize = 4096;
@@ -63,7 +64,7 @@ impl Stage {
         if let &[column] = columns
             && set.distinct <= MOST_LISTED
             && self.size().rows <= LEAST_TASK_ROWS
-            && !self.schema.field(column).data_type().is_nested()
+            && is_flat(values_of(self.schema.field(column).data_type()))
         {
             set.list = Some(self.list(column).await?);
         }

@@ -1,20 +1,22 @@
 //! Runs a stage in this process, as tokio tasks: one for each partition of its plan.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Instant;
 
 use datafusion::common::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::Notify;
 use tracing::Instrument;
 
 use super::tasks::spawn_all;
 use super::writer::{TaskOutput, TaskWriter};
-use super::{Shuffle, Stage, StageStore};
+use super::{Holds, Remainder, Shuffle, Stage, StageStore};
 use crate::plan::{Plan, relabel};
 use crate::report::{StageReport, TaskReport};
 use crate::stats::keys::KeyProfile;
@@ -32,20 +34,20 @@ pub(crate) struct StageSpec {
     pub plan: Plan,
     pub shuffle: Option<Shuffle>,
     pub estimated_rows: f64,
-    /// It is paused once it has stored more than this.
+    /// Once it has stored more than this, the rest of each task is left as a [`Remainder`].
     pub byte_limit: usize,
 }
 
 pub(crate) struct StageOutcome {
     pub stage: Stage,
     /// For each task, what it had yet to produce when the stage passed its byte limit.
-    pub remainders: Vec<Option<SendableRecordBatchStream>>,
+    pub remainders: Vec<Option<Remainder>>,
     pub report: StageReport,
 }
 
 pub(crate) struct TaskOutcome {
     pub output: TaskOutput,
-    pub remainder: Option<SendableRecordBatchStream>,
+    pub remainder: Option<Remainder>,
     pub report: TaskReport,
 }
 
@@ -54,39 +56,57 @@ impl StageRunner {
         Self { store, started, context }
     }
 
-    pub async fn run(&self, id: usize, spec: &StageSpec) -> Result<StageOutcome> {
+    pub async fn run(&self, id: usize, spec: &StageSpec, holds: Holds) -> Result<StageOutcome> {
         let (plan, shuffle, byte_limit) = (&spec.plan, &spec.shuffle, spec.byte_limit);
         let span = tracing::debug_span!("stage", id);
         let task_count = plan.output_partitioning().partition_count();
-        let stored = Arc::new(AtomicUsize::new(0));
+        let (stored, passed) = (Arc::new(AtomicUsize::new(0)), Arc::new(Notify::new()));
         let tasks = (0..task_count).map(|partition| {
             let (plan, context) = (Arc::clone(plan), Arc::clone(&self.context));
             let (stored, query_start) = (Arc::clone(&stored), self.started);
             let batch_size = context.session_config().batch_size();
-            let store = Arc::clone(&self.store);
-            let mut writer = TaskWriter::new(store, shuffle.clone(), task_count, batch_size);
+            let (store, passed) = (Arc::clone(&self.store), Arc::clone(&passed));
+            let mut writer =
+                TaskWriter::new(Arc::clone(&store), shuffle.clone(), task_count, batch_size);
             async move {
                 let start = Instant::now();
                 let schema = plan.schema();
                 let mut stream = plan.execute(partition, context)?;
-                let remainder = loop {
+                let mut passing = pin!(passed.notified());
+                let stopped = loop {
                     // A task whose filter passes nothing must not keep the paused ones waiting.
                     let next = poll_fn(|cx| match stream.poll_next_unpin(cx) {
-                        Poll::Pending if stored.load(Ordering::Relaxed) > byte_limit => {
+                        Poll::Pending
+                            if stored.load(Ordering::Relaxed) > byte_limit
+                                || passing.poll_unpin(cx).is_ready() =>
+                        {
                             Poll::Ready(Poll::Pending)
                         }
                         next => next.map(Poll::Ready),
                     });
-                    let Poll::Ready(next) = next.await else { break Some(stream) };
-                    let Some(batch) = next.transpose()? else { break None };
+                    let Poll::Ready(next) = next.await else {
+                        break Some((stream, holds > Holds::Nothing));
+                    };
+                    let Some(batch) = next.transpose()? else {
+                        drop(stream);
+                        break None;
+                    };
                     let before = writer.stored_bytes();
                     writer.push(relabel(batch, &schema)?).await?;
                     let added = writer.stored_bytes() - before;
                     if stored.fetch_add(added, Ordering::Relaxed) + added > byte_limit {
-                        break Some(stream);
+                        // The others may be queued for what this one keeps until its end.
+                        if holds == Holds::Anything {
+                            passed.notify_waiters();
+                        }
+                        break Some((stream, holds == Holds::Anything));
                     }
                     tokio::task::consume_budget().await;
                 };
+                let remainder = stopped.map(|(rest, may_own)| match may_own {
+                    true => Remainder::running(rest, holds, schema, store, batch_size),
+                    false => Remainder::paused(rest, holds),
+                });
                 let output = writer.finish().await?;
                 let report = TaskReport {
                     start: start.duration_since(query_start),

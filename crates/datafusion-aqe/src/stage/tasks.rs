@@ -1,6 +1,6 @@
 //! Running work as tokio tasks, which are cancelled when they are dropped.
 
-use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::runtime::{SpawnedTask, trace_future};
 use datafusion::common::{DataFusionError, Result};
 use futures::stream::FuturesUnordered;
 use futures::{TryFutureExt, TryStreamExt};
@@ -12,6 +12,16 @@ pub(crate) fn spawn<T: Send + 'static>(
 ) -> impl Future<Output = Result<T>> {
     SpawnedTask::spawn(work.in_current_span())
         .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
+}
+
+/// For work that must reach its end even if no one waits for it, such as a clean-up. Like
+/// DataFusion's own tasks, it has the context that the host's `JoinSetTracer` gives it.
+#[expect(clippy::disallowed_methods)]
+pub(crate) fn spawn_detached<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+    work: F,
+) -> impl Future<Output = Result<T>> + use<T, F> {
+    tokio::spawn(trace_future(work.in_current_span()))
+        .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))
 }
 
 /// For work that waits on a disk, and so must stay off the runtime's workers.

@@ -106,7 +106,7 @@ pub(super) async fn write(
     };
     let mut clustering = Clustering {
         files,
-        folders: Folders::try_new(config, &rows.schema(), write.has_replanned_outer_join)?,
+        folders: Folders::try_new(config, &rows.schema())?,
         partitions: Vec::new(),
         buffer: Vec::new(),
         batch_size: ctx.session_config().batch_size(),

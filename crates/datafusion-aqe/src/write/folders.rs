@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, make_array};
-use datafusion::arrow::compute::{is_null, kernels::zip::zip};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::scalar::copy_array_data;
-use datafusion::common::{HashMap, Result, ScalarValue};
+use datafusion::common::{HashMap, Result};
 use datafusion::datasource::physical_plan::{FileGroup, FileSinkConfig};
 use datafusion::execution::TaskContext;
 use itertools::Itertools;
 use object_store::path::Path;
 
 use super::sink::folder_of;
+use crate::compat::null_folders;
 
 pub(super) struct Folders {
     /// By a partition's number.
@@ -22,15 +21,12 @@ pub(super) struct Folders {
     keys: Vec<usize>,
     /// The columns that go into the files.
     pub written: Vec<usize>,
-    /// DataFusion names a NULL's folder by whatever value lies beneath it. An outer join that hashes
-    /// the other side leaves another row's value there, where stock's leaves zero.
-    zeroes_nulls: bool,
     by_key: HashMap<Box<[u8]>, usize>,
     by_path: HashMap<Path, usize>,
 }
 
 impl Folders {
-    pub fn try_new(config: &FileSinkConfig, schema: &Schema, zeroes_nulls: bool) -> Result<Self> {
+    pub fn try_new(config: &FileSinkConfig, schema: &Schema) -> Result<Self> {
         let keys: Vec<_> = config
             .table_partition_cols
             .iter()
@@ -46,7 +42,6 @@ impl Folders {
             config: FileSinkConfig { file_group: FileGroup::default(), ..config.clone() },
             written: all.filter(|at| config.keep_partition_by_columns || !is_key(at)).collect(),
             keys,
-            zeroes_nulls,
             by_key: HashMap::new(),
             by_path: HashMap::new(),
         })
@@ -54,12 +49,6 @@ impl Folders {
 
     /// The number of each row's partition.
     pub async fn of(&mut self, batch: &RecordBatch, ctx: &Arc<TaskContext>) -> Result<Vec<usize>> {
-        let mut columns = batch.columns().to_vec();
-        for &at in self.keys.iter().filter(|&&at| batch.column(at).null_count() > 0) {
-            let without_nulls = if self.zeroes_nulls { zeroed } else { unmasked };
-            columns[at] = without_nulls(&columns[at])?;
-        }
-        let batch = RecordBatch::try_new(batch.schema(), columns)?;
         let keys = self.keys.iter().map(|&at| Arc::clone(batch.column(at))).collect_vec();
         let fields = keys.iter().map(|key| SortField::new(key.data_type().clone()));
         let keys = RowConverter::new(fields.collect())?.convert_columns(&keys)?;
@@ -68,7 +57,9 @@ impl Folders {
             let number = match self.by_key.get(key.data()) {
                 Some(number) => *number,
                 None => {
-                    let folder = folder_of(&self.config, batch.slice(row, 1), ctx).await?;
+                    let names = self.config.table_partition_cols.iter().map(|(name, _)| name);
+                    let row = null_folders::named(batch.slice(row, 1), names)?;
+                    let folder = folder_of(&self.config, row, ctx).await?;
                     let number = *self.by_path.entry(folder).or_insert_with_key(|folder| {
                         self.paths.push(folder.clone());
                         self.paths.len() - 1
@@ -81,19 +72,4 @@ impl Folders {
         }
         Ok(numbers)
     }
-}
-
-fn zeroed(key: &ArrayRef) -> Result<ArrayRef> {
-    // Its zero is the dictionary's first entry, and one more could overflow its keys.
-    if key.as_any_dictionary_opt().is_some() {
-        return unmasked(key);
-    }
-    let zero = ScalarValue::new_default(key.data_type())?.to_scalar()?;
-    Ok(zip(&is_null(key)?, &zero, key)?)
-}
-
-fn unmasked(key: &ArrayRef) -> Result<ArrayRef> {
-    // A slice of strings would have its whole buffer validated.
-    let own = copy_array_data(&key.to_data());
-    Ok(own.into_builder().nulls(None).build().map_or_else(|_| Arc::clone(key), make_array))
 }

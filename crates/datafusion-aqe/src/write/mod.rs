@@ -6,9 +6,11 @@
 mod clustered;
 mod files;
 mod folders;
+mod publish;
 mod series;
 mod sink;
 mod size;
+mod staging;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,6 +28,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
 use futures::{StreamExt, stream};
 
+pub(crate) use publish::{with_careful_inner_sinks, with_careful_sinks};
 pub(crate) use sink::unordered_copy;
 
 use crate::compat::fragile_types;
@@ -35,10 +38,15 @@ use crate::plan::{Plan, bare};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::DecisionLog;
 use files::Files;
+use publish::{all_or_nothing, is_for_files, write_through};
 use sink::as_file_sink;
 
 /// The metric of the time that a write did not spend waiting for its rows.
 pub(crate) const WRITE_TIME: &str = "write_time";
+
+pub(crate) fn writes_files(plan: &Plan) -> bool {
+    bare::<DataSinkExec>(plan).is_some_and(|exec| is_for_files(exec.sink()))
+}
 
 /// Whether `plan` writes files whose number is open.
 pub(crate) fn can_size_files(plan: &Plan, options: &AdaptiveOptions) -> bool {
@@ -77,11 +85,19 @@ impl WriteWatch {
     }
 }
 
+/// How much of a write to files is ours.
+pub(crate) enum Care {
+    None,
+    /// It is all or nothing, and DataFusion divides its rows.
+    Whole,
+    /// We also choose its files.
+    Sized(AdaptiveOptions),
+}
+
 pub(crate) struct Write {
     pub exec: DataSinkExec,
-    /// `None` leaves the files to DataFusion.
-    pub options: Option<AdaptiveOptions>,
-    pub has_replanned_outer_join: bool,
+    pub care: Care,
+    pub partition_by: Vec<String>,
     pub memory: QueryMemory,
     pub log: Arc<dyn DecisionLog>,
     pub watch: WriteWatch,
@@ -126,9 +142,13 @@ impl Write {
     }
 
     async fn write(&self, rows: SendableRecordBatchStream) -> Result<u64> {
-        let options = self.options.as_ref().filter(|_| writes_to_folder(&self.exec));
-        let Some((options, sink)) = options.zip(as_file_sink(self.exec.sink())) else {
-            return self.exec.sink().write_all(rows, &self.memory.ctx).await;
+        let (own, ctx) = (self.exec.sink(), &self.memory.ctx);
+        let (options, sink) = match (&self.care, as_file_sink(own)) {
+            (Care::Sized(options), Some(sink)) if writes_to_folder(&self.exec) => (options, sink),
+            (Care::Sized(_) | Care::Whole, _) if is_for_files(own) => {
+                return write_through(own, rows, &self.partition_by, ctx).await;
+            }
+            _ => return own.write_all(rows, ctx).await,
         };
         let is_partitioned = !sink.config().table_partition_cols.is_empty();
         let rewrite = Decision::new(
@@ -138,17 +158,20 @@ impl Write {
         .bytes("target", options.target_file_size.bytes());
         if let Some(objection) = self.objection(options, is_partitioned) {
             self.log.decline(rewrite.declined(objection));
-            return self.exec.sink().write_all(rows, &self.memory.ctx).await;
+            return write_through(own, rows, &self.partition_by, ctx).await;
         }
-        let files = Files::try_new(self.exec.clone(), options, &self.memory)?;
-        let written = files.removed_unless(async {
-            match is_partitioned {
-                true => clustered::write(self, options, &files, rows).await,
-                false => series::write_in_lanes(&files, options, rows).await,
-            }
+        let mut count = 0;
+        let written = all_or_nothing(ctx, async |stores| {
+            let files = Files::try_new(self.exec.clone(), options, &self.memory, &stores)?;
+            let rows = match is_partitioned {
+                true => clustered::write(self, options, &files, rows).await?,
+                false => series::write_in_lanes(&files, options, rows).await?,
+            };
+            count = files.count();
+            Ok(rows)
         });
         let rows = written.await?;
-        self.log.decide(rewrite.count("rows", rows as usize).count("files", files.count()));
+        self.log.decide(rewrite.count("rows", rows as usize).count("files", count));
         Ok(rows)
     }
 

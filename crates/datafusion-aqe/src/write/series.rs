@@ -82,8 +82,7 @@ impl Series {
     async fn measure_full(&mut self) -> Result<()> {
         let Some((mut file, held)) = self.full.take() else { return Ok(()) };
         self.rows += file.rows().await?;
-        // A store may allow writing and nothing else. The sample then stays our guide.
-        let size = self.files.size_of(&file.path).await.ok();
+        let size = self.files.staging.size_of(&file.path);
         self.density = size.map(|size| Density::of(size, held)).or(self.density);
         Ok(())
     }

@@ -26,9 +26,9 @@ use itertools::Itertools;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::encodable;
 use super::wire::{EncodedShuffle, from_bytes, to_bytes};
 use crate::backend::cluster::manifest::Manifest;
+use crate::compat::encodable;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::operators::{
     FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr, RuntimeFilter, SealedExec,

@@ -10,10 +10,10 @@ use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
 use super::ClusterBackend;
-use super::sendable::is_json_array;
 use super::task_inputs::{in_one_task_if_shared, needs_stage};
+use crate::compat::after_rules;
 use crate::operators::StageReadExec;
-use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array};
 use crate::plan::{Plan, only_child};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
@@ -58,7 +58,7 @@ impl Distributor {
                 && only_child(&plan).is_some_and(|input| input.is::<StageReadExec>());
             let streams_here =
                 is_merge || self.context.runs_here(&estimate(&plan)) || self.keeps_here(&plan);
-            if streams_here { done(plan) } else { staged(plan) }
+            if streams_here { done(after_rules(plan)?) } else { staged(plan) }
         })
     }
 

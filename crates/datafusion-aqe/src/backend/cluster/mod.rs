@@ -2,7 +2,6 @@
 
 mod codec;
 mod distribute;
-mod encodable;
 mod manifest;
 mod runner;
 mod sendable;
@@ -26,13 +25,14 @@ pub(crate) use runner::ClusterRunner;
 pub use task::run_task;
 
 use super::{Backend, Opened};
+use crate::compat::after_rules;
 use crate::config::AdaptiveOptions;
 use crate::memory::{Broker, JoinMemory};
 use crate::plan::Plan;
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::step::Planned;
-use crate::stage::{Stage, StageOutcome, StageRunner, StageSpec, StageStore};
+use crate::stage::{Holds, Stage, StageOutcome, StageRunner, StageSpec, StageStore};
 use crate::stats::keys::KeySet;
 use distribute::Distributor;
 
@@ -110,7 +110,8 @@ impl Backend for ClusterBackend {
         spec: StageSpec,
     ) -> Result<StageOutcome> {
         if context.runs_here(&estimate(&spec.plan)) || self.keeps_here(context, &spec.plan) {
-            return self.client.run(id, &spec).await;
+            let spec = StageSpec { plan: after_rules(spec.plan)?, ..spec };
+            return self.client.run(id, &spec, Holds::Anything).await;
         }
         self.remote
             .run(id, &spec.plan, spec.shuffle)

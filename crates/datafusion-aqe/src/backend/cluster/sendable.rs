@@ -4,7 +4,6 @@
 //! read other rows. So a scan is sent only if it is known to arrive whole, or if the user's own
 //! codec encodes it.
 
-use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use datafusion::config::ParquetEncryptionOptions;
@@ -24,7 +23,7 @@ use object_store::memory::InMemory;
 
 use super::codec::Converter;
 use crate::operators::{SealedExec, StageReadExec};
-use crate::plan::source::{as_file_scan, as_memory_scan, label};
+use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label, start_of_debug};
 use crate::plan::{Plan, nodes, window_exprs, window_filter_text};
 use crate::report::{Decision, DecisionKind, Objection};
 
@@ -142,16 +141,6 @@ fn check_format(scan: &FileScanConfig, runtime: &RuntimeEnv) -> Verdict {
     }
 }
 
-/// `JsonSource` does not tell. But it refuses to open a part of an array, before it reads anything.
-pub(crate) fn is_json_array(scan: &FileScanConfig) -> bool {
-    let file = scan.file_groups.iter().find_map(|group| group.iter().next());
-    file.filter(|_| scan.file_source.is::<JsonSource>()).is_some_and(|file| {
-        let source = scan.file_source.with_batch_size(1);
-        let opener = source.create_file_opener(Arc::new(InMemory::new()), scan, 0);
-        opener.and_then(|opener| opener.open(file.clone().with_range(0, 1))).is_err()
-    })
-}
-
 fn is_encrypted(source: &ParquetSource) -> bool {
     // Only `Debug` shows a factory that was set in code. What could make that text long is replaced.
     let reader = DefaultParquetFileReaderFactory::new(Arc::new(InMemory::new()));
@@ -165,30 +154,9 @@ fn is_encrypted(source: &ParquetSource) -> bool {
 fn has_stock_reader(source: &ParquetSource, scan: &FileScanConfig, runtime: &RuntimeEnv) -> bool {
     let Some(factory) = source.parquet_file_reader_factory() else { return true };
     let Ok(store) = runtime.object_store(&scan.object_store_url) else { return false };
-    let (factory, store) = (DebugStart::of(factory), DebugStart::of(&store));
+    let (factory, store) = (start_of_debug(factory), start_of_debug(&store));
     let store_type = store.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
     ["DefaultParquetFileReaderFactory", "CachedParquetFileReaderFactory"]
         .iter()
         .any(|name| factory.starts_with(&format!("{name} {{ store: {store_type}")))
-}
-
-/// The start of a `Debug` text. The whole may list every byte of a store or a cache.
-#[derive(Default)]
-struct DebugStart(String);
-
-impl DebugStart {
-    const LENGTH: usize = 128;
-
-    fn of(value: &dyn fmt::Debug) -> String {
-        let mut start = Self::default();
-        let _ = write!(start, "{value:?}");
-        start.0
-    }
-}
-
-impl Write for DebugStart {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() < Self::LENGTH { Ok(()) } else { Err(fmt::Error) }
-    }
 }

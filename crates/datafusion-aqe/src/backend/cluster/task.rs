@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::prelude::SessionConfig;
@@ -17,11 +17,13 @@ use super::codec::{Converter, TaskReads, decode_schema};
 use super::wire::{self, Job, Product, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
 use crate::backend::cluster::manifest::{Manifest, Written};
 use crate::byte_size::ByteSize;
+use crate::compat::after_rules;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::StoreFailure;
 use crate::memory::copy_of;
 use crate::plan::relabel;
 use crate::stage::StageStore;
+use crate::stage::tasks::spawn_detached;
 use crate::stage::writer::TaskWriter;
 
 /// How long a cancelled task may go on.
@@ -33,7 +35,7 @@ const CANCELLED: &str = "the job was cancelled, or aqe.stage_store has lost it";
 /// Running a ticket again is harmless. An attempt that fails or is dropped deletes what it wrote.
 ///
 /// A failure that another attempt may not meet, such as a throttled store, is a
-/// [`DataFusionError::IoError`]. That is the only kind that Ballista retries.
+/// [`IoError`](datafusion::common::DataFusionError::IoError). That is the only kind that Ballista retries.
 pub async fn run_task(
     ticket: &[u8],
     ctx: &TaskContext,
@@ -91,9 +93,7 @@ async fn attempt(
     };
     let result = to_bytes(&TaskResult { start, elapsed: timer.elapsed(), memory, product })?;
     // As a task of its own, since stopping halfway could leave objects behind.
-    let commit =
-        tokio::spawn(commit(ticket.clone(), url.clone(), Arc::clone(&store), written, result));
-    commit.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    spawn_detached(commit(ticket.clone(), url.clone(), Arc::clone(&store), written, result)).await?
 }
 
 async fn commit(
@@ -147,7 +147,7 @@ async fn work(
             let converter = Converter::for_task(reads, &key_sets)?;
             let decoding = PhysicalPlanDecodeContext::new(&ctx, codec);
             let shuffle = shuffle.map(|s| converter.decode_shuffle(s, &schema, &decoding));
-            (converter.decode(&plan, &ctx, codec)?, shuffle.transpose()?)
+            (after_rules(converter.decode(&plan, &ctx, codec)?)?, shuffle.transpose()?)
         }
     };
     let mut writer = TaskWriter::new(store, shuffle, 1, ctx.session_config().batch_size());

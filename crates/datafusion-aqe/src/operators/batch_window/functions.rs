@@ -20,8 +20,8 @@ use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::WindowExpr;
 use itertools::Itertools;
 
-use crate::plan::Expr;
 use crate::plan::window::{Ranking, WindowCall};
+use crate::plan::{Expr, is_flat};
 
 pub(super) struct SortedRows {
     pub batch: RecordBatch,
@@ -115,7 +115,13 @@ fn shifted(expr: &Arc<dyn WindowExpr>, behind: usize, ahead: usize) -> Result<Fu
         }
         let is_outside = BooleanArray::new(BooleanBuffer::from(&is_outside[start..end]), None);
         Ok(match default.is_null(0) {
-            true => nullif(&shifted, &is_outside)?,
+            true if is_flat(shifted.data_type()) => nullif(&shifted, &is_outside)?,
+            // A mask would leave a struct's fields and a map's entries, which `get_field` reads.
+            true => {
+                let inside = NullBuffer::new(!is_outside.values());
+                let rows = UInt64Array::new((0..shifted.len() as u64).collect(), Some(inside));
+                take(&shifted, &rows, None)?
+            }
             false => zip(&is_outside, &Scalar::new(default), &shifted)?,
         })
     }))

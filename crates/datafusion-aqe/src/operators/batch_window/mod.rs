@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::compute::kernels::cmp::distinct;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -18,6 +18,7 @@ use itertools::Itertools;
 use super::stream::{StreamOperator, Transform};
 use crate::plan::window::{Window, WindowCall};
 use crate::plan::{Expr, batch_of, relabel};
+use crate::plan::{is_flat, values_of};
 use crate::stage::compact;
 use functions::{Function, SortedRows};
 
@@ -52,7 +53,7 @@ impl BatchWindow {
 }
 
 fn is_comparable(key: &Expr, schema: &Schema) -> bool {
-    key.data_type(schema).is_ok_and(|key| !key.is_nested() && key != DataType::Null)
+    key.data_type(schema).is_ok_and(|key| is_flat(values_of(&key)) && !values_of(&key).is_null())
 }
 
 impl StreamOperator for BatchWindow {

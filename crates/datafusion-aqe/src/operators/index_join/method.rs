@@ -13,6 +13,7 @@ use itertools::Itertools;
 use super::marker::IndexedExpr;
 use crate::plan::aggregate::Extreme;
 use crate::plan::expr::as_column;
+use crate::plan::is_exact;
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{
     Comparison, Lookup, has_exact_rank, left_to_test, only_side, over_input,
@@ -49,7 +50,7 @@ pub(crate) fn rank_by(lookups: &mut [Lookup], column: &Expr, extreme: Extreme) -
         as_column(&bound.left) == as_column(column)
             && bound.is_upper_bound() == (extreme == Extreme::Max)
             && has_exact_rank(&bound.data_type)
-            && !bound.data_type.is_floating()
+            && is_exact(&bound.data_type)
     };
     bounds.iter().position(leads_there).map(|at| bounds.swap(0, at)).is_some()
 }

@@ -34,7 +34,7 @@ use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spr
 use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::Peeked;
 use crate::rules::{PlanningContext, exchange};
-use crate::safety::can_fail;
+use crate::safety::{can_fail, can_regroup};
 
 /// DataFusion numbers grouping sets with one bit for each key.
 const MOST_KEYS: usize = 63;
@@ -172,7 +172,7 @@ fn can_ride_along(Call { function, .. }: &Call) -> bool {
 /// Without groups, DataFusion applies a FILTER before it computes the arguments.
 fn is_same_with_groups(call: &Call, schema: &Schema) -> bool {
     let arguments = call.function.expressions();
-    !twice::is_erratic(&call.function)
+    can_regroup(&call.function)
         && (call.filter.is_none() || !arguments.iter().any(|value| can_fail(value, schema)))
 }
 

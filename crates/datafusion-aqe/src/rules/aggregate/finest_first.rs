@@ -15,7 +15,7 @@ use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::{task_memory, twice, unchanged};
+use super::{task_memory, unchanged};
 use crate::operators::{Expand, GroupTable, StreamExec, TableKind};
 use crate::plan::Plan;
 use crate::plan::aggregate::Aggregate;
@@ -25,12 +25,13 @@ use crate::rules::estimator::estimate;
 use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spread};
 use crate::rules::step::{Planned, Then};
 use crate::rules::{PlanningContext, empty, exchange};
+use crate::safety::can_regroup;
 
 pub(super) fn applies_to(aggregate: &Aggregate) -> bool {
     let (keys, schema) = (aggregate.keys(), aggregate.input().schema());
     aggregate.groups().groups().len() > 1
         && !keys.is_empty()
-        && !aggregate.partial.aggr_expr().iter().any(|call| twice::is_erratic(call))
+        && aggregate.partial.aggr_expr().iter().all(|call| can_regroup(call))
         && keys.iter().all(|key| is_plain_key(key, &schema))
 }
 

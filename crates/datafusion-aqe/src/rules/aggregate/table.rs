@@ -26,6 +26,7 @@ use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek, with_spread};
 use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::is_plain_scan;
 use crate::rules::{PlanningContext, exchange};
+use crate::safety::can_regroup;
 use crate::stats::estimate::Estimate;
 use crate::stats::spread::Spread;
 
@@ -43,11 +44,7 @@ pub(super) fn applies_to(aggregate: &Aggregate, options: &AdaptiveOptions) -> bo
     !keys.is_empty()
         && is_plain_scan(input)
         && keys.iter().all(|key| is_plain_key(key, &input.schema()))
-        && aggregate
-            .partial
-            .aggr_expr()
-            .iter()
-            .all(|call| !call.is_distinct() && !twice::is_erratic(call))
+        && aggregate.partial.aggr_expr().iter().all(|call| !call.is_distinct() && can_regroup(call))
         && estimate(input).rows >= options.scale.of(LEAST_ROWS) as f64
 }
 

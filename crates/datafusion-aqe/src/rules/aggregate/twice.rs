@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::functions_aggregate::count::Count;
-use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{case, is_not_null, lit};
@@ -13,17 +12,10 @@ use datafusion::physical_expr::expressions::{case, is_not_null, lit};
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, project_as};
-use crate::safety::has_floats;
+use crate::safety::is_sure_extreme;
 
 pub(super) fn is_count(function: &AggregateFunctionExpr) -> bool {
     function.fun().inner().is::<Count>()
-}
-
-/// With a NaN, or a NULL inside a struct, DataFusion's `min` and `max` depend on the order of the rows
-/// and on whether there are groups.
-pub(super) fn is_erratic(function: &AggregateFunctionExpr) -> bool {
-    let result = function.field();
-    is_extreme(function) && (has_floats(&result) || result.data_type().is_nested())
 }
 
 /// Whether each group's state is a few numbers.
@@ -35,13 +27,9 @@ pub(super) fn has_small_state(function: &AggregateFunctionExpr) -> bool {
         && function.state_fields().is_ok_and(|states| states.iter().all(is_small))
 }
 
-fn is_extreme(function: &AggregateFunctionExpr) -> bool {
-    function.fun().inner().is::<Min>() || function.fun().inner().is::<Max>()
-}
-
 pub(in crate::rules) fn can_run_twice(function: &AggregateFunctionExpr) -> bool {
     let adds = is_count(function) || function.fun().inner().is::<Sum>();
-    adds && !function.is_distinct() || is_extreme(function) && !is_erratic(function)
+    adds && !function.is_distinct() || is_sure_extreme(function)
 }
 
 /// The second run of `function`, over `parts`, an expression over `input`.

@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use super::{JoinInput, Region};
 use crate::compat::filter_by_name::filter_in_place;
+use crate::compat::merge_join_keys::can_merge;
 use crate::compat::short_circuit::with_sure_short_circuits;
 use crate::plan::expr::{as_column, column, columns_of, substitute};
 use crate::plan::join::{JoinKey, JoinSpec};
@@ -122,7 +123,13 @@ impl Region {
                 .collect(),
             context: Arc::clone(&self.context),
             subject: spec.describe(&left.subplan.schema(), &right.subplan.schema()),
-            can_sort_merge: spec.can_sort_merge(&left.subplan.schema()),
+            can_sort_merge: can_merge(
+                &spec
+                    .keys
+                    .iter()
+                    .map(|key| left.subplan.schema().field(key.left).data_type().clone())
+                    .collect_vec(),
+            ),
             spec,
             hashed: join.hashed,
             written_first: if step.written_first { JoinSide::Right } else { JoinSide::Left },

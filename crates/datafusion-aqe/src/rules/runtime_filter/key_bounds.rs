@@ -1,12 +1,13 @@
 //! A runtime filter's keys as plain predicates, which any scan can understand.
 
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr as LogicalExpr, lit};
 use datafusion::physical_expr::expressions::CastExpr;
 
 use crate::operators::RuntimeFilter;
 use crate::plan::expr::as_column;
+use crate::plan::{is_exact, values_of};
 use crate::safety::can_fail;
 use crate::stats::keys::KeyValues;
 
@@ -25,11 +26,7 @@ impl KeyBounds {
         let uncast = key.downcast_ref::<CastExpr>().filter(|_| !can_fail(key, schema));
         let column = as_column(uncast.map_or(key, CastExpr::expr))?;
         let own = schema.fields().get(column)?.data_type();
-        let is_float = |of: &DataType| match of {
-            DataType::Dictionary(_, values) => values.is_floating(),
-            other => other.is_floating(),
-        };
-        if is_float(own) || is_float(&key.data_type(schema).ok()?) {
+        if !is_exact(values_of(own)) || !is_exact(values_of(&key.data_type(schema).ok()?)) {
             return None;
         }
         let typed = |value: &ScalarValue| {

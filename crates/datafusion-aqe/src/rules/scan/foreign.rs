@@ -42,6 +42,8 @@ use crate::stats::keys::{MOST_LISTED, MOST_PRUNED_BY};
 
 /// A smaller table is read in the time that listing it again takes.
 const LEAST_ROWS_TO_RESCAN: usize = 100_000;
+/// The provider's own words are left out, since they may quote the keys.
+const REFUSED: Objection = Objection::new("the table refused a scan with the keys");
 
 /// `fragment`, with the keys offered and each provider's scan opened.
 pub(crate) fn offer_keys(context: Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
@@ -139,10 +141,16 @@ impl Offer {
             self.context.decline(self.decision(), Objection::turned_off("aqe.enable_key_pruning"));
             return self.finish(written);
         }
-        match self.read_with_keys(&written)? {
+        match self.read_with_keys(&written) {
             None => self.push_into(written),
             Some(read) => ask(|reply| Request::Rescan(read, reply)).then(move |anew| {
-                let best = self.better_of(written, anew);
+                let best = match anew {
+                    Some(anew) => self.better_of(written, anew),
+                    None => {
+                        self.context.decline(self.decision(), REFUSED);
+                        written
+                    }
+                };
                 self.push_into(best)
             }),
         }
@@ -156,16 +164,14 @@ impl Offer {
         Decision::new(DecisionKind::KeyPruning, format!("{table} by {columns}"))
     }
 
-    fn read_with_keys(&self, written: &Plan) -> Result<Option<TableRead>> {
+    fn read_with_keys(&self, written: &Plan) -> Option<TableRead> {
         let scan = self.scan.downcast_ref::<TableScanExec>();
-        let Some(read) = scan.map(|it| &it.read).filter(|it| it.session.is_some()) else {
-            return Ok(None);
-        };
+        let read = scan.map(|it| &it.read).filter(|it| it.session.is_some())?;
         let size = estimate(&self.scan);
         let is_small = size.certainty > Certainty::Unknown
             && size.rows < self.context.options.scale.of(LEAST_ROWS_TO_RESCAN) as f64;
         if files_of(written).map_or(is_small, |files| files < 2) {
-            return Ok(None);
+            return None;
         }
         let (schema, table) = (self.scan.schema(), read.table.schema());
         let predicate = |filter| {
@@ -175,12 +181,16 @@ impl Offer {
         };
         let offered = self.keys.iter().filter_map(predicate).flat_map(split_conjunction_owned);
         let offered = offered.collect_vec();
-        let answers = read.table.supports_filters_pushdown(&offered.iter().collect_vec())?;
+        let Ok(answers) = read.table.supports_filters_pushdown(&offered.iter().collect_vec())
+        else {
+            self.context.decline(self.decision(), REFUSED);
+            return None;
+        };
         let taken = offered.into_iter().zip(answers);
         let taken = taken.filter(|(_, it)| *it != TableProviderFilterPushDown::Unsupported);
         let mut anew = TableRead::clone(read);
         anew.filters.extend(taken.map(|(filter, _)| filter));
-        Ok((anew.filters.len() > read.filters.len()).then_some(anew))
+        (anew.filters.len() > read.filters.len()).then_some(anew)
     }
 
     /// A scan of the same files would only test each row twice.
@@ -212,7 +222,8 @@ impl Offer {
         // DataFusion's rule would push such a filter's own predicate a second time.
         let has_filter = nodes(&scan).any(|node| node.is::<FilterExec>());
         let scan = match predicate.filter(|_| !has_filter) {
-            Some(predicate) => self.pushed(scan, &predicate)?,
+            // The filter above decides every row, so a scan that refuses is read as it is.
+            Some(predicate) => self.pushed(Arc::clone(&scan), &predicate).unwrap_or(scan),
             None => scan,
         };
         self.finish(scan)

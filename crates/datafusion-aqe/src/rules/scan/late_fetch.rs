@@ -29,7 +29,7 @@ use crate::plan::aggregate::is_sorted_by;
 use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::scan::{Scan, hiding_values};
 use crate::plan::source::{is_remote, label, reading};
-use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, is_flat, with_child};
+use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, is_exact, is_flat, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
@@ -90,8 +90,8 @@ impl WideTopK {
         let least_rows = LEAST_ROWS.max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
         let pays = of_all - of_narrow >= LEAST_COST_RATIO * of_narrow
             && narrow.iter().all(|&at| is_flat(schema.field(at).data_type()))
-            // DataFusion's top-k then loses rows with -0.0, and which ones depends on what it has read.
-            && !keys.iter().rev().skip(1).any(|key| key.expr.data_type(&schema).is_ok_and(|it| it.is_floating()))
+            // The first pass would have to tie -0.0 with 0.0, and the bound to follow it.
+            && keys.iter().rev().skip(1).all(|key| key.expr.data_type(&schema).is_ok_and(|it| is_exact(&it)))
             && filtered.takes_row_filter(config)
             && !is_sorted_by(&filtered.leaf, &[Arc::clone(&keys.first()?.expr)])
             && is_repeatable(plan)

@@ -15,7 +15,7 @@ use datafusion::datasource::physical_plan::FileGroup;
 use super::rearrange_scans;
 use crate::operators::FanInExec;
 use crate::plan::scan::Scan;
-use crate::plan::source::is_remote;
+use crate::plan::source::{has_own_parquet_reader, is_remote};
 use crate::plan::{Plan, may_stop_early};
 
 const READERS_PER_PARTITION: usize = 3;
@@ -37,8 +37,8 @@ fn overlap(scan: &Scan) -> Option<Plan> {
     let files: FileGroup = scan.files().cloned().collect();
     let partitions = scan.config.file_groups.len();
     let readers = (partitions * READERS_PER_PARTITION).min(MOST_READERS).min(files.len());
-    // Other formats keep a request open while they are decoded. One partition reads in order.
-    let pays = scan.config.file_source.file_type() == "parquet"
+    // Other readers may keep a request open between batches. One partition reads in order.
+    let pays = has_own_parquet_reader(&scan.config)
         && (2..readers).contains(&partitions)
         && files.iter().all(|file| file.effective_size() <= LARGEST_FILE);
     pays.then(|| {

@@ -21,6 +21,7 @@ use crate::operators::{BestRows, StreamExec};
 use crate::plan::expr::as_column;
 use crate::plan::window::{Ranking, Window, WindowCall};
 use crate::plan::{Expr, Plan, only_child, with_child};
+use crate::plan::{is_flat, values_of};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::aggregate::task_memory;
 use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek, with_spread};
@@ -65,11 +66,12 @@ pub(super) struct RankLimit {
 
 pub(super) fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> Option<RankLimit> {
     let schema = input.schema();
-    let is_flat = |key: &Expr| key.data_type(&schema).is_ok_and(|key| !key.is_nested());
+    let is_comparable =
+        |key: &Expr| key.data_type(&schema).is_ok_and(|key| is_flat(values_of(&key)));
     let is_sound = window.calls.iter().all(|call| matches!(call, WindowCall::Ranking(_)))
         && window.partition_by.iter().all(|key| is_plain_key(key, &schema))
         && window.order_keys().iter().any(|key| !window.partition_by.contains(key))
-        && window.order_keys().iter().all(is_flat);
+        && window.order_keys().iter().all(is_comparable);
     let limit = |bound: &UpperBound| {
         let call = window.calls.get(bound.column.checked_sub(schema.fields().len())?)?;
         let WindowCall::Ranking(ranking) = *call else { return None };

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use url::Url;
 use uuid::Uuid;
 
+use super::tasks::spawn_detached;
 use patience::Deletions;
 
 const STORE_ERROR: &str = "aqe.stage_store";
@@ -102,9 +103,8 @@ pub(crate) struct StageObject {
 impl StageObject {
     pub async fn put(self: Arc<Self>, body: Vec<u8>) -> Result<()> {
         // A cancelled request may still land. This task outlives the query, so the delete follows it.
-        let put = tokio::spawn(async move { self.store.put(&self.path, body.into()).await });
-        let put =
-            put.await.map_err(|e| store_error(DataFusionError::ExecutionJoin(Box::new(e))))?;
+        let put = spawn_detached(async move { self.store.put(&self.path, body.into()).await });
+        let put = put.await.map_err(store_error)?;
         put.map(drop).map_err(store_error)
     }
 
@@ -136,9 +136,11 @@ impl Drop for StageObject {
         }
         let (store, path, live) = (Arc::clone(&self.store), self.path.clone(), self.live.clone());
         let deletions = self.deletions.clone();
-        self.runtime.spawn(async move {
+        // It may be dropped outside any runtime.
+        let _entered = self.runtime.enter();
+        drop(spawn_detached(async move {
             delete(&*store, &path, &deletions).await;
             drop(live);
-        });
+        }));
     }
 }

@@ -12,6 +12,7 @@ use object_store::path::Path;
 use url::Url;
 
 use super::{ObjectTarget, StageObject, delete, store_error};
+use crate::stage::tasks::spawn_detached;
 
 fn parse(path: &str) -> Result<Path> {
     Path::parse(path).map_err(store_error)
@@ -45,7 +46,7 @@ impl ObjectTarget {
     pub fn sweep_when_unused(&self, folder: Url) -> impl Future<Output = ()> + use<> {
         let (store, prefix) = (Arc::clone(&self.store), self.prefix.clone());
         let (unused, deleted) = (self.all_deleted(), self.deletions.clone());
-        let sweep = tokio::spawn(async move {
+        let sweep = spawn_detached(async move {
             unused.await;
             let paths = store.list(Some(&prefix)).map_ok(|object| object.location).boxed();
             let mut deletions = store.delete_stream(paths);
@@ -69,7 +70,7 @@ impl ObjectTarget {
     pub fn remove_when_unused(&self, folder: &Url) -> Arc<StageObject> {
         let held = self.object(self.prefix.clone(), false);
         if let Ok(directory) = folder.to_file_path() {
-            tokio::spawn(self.all_deleted().map(|()| std::fs::remove_dir(directory)));
+            drop(spawn_detached(self.all_deleted().map(|()| std::fs::remove_dir(directory))));
         }
         held
     }

@@ -17,6 +17,7 @@ use itertools::Itertools;
 use super::Sides;
 use crate::operators::RuntimeFilter;
 use crate::plan::expr::{as_column, column};
+use crate::plan::is_exact;
 use crate::plan::lookup::{Comparison, Lookup};
 use crate::plan::nodes;
 use crate::plan::source::as_file_scan;
@@ -80,7 +81,7 @@ pub(super) fn filter_streamed(mut sides: Sides, lookup: &Lookup) -> Result<Sides
 /// The values that one streamed column can have and pass `bounds`.
 fn span(bounds: &[&Comparison], held: &[RecordBatch]) -> Option<KeySet> {
     // A join and a file's statistics disagree on NaN.
-    let data_type = Some(&bounds.first()?.data_type).filter(|own| !own.is_floating())?;
+    let data_type = Some(&bounds.first()?.data_type).filter(|own| is_exact(own))?;
     let (mut min, mut max) = (ScalarValue::min(data_type), ScalarValue::max(data_type));
     for bound in bounds {
         let (end, mut extreme): (_, Box<dyn Accumulator>) = match bound.is_upper_bound() {

@@ -21,12 +21,11 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use itertools::Itertools;
 
 use super::Sides;
-use crate::operators::FenceExec;
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{Comparison, has_exact_rank};
-use crate::plan::{Expr, Plan};
+use crate::plan::{Expr, Plan, is_exact};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::exchange;
 use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
@@ -124,8 +123,6 @@ impl Summary {
 
     /// The keys, and then the least and the greatest value.
     fn of_rows(&self, keys: Vec<Expr>, tested: Plan) -> Result<Plan> {
-        // DataFusion would take the extremes from statistics, even through a cast that changes the order.
-        let tested = FenceExec::over(tested);
         let extremes = self.inequality.iter().cartesian_product([min_udaf(), max_udaf()]);
         let calls = extremes.map(|(inequality, function)| {
             let name = format!("{}#tested", function.name());
@@ -177,5 +174,5 @@ impl Summary {
 /// DataFusion's `min` and `max` of floats can depend on the order of the rows.
 fn has_sure_extremes(data_type: &DataType) -> bool {
     (has_exact_rank(data_type) || data_type.is_decimal() || data_type.is_string())
-        && !data_type.is_floating()
+        && is_exact(data_type)
 }

@@ -1,7 +1,8 @@
 //! Keeps each function name's meaning when a session is rebuilt.
 //!
 //! `SessionStateBuilder` registers an existing session's functions again in hash order. A built-in
-//! that a user replaced is still there under its aliases, and so may take its name back.
+//! that a user replaced is still there under its aliases, and so may take its name back
+//! (apache/datafusion#23697).
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUD
 use itertools::Itertools;
 
 /// Gives every function name in `rebuilt` the meaning that it has in `original`.
-pub(super) fn restore(original: &SessionState, rebuilt: &mut SessionState) {
+pub(crate) fn restore(original: &SessionState, rebuilt: &mut SessionState) {
     // Registering with a `SessionState` cannot fail.
     for function in in_order(original.scalar_functions(), ScalarUDF::name, ScalarUDF::aliases) {
         let _ = rebuilt.register_udf(function);

@@ -13,11 +13,12 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalPlanNode, ProjectionExecNode};
 use itertools::Itertools;
 
+use super::signed_zeros::SameZerosExpr;
 use crate::plan::expr::constant_value;
 use crate::plan::source::as_memory_scan;
 use crate::plan::{Expr, Plan};
 
-pub(super) fn node(plan: &Plan) -> Result<Plan> {
+pub(crate) fn node(plan: &Plan) -> Result<Plan> {
     // Its ordering would be looked up among the table's columns, and all of those would be sent.
     let Some(scan) = as_memory_scan(plan) else { return Ok(Arc::clone(plan)) };
     let Some(columns) = scan.projection() else { return Ok(Arc::clone(plan)) };
@@ -32,7 +33,7 @@ pub(super) fn node(plan: &Plan) -> Result<Plan> {
 }
 
 /// A series of which no column is read would still be decoded with its one column.
-pub(super) fn mend_series(mut encoded: PhysicalPlanNode) -> Result<PhysicalPlanNode> {
+pub(crate) fn mend_series(mut encoded: PhysicalPlanNode) -> Result<PhysicalPlanNode> {
     let Some(PhysicalPlanType::GenerateSeries(series)) = &mut encoded.physical_plan_type else {
         return Ok(encoded);
     };
@@ -53,11 +54,14 @@ pub(super) fn mend_series(mut encoded: PhysicalPlanNode) -> Result<PhysicalPlanN
     })
 }
 
-pub(super) fn expr(expr: &Expr) -> Result<Expr> {
+pub(crate) fn expr(expr: &Expr) -> Result<Expr> {
     // Its columns would be decoded as they were before pushdown.
     if let Some(dynamic) = expr.downcast_ref::<DynamicFilterPhysicalExpr>() {
         let keys = expr.children().into_iter().cloned().collect();
         return Ok(Arc::new(DynamicFilterPhysicalExpr::new(keys, dynamic.current()?)));
+    }
+    if let Some(key) = expr.downcast_ref::<SameZerosExpr>() {
+        return key.as_sum();
     }
     // It has run, and its slot is in this process.
     if expr.is::<ScalarSubqueryExpr>() {

@@ -1,5 +1,5 @@
-//! `OverdraftExec`: lends memory to the sort beneath it. A sort frees its rows' reservation just
-//! before it merges them, and fails if another partition's sort takes that memory meanwhile.
+//! A sort frees its rows' reservation just before it merges them, and fails if another partition's sort
+//! takes that memory meanwhile (apache/datafusion#24739). `OverdraftExec` lends it what it then needs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::stream::{StreamOperator, Transform};
 use crate::byte_size::ByteSize;
 use crate::memory::{Overdraft, copy_of, with_pool};
+use crate::operators::{StreamOperator, Transform};
 
 #[derive(Debug, Clone)]
 pub(crate) struct SortOverdraft {

@@ -1,0 +1,69 @@
+//! What several mends share: DataFusion claims an order, or a constant, that a column does not have.
+//! Such columns are followed up the plan, and an operator that would rely on one is told of no order.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use itertools::Itertools;
+
+use super::walk::{Names, computed, fold_up, reads_any};
+use super::{offset_sort, outer_join_constants, time_of_day, window_order};
+use crate::operators::FenceExec;
+use crate::plan::{Expr, Plan, map_children, window_exprs};
+
+/// Each names the columns of a node whose claims are not to be believed.
+const SOURCES: &[fn(&Plan) -> Vec<String>] =
+    &[window_order::misstated, outer_join_constants::padded, offset_sort::paged];
+
+pub(super) fn guarded(plan: Plan) -> Result<Plan> {
+    fold_up(plan, |node, inputs: Vec<Names>| {
+        let mut names: Names = inputs.into_iter().flatten().collect();
+        let is_false = |expr: &Expr| reads_any(expr, &names) || time_of_day::is_read_by(expr);
+        // A union gives its columns other names.
+        let relies =
+            node.is::<UnionExec>() && !names.is_empty() || order_keys(node).iter().any(is_false);
+        let hidden = relies
+            .then(|| map_children(node, |input| Ok(FenceExec::hiding_order(Arc::clone(input)))));
+        let derived = computed(node, is_false);
+        names.extend(derived);
+        // An equality hands the order on to another column.
+        if let Some(filter) = node.downcast_ref::<FilterExec>()
+            && reads_any(filter.predicate(), &names)
+        {
+            names.extend(collect_columns(filter.predicate()).iter().map(|it| it.name().to_owned()));
+        }
+        names.extend(SOURCES.iter().flat_map(|source| source(node)));
+        Ok((hidden.transpose()?, names))
+    })
+}
+
+/// By which `node` does less if its input is sorted.
+fn order_keys(node: &Plan) -> Vec<Expr> {
+    let mut keys = Vec::new();
+    if let Some(sort) = node.downcast_ref::<SortExec>() {
+        keys.extend(sort.expr().iter().map(|key| Arc::clone(&key.expr)));
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        let orders = aggregate.aggr_expr().iter().flat_map(|call| call.order_bys());
+        keys.extend(
+            orders.map(|key| Arc::clone(&key.expr)).chain(aggregate.group_expr().input_exprs()),
+        );
+    } else if let Some(calls) = window_exprs(node) {
+        for call in calls {
+            keys.extend(
+                call.partition_by()
+                    .iter()
+                    .chain(call.order_by().iter().map(|it| &it.expr))
+                    .cloned(),
+            );
+        }
+    } else {
+        let required = node.required_input_ordering().into_iter().flatten();
+        keys = required.flat_map(|it| it.into_single()).map(|key| key.expr).collect_vec();
+    }
+    keys
+}

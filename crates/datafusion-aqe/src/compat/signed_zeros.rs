@@ -1,0 +1,137 @@
+//! -0.0 equals 0.0, but a sort puts it first, so the next key does not decide between them. A top-k's
+//! filter does take them as equal, and its answer depends on which rows it meets first. Such a key is
+//! sorted with 0.0 for both.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{ColumnarValue, ExprSchemable, LogicalPlan, Operator};
+use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::prelude::{Expr as LogicalExpr, lit};
+use datafusion::scalar::ScalarValue;
+
+use crate::plan::{Expr, Plan, bare};
+
+pub(super) fn in_sort_keys(node: &Plan) -> Result<Option<Plan>> {
+    let Some(sort) = bare::<SortExec>(node) else { return Ok(None) };
+    let (mut keys, schema) = (sort.expr().to_vec(), node.schema());
+    let Some((_, leading)) = keys.split_last_mut() else { return Ok(None) };
+    for PhysicalSortExpr { expr, .. } in leading {
+        let data_type = expr.data_type(&schema)?;
+        if data_type.is_floating() {
+            *expr = Arc::new(SameZerosExpr { value: Arc::clone(expr), data_type });
+        }
+    }
+    let is_sorted = || sort.input().equivalence_properties().ordering_satisfy(sort.expr().clone());
+    if keys == sort.expr()[..] || is_sorted()? {
+        return Ok(None);
+    }
+    Ok(LexOrdering::new(keys).map(|keys| {
+        let mended = SortExec::new(keys, Arc::clone(sort.input()))
+            .with_preserve_partitioning(sort.preserve_partitioning());
+        Arc::new(mended.with_fetch(ExecutionPlan::fetch(sort))) as Plan
+    }))
+}
+
+/// A window's partitions and peers are those of its sort, so it too would tell the zeros apart.
+pub(super) fn in_window_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(window) = &plan else { return Ok(Transformed::no(plan)) };
+    let (schema, names) = (Arc::clone(window.input.schema()), NamePreserver::new(&plan));
+    plan.map_expressions(|call| {
+        let name = names.save(&call);
+        Ok(match call.clone().unalias() {
+            LogicalExpr::WindowFunction(mut function) => {
+                let keys = function.params.order_by.iter_mut().map(|key| &mut key.expr);
+                let keys = keys.chain(&mut function.params.partition_by);
+                match keys.map(|key| add_zero(key, &schema)).filter(|is_new| *is_new).count() {
+                    0 => Transformed::no(call),
+                    _ => Transformed::yes(name.restore(LogicalExpr::WindowFunction(function))),
+                }
+            }
+            _ => Transformed::no(call),
+        })
+    })
+}
+
+/// -0.0 + 0.0 is 0.0.
+fn add_zero(key: &mut LogicalExpr, schema: &DFSchema) -> bool {
+    let float = key.get_type(schema).ok().filter(DataType::is_floating);
+    let Some(zero) = float.and_then(|it| ScalarValue::new_zero(&it).ok()).map(lit) else {
+        return false;
+    };
+    let has_it = matches!(key, LogicalExpr::BinaryExpr(sum) if sum.op == Operator::Plus && *sum.right == zero);
+    if !has_it {
+        *key = std::mem::take(key) + zero;
+    }
+    !has_it
+}
+
+/// Unlike a sum, it lets a top-k skip by the statistics of its value.
+#[derive(Debug, Eq)]
+pub(crate) struct SameZerosExpr {
+    value: Expr,
+    data_type: DataType,
+}
+
+impl SameZerosExpr {
+    #[cfg(feature = "cluster")]
+    pub fn as_sum(&self) -> Result<Expr> {
+        let zero =
+            datafusion::physical_expr::expressions::lit(ScalarValue::new_zero(&self.data_type)?);
+        Ok(crate::plan::expr::binary(Arc::clone(&self.value), Operator::Plus, zero))
+    }
+}
+
+impl PhysicalExpr for SameZerosExpr {
+    fn return_field(&self, schema: &Schema) -> Result<FieldRef> {
+        self.value.return_field(schema)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let values = self.value.evaluate(batch)?.into_array(batch.num_rows())?;
+        Ok(ColumnarValue::Array(normalize_float_zero(&values)))
+    }
+
+    fn children(&self) -> Vec<&Expr> {
+        vec![&self.value]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
+        let Some(value) = children.pop() else { return internal_err!("a sort key needs a value") };
+        Ok(Arc::new(Self { value, data_type: self.data_type.clone() }))
+    }
+
+    fn snapshot(&self) -> Result<Option<Expr>> {
+        Ok(Some(Arc::clone(&self.value)))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.value.fmt_sql(f)
+    }
+}
+
+impl fmt::Display for SameZerosExpr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "same_zeros({})", self.value)
+    }
+}
+
+impl PartialEq for SameZerosExpr {
+    fn eq(&self, other: &Self) -> bool {
+        *self.value == *other.value
+    }
+}
+
+impl std::hash::Hash for SameZerosExpr {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.value.hash(state);
+    }
+}

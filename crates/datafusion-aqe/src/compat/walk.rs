@@ -1,0 +1,55 @@
+//! What the mends share: following a column's name up a plan.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+
+use crate::operators::FenceExec;
+use crate::plan::{Expr, Plan, map_children};
+
+pub(super) type Names = HashSet<String>;
+
+/// Rebuilds `plan` from its leaves. `step` gets each node, and what it returned for the node's inputs.
+pub(super) fn fold_up<S>(
+    plan: Plan,
+    mut step: impl FnMut(&Plan, Vec<S>) -> Result<(Option<Plan>, S)>,
+) -> Result<Plan> {
+    let mut states = Vec::new();
+    let folded = plan.transform_up(|node| {
+        let inputs = states.split_off(states.len().saturating_sub(node.children().len()));
+        let (replacement, state) = step(&node, inputs)?;
+        states.push(state);
+        Ok(replacement.map_or(Transformed::no(node), Transformed::yes))
+    })?;
+    Ok(folded.data)
+}
+
+pub(super) fn reads_any(expr: &Expr, names: &Names) -> bool {
+    !names.is_empty() && collect_columns(expr).iter().any(|column| names.contains(column.name()))
+}
+
+/// The names of the columns that `node` computes from an expression that passes `test`. A filter on
+/// its way down replaces such a column with its expression.
+pub(super) fn computed(node: &Plan, test: impl Fn(&Expr) -> bool) -> Names {
+    if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        projection.expr().iter().filter(|it| test(&it.expr)).map(|it| it.alias.clone()).collect()
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        let keys = aggregate.group_expr().expr().iter();
+        keys.filter(|(key, _)| test(key)).map(|(_, name)| name.clone()).collect()
+    } else {
+        Names::new()
+    }
+}
+
+/// `node` with a fence over each input that has none.
+pub(super) fn over_fences(node: &Plan) -> Result<Plan> {
+    map_children(node, |input| {
+        let input = Arc::clone(input);
+        Ok(if input.is::<FenceExec>() { input } else { FenceExec::over(input) })
+    })
+}

@@ -1,0 +1,334 @@
+//! Keeps a write's files out of readers' sight until all are finished, and then publishes them.
+//!
+//! The sink writes to this store as it would to the real one. On a local disk each file goes to a hidden
+//! folder, and is renamed. On an object store each is an upload that is left incomplete, and no old
+//! object is touched until it is completed.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
+};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use url::Url;
+
+use crate::stage::tasks::spawn_detached;
+
+/// Small files wait in memory up to this, since an upload takes three requests and a put only one.
+const MOST_HELD_BYTES: usize = 16 << 20;
+const REQUESTS_AT_ONCE: usize = 32;
+const UNPUBLISHED: PutResult = PutResult { e_tag: None, version: None };
+
+#[derive(Clone)]
+pub(super) struct Staging(Arc<Shared>);
+
+struct Shared {
+    store: Arc<dyn ObjectStore>,
+    is_local: bool,
+    state: Mutex<State>,
+    /// Has a receiver for each request that could still add to `state`.
+    requests: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    files: HashMap<Path, File>,
+    /// Readers skip a folder whose name starts with a dot, or has no `=`.
+    hidden_folder: Option<Path>,
+    held_bytes: usize,
+    is_closed: bool,
+}
+
+struct File {
+    body: Body,
+    size: u64,
+}
+
+enum Body {
+    Hidden(Path),
+    Held(PutPayload, PutOptions),
+    Upload(Box<dyn MultipartUpload>),
+}
+
+impl Staging {
+    pub fn new(store: Arc<dyn ObjectStore>, url: &Url) -> Self {
+        let (state, requests) = Default::default();
+        Self(Arc::new(Shared { store, is_local: url.scheme() == "file", state, requests }))
+    }
+
+    pub fn size_of(&self, path: &Path) -> Option<u64> {
+        self.0.state.lock().files.get(path).map(|file| file.size)
+    }
+
+    fn add(&self, path: &Path, body: Body, size: usize) {
+        self.0.state.lock().files.insert(path.clone(), File { body, size: size as u64 });
+    }
+
+    fn hide(&self, path: &Path, size: usize) -> Path {
+        let mut state = self.0.state.lock();
+        let (number, name) = (state.files.len(), format!(".aqe-{}", uuid::Uuid::new_v4().simple()));
+        let beside =
+            || path.parts().take(path.parts_count().saturating_sub(1)).collect::<Path>().join(name);
+        let hidden =
+            state.hidden_folder.get_or_insert_with(beside).clone().join(number.to_string());
+        state
+            .files
+            .insert(path.clone(), File { body: Body::Hidden(hidden.clone()), size: size as u64 });
+        hidden
+    }
+
+    /// A request that is cancelled may still land, so it runs to its end, and the clean-up follows it.
+    async fn request<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let running = self.0.requests.subscribe();
+        if self.0.state.lock().is_closed {
+            return Err(failure("the write has ended"));
+        }
+        let done = spawn_detached(async move { (work.await, running).0 }).await;
+        done.map_err(|error| failure(error.to_string()))?
+    }
+
+    async fn close(&self) -> (Vec<(Path, File)>, Option<Path>) {
+        self.0.state.lock().is_closed = true;
+        self.0.requests.closed().await;
+        let mut state = self.0.state.lock();
+        (state.files.drain().collect(), state.hidden_folder.take())
+    }
+
+    /// If one file cannot be published, those that were are deleted again.
+    pub async fn publish(&self, runtime: &RuntimeEnv) -> Result<(), DataFusionError> {
+        let (files, hidden_folder) = self.close().await;
+        let store = &self.0.store;
+        let publish = |(path, mut file): (Path, File)| async move {
+            let published = match &mut file.body {
+                Body::Hidden(hidden) => store.rename(hidden, &path).await,
+                Body::Held(body, options) => {
+                    store.put_opts(&path, body.clone(), options.clone()).await.map(drop)
+                }
+                Body::Upload(upload) => upload.complete().await.map(drop),
+            };
+            published.map(|()| path).map_err(|error| (error, file))
+        };
+        let results: Vec<_> =
+            stream::iter(files).map(publish).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        let (published, failed): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
+        let (errors, mut unwanted): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
+        if !errors.is_empty() {
+            unwanted.extend(
+                published.iter().map(|it| File { body: Body::Hidden(it.clone()), size: 0 }),
+            );
+        }
+        self.remove(unwanted, hidden_folder).await;
+        forget(&published, runtime);
+        errors.into_iter().next().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    pub async fn discard(&self) {
+        let (files, hidden_folder) = self.close().await;
+        self.remove(files.into_iter().map(|(_, file)| file).collect(), hidden_folder).await;
+    }
+
+    async fn remove(&self, files: Vec<File>, hidden_folder: Option<Path>) {
+        let remove = |file: File| async move {
+            match file.body {
+                Body::Hidden(path) => self.0.store.delete(&path).await,
+                Body::Held(..) => Ok(()),
+                Body::Upload(mut upload) => upload.abort().await,
+            }
+        };
+        let results: Vec<_> =
+            stream::iter(files).map(remove).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        // Their paths hold the values of partitions.
+        match results
+            .iter()
+            .filter(|it| !matches!(it, Ok(()) | Err(Error::NotFound { .. })))
+            .count()
+        {
+            0 => {}
+            files => tracing::warn!(files, "a write has failed, and some of its files may be left"),
+        }
+        // A store has no way to remove a folder.
+        let on_disk = |folder: Path| LocalFileSystem::new().path_to_filesystem(&folder);
+        let _ = hidden_folder.map(|folder| on_disk(folder).map(std::fs::remove_dir_all));
+    }
+}
+
+/// Clears what DataFusion remembers of these files and of their folders.
+fn forget(paths: &[Path], runtime: &RuntimeEnv) {
+    let caches = &runtime.cache_manager;
+    if let Some(listings) = caches.get_list_files_cache() {
+        for table in listings.list_entries().keys() {
+            if paths.iter().any(|path| path.prefix_matches(&table.path)) {
+                listings.remove(table);
+            }
+        }
+    }
+    // Only a write to one file replaces any. Its size and time may be those of the old one.
+    if let [path] = paths {
+        caches.get_file_metadata_cache().remove(path);
+        if let Some(statistics) = caches.get_file_statistic_cache() {
+            for file in statistics.list_entries().keys().filter(|file| file.path == *path) {
+                statistics.remove(file);
+            }
+        }
+    }
+}
+
+fn failure(cause: impl Into<String>) -> Error {
+    Error::Generic { store: "staging", source: cause.into().into() }
+}
+
+#[async_trait]
+impl ObjectStore for Staging {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        body: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        let (staging, path, size) = (self.clone(), path.clone(), body.content_length());
+        self.request(async move {
+            let Shared { store, is_local, state, .. } = &*staging.0;
+            if *is_local {
+                return store.put_opts(&staging.hide(&path, size), body, options).await;
+            }
+            let fits = {
+                let mut state = state.lock();
+                state.held_bytes += size;
+                size == 0 || state.held_bytes <= MOST_HELD_BYTES
+            };
+            if !fits {
+                let PutOptions { tags, attributes, extensions, .. } = options.clone();
+                match store
+                    .put_multipart_opts(&path, PutMultipartOptions { tags, attributes, extensions })
+                    .await
+                {
+                    Ok(mut upload) => {
+                        let part = upload.put_part(body);
+                        staging.add(&path, Body::Upload(upload), size);
+                        return part.await.map(|()| UNPUBLISHED);
+                    }
+                    Err(Error::NotImplemented { .. } | Error::NotSupported { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            staging.add(&path, Body::Held(body, options), size);
+            Ok(UNPUBLISHED)
+        })
+        .await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        let (staging, path) = (self.clone(), path.clone());
+        self.request(async move {
+            let store = &staging.0.store;
+            let local = match staging.0.is_local {
+                true => Some(store.put_multipart_opts(&staging.hide(&path, 0), options).await?),
+                false => {
+                    staging.add(
+                        &path,
+                        Body::Upload(store.put_multipart_opts(&path, options).await?),
+                        0,
+                    );
+                    None
+                }
+            };
+            Ok(Box::new(Upload { staging, path, local }) as _)
+        })
+        .await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.store.get_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.0.store.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.store.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.store.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.0.store.copy_opts(from, to, options).await
+    }
+}
+
+impl fmt::Display for Staging {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Staging({})", self.0.store)
+    }
+}
+
+impl fmt::Debug for Staging {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The sink's handle on a file.
+#[derive(Debug)]
+struct Upload {
+    staging: Staging,
+    path: Path,
+    /// To a hidden file. It is completed at once, since it holds that file open.
+    local: Option<Box<dyn MultipartUpload>>,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, part: PutPayload) -> UploadPart {
+        let mut state = self.staging.0.state.lock();
+        let upload = state.files.get_mut(&self.path).and_then(|file| {
+            file.size += part.content_length() as u64;
+            if let Body::Upload(upload) = &mut file.body {
+                Some(upload)
+            } else {
+                self.local.as_mut()
+            }
+        });
+        match upload {
+            Some(upload) => upload.put_part(part),
+            None => Box::pin(async { Err(failure("the write has ended")) }),
+        }
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        match self.local.take() {
+            Some(mut local) => self.staging.request(async move { local.complete().await }).await,
+            None => Ok(UNPUBLISHED),
+        }
+    }
+
+    /// The write then fails, and all its files are discarded.
+    async fn abort(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
