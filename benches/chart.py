@@ -10,20 +10,22 @@ A file with a title is one row, of its total. Of a file without one, each query 
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 
 
-def seconds(query):
+def seconds(query: dict[str, Any]) -> tuple[float, float, float]:
     return query["off"]["median_seconds"], query["on"]["median_seconds"], query["duckdb_seconds"]
 
 
-def rows_of(argument):
+def rows_of(argument: str) -> list[tuple[str, float, float, float]]:
     title, _, path = argument.rpartition("=")
     queries = json.loads(Path(path).read_text(encoding="utf-8-sig"))["queries"]
     queries = [query for query in queries if "duckdb_seconds" in query]
     if title:
-        return [(title, *map(sum, zip(*map(seconds, queries))))]
+        off, on, duck = map(sum, zip(*map(seconds, queries)))
+        return [(title, off, on, duck)]
     rows = [(query["case"]["name"] + (" *" if query["off_failure"] else ""), *seconds(query)) for query in queries]
     return sorted(rows, key=lambda row: row[2] / row[1])
 

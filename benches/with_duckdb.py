@@ -3,27 +3,42 @@
 
     pip install duckdb
     benches/with_duckdb.py target/release/datafusion-aqe-bench tpch --scale 10 --json results.json
+
+With `generated`, DuckDB judges each answer instead.
+
+    benches/with_duckdb.py target/release/datafusion-aqe-bench generated --cases 20000
 """
 
 import argparse
 import contextlib
 import json
+import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
-
 EXTERNAL_TABLE = re.compile(r"CREATE EXTERNAL TABLE (\S+).*?STORED AS (\w+).*?LOCATION '([^']*)'", re.I | re.S)
 MEMORY_LIMIT = re.compile(r"SET datafusion\.runtime\.memory_limit\s*(?:=|TO)\s*'([^']*)'", re.I)
+# What the generator writes for DataFusion, as DuckDB spells it.
+SPELLINGS = {
+    r"LEFT (SEMI|ANTI)": r"\1",
+    r"make_array\(": "list_value(",
+    r"array_max\(": "list_max(",
+    r"cardinality\(": "len(",
+    r"approx_distinct\(": "approx_count_distinct(",
+    r"named_struct\('(\w+)', ": r"struct_pack(\1 := ",
+}
 
 
-def statements_of(sql):
+def statements_of(sql: str) -> Iterator[str]:
     """DuckDB cannot parse all of them, but it can tell where they start and end."""
     text, start = sql.encode(), None
     for position, kind in duckdb.tokenize(sql):
@@ -38,15 +53,16 @@ def statements_of(sql):
         yield text[start:].decode()
 
 
-def limit_memory(db, size):
+def limit_memory(db: duckdb.DuckDBPyConnection, size: str) -> None:
     """DataFusion's units are binary."""
     db.execute("SET memory_limit = ?", [re.sub(r"(?i)([KMGT])i?B?$", r"\1iB", size.strip())])
 
 
-def set_up(db, statement):
+def set_up(db: duckdb.DuckDBPyConnection, statement: str) -> None:
     if table := EXTERNAL_TABLE.match(statement):
         name, kind, location = table.groups()
-        read = {"PARQUET": db.read_parquet, "CSV": db.read_csv, "JSON": db.read_json}[kind.upper()]
+        readers: dict[str, Any] = {"PARQUET": db.read_parquet, "CSV": db.read_csv, "JSON": db.read_json}
+        read = readers[kind.upper()]
         options = {"hive_partitioning": True} if re.search(r"(?i)PARTITIONED BY", statement) else {}
         read(str(Path(location) / "**" / "*") if Path(location).is_dir() else location, **options).create_view(name)
     elif limit := MEMORY_LIMIT.match(statement):
@@ -56,7 +72,7 @@ def set_up(db, statement):
         db.execute(statement)
 
 
-def median_seconds(case, iterations, memory_limit):
+def median_seconds(case: dict[str, Any], iterations: int, memory_limit: str | None) -> float:
     with contextlib.chdir(case["folder"]), tempfile.TemporaryDirectory() as spill, duckdb.connect() as db:
         db.execute("SET temp_directory = ?", [spill])
         for table in Path().iterdir() if case["has_tables"] else []:
@@ -78,7 +94,43 @@ def median_seconds(case, iterations, memory_limit):
         return statistics.median(times)
 
 
-def main(command):
+def open_judge() -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect(config={"threads": 1})
+    db.execute("SET integer_division = true; SET default_null_order = 'nulls_last_on_asc_first_on_desc'")
+    db.execute("CREATE MACRO arrow_cast(value, type) AS value")
+    return db
+
+
+def judge() -> None:
+    """For each request on a line of input, writes the file `answer` beside its tables, and says if it could."""
+    db = open_judge()
+    for line in sys.stdin:
+        request = json.loads(line)
+        folder, sql = Path(request["folder"]), request["sql"]
+        for ours, theirs in SPELLINGS.items():
+            sql = re.sub(ours, theirs, sql)
+        for number, value in enumerate(request["parameters"], 1):
+            sql = re.sub(rf"\${number}\b", str(value), sql)
+        try:
+            db.execute("PRAGMA enable_optimizer")
+            for table in folder.glob("*.parquet"):
+                db.execute(f"CREATE OR REPLACE TABLE {table.stem} AS FROM read_parquet(?)", [str(table)])
+            if not request["is_optimized"]:
+                db.execute("PRAGMA disable_optimizer")
+            db.sql(sql).write_parquet(str(folder / "answer"))
+            print("true", flush=True)
+        except duckdb.Error:
+            print("false", flush=True)
+            # An internal error leaves the database closed.
+            db.close()
+            db = open_judge()
+
+
+def main(command: list[str]) -> None:
+    if command == ["judge"]:
+        return judge()
+    if "generated" in command:
+        sys.exit(subprocess.run(command, env=os.environ | {"AQE_DUCKDB_PYTHON": sys.executable}).returncode)
     if not {"tpch", "tpcds", "workloads", "sql"} & set(command):
         sys.exit(__doc__)
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

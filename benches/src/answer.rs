@@ -102,7 +102,12 @@ impl Answer {
         let all = DataFrame::new(state, plan);
         let schema = Arc::clone(all.schema().inner());
         let all = Self::new(&schema, &all.collect().await?)?.rows;
+        self.check_among(&all, skip)
+    }
 
+    /// Checks that `self` could be the rows of `all` from `skip` on. Those are in order, and have their
+    /// sort keys as further columns.
+    pub fn check_among(&self, all: &[Vec<Cell>], skip: usize) -> Result<()> {
         let width = self.columns.len();
         let (mut ours, mut position) = (self.rows.iter().enumerate(), 0);
         for tie in all.chunk_by(|a, b| a[width..] == b[width..]) {
@@ -115,7 +120,7 @@ impl Answer {
             for (number, row) in ours.by_ref().take(tie.len() - skipped) {
                 let alike = unused.entry(exact_part(row)).or_default();
                 let Some(found) = alike.iter().position(|other| other == row) else {
-                    bail!("row {number} is {row:?}, where {:?} is expected", expected.rows[number]);
+                    bail!("row {number} is {row:?}, where {:?} is expected", all[skip + number]);
                 };
                 alike.swap_remove(found);
             }

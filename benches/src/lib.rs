@@ -16,6 +16,7 @@ pub mod load;
 pub mod matrix;
 pub mod mock_cluster;
 pub mod order_check;
+pub mod scarce;
 pub mod search;
 pub mod serial;
 pub mod slow_store;

@@ -56,7 +56,8 @@ enum Suite {
         #[arg(long, default_value_t = 5)]
         each: usize,
     },
-    /// Random queries, tables and settings, against stock's answers. Nothing is timed.
+    /// Random queries, tables and settings, against stock's answers, and under with_duckdb.py against
+    /// DuckDB's too. Nothing is timed.
     Generated {
         #[arg(long, default_value_t = 100_000)]
         cases: u32,
@@ -80,6 +81,9 @@ enum Suite {
         /// Draw only declared orders and writes.
         #[arg(long, conflicts_with_all = ["plain_joins", "grouped", "pairs", "scans"])]
         ordered: bool,
+        /// Draw only pages, labelled unions, subqueries and set operations.
+        #[arg(long, conflicts_with_all = ["plain_joins", "grouped", "pairs", "scans", "ordered"])]
+        meaning: bool,
     },
     /// Random queries over Parquet tables of 0.1 to 5 million rows, to find those that adaptation
     /// slows down. Each runs three times, and again for --iterations if it seems slower.
@@ -443,6 +447,7 @@ async fn main() -> Result<()> {
             pairs,
             scans,
             ordered,
+            meaning,
         } => {
             let place = if mock_cluster { Place::MockCluster } else { Place::InProcess };
             let flags = [
@@ -451,6 +456,7 @@ async fn main() -> Result<()> {
                 (pairs, Repertoire::Pairs),
                 (scans, Repertoire::Scans),
                 (ordered, Repertoire::Ordered),
+                (meaning, Repertoire::Meaning),
             ];
             let chosen = flags.into_iter().find_map(|(is_set, only)| is_set.then_some(only));
             let repertoire = chosen.unwrap_or(Repertoire::All);

@@ -13,7 +13,9 @@ use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::DecisionKind::*;
+use datafusion_aqe::FragmentRule;
 use datafusion_aqe::cluster::{JobScheduler, connect};
+use datafusion_aqe_bench::answer::Cell;
 use datafusion_aqe_bench::harness::*;
 use datafusion_aqe_bench::mock_cluster::{MockScheduler, STAGE_STORE, on_mock_cluster};
 use datafusion_proto::physical_plan::DefaultPhysicalExtensionCodec;
@@ -76,13 +78,19 @@ async fn every_join_type_is_right_whichever_side_is_small() {
             "SELECT count(*) FROM (SELECT * FROM l WHERE v < 50) l {kind} JOIN r ON l.v > r.v + 20"
         )
     });
-    let not_in = ["v", "nullif(v, 7)"].map(|key| {
-        format!("SELECT count(*) FROM l WHERE nullif(v, 3000) NOT IN (SELECT {key} FROM r)")
-    });
     for options in ["", "aqe.broadcast_threshold=0", "aqe.client_stage_rows=5000"] {
         let ctx = on_mock_cluster(tables(options).await, None).await.unwrap();
-        for sql in every_join().iter().chain(&keyless).chain(&not_in) {
+        for sql in every_join().iter().chain(&keyless) {
             assert!(!checked(&ctx, sql).await.report.stages.is_empty());
+        }
+        // Stock keeps the row whose key is NULL.
+        for (key, count) in [("v", "17999"), ("nullif(v, 7)", "0")] {
+            let sql = format!(
+                "SELECT count(*) FROM l WHERE nullif(v, 3000) NOT IN (SELECT {key} FROM r)"
+            );
+            let ran = run(&variant(&ctx, "aqe.enable_fall_back=false"), &sql).await.unwrap();
+            assert_eq!(ran.answer.rows, [[Cell::Text(count.into())]]);
+            assert!(!ran.report.stages.is_empty());
         }
     }
 }
@@ -169,7 +177,10 @@ impl PhysicalOptimizerRule for Unencodable {
 async fn an_operator_without_a_codec_is_refused_by_name() {
     let ctx = on_mock_cluster(tables("").await, None).await.unwrap();
     let state = SessionStateBuilder::from(ctx.state());
-    let ctx = state.with_physical_optimizer_rule(Arc::new(Unencodable)).build().into();
+    let ctx = state
+        .with_physical_optimizer_rule(Arc::new(FragmentRule::new(Arc::new(Unencodable))))
+        .build()
+        .into();
     let error = run(&ctx, JOIN).await.err().unwrap().to_string();
     assert!(error.contains("OutputRequirementExec cannot be sent to the cluster"), "{error}");
     assert_eq!(objects(&ctx).await, []);

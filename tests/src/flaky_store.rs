@@ -1,8 +1,8 @@
 //! A store in memory whose reads can be throttled, and whose deletes can be held up.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use datafusion::prelude::SessionContext;
@@ -20,6 +20,8 @@ pub struct FlakyStore {
     pub reads_to_throttle: AtomicUsize,
     /// Deletes wait while this is locked.
     pub deletes: Arc<RwLock<()>>,
+    /// For each request that reads, writes or deletes.
+    pub callers_had_tenant: Mutex<Vec<bool>>,
 }
 
 impl FlakyStore {
@@ -27,6 +29,10 @@ impl FlakyStore {
         let store = Arc::new(Self::default());
         ctx.register_object_store(&url.parse().unwrap(), Arc::clone(&store) as _);
         store
+    }
+
+    fn note_caller(&self) {
+        self.callers_had_tenant.lock().unwrap().push(crate::hosts::HAS_TENANT.try_get().is_ok());
     }
 }
 
@@ -39,6 +45,7 @@ impl fmt::Display for FlakyStore {
 #[async_trait]
 impl ObjectStore for FlakyStore {
     async fn put_opts(&self, path: &Path, body: PutPayload, how: PutOptions) -> Result<PutResult> {
+        self.note_caller();
         self.inner.put_opts(path, body, how).await
     }
 
@@ -47,10 +54,12 @@ impl ObjectStore for FlakyStore {
         path: &Path,
         how: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
+        self.note_caller();
         self.inner.put_multipart_opts(path, how).await
     }
 
     async fn get_opts(&self, path: &Path, how: GetOptions) -> Result<GetResult> {
+        self.note_caller();
         match self.reads_to_throttle.fetch_update(SeqCst, SeqCst, |reads| reads.checked_sub(1)) {
             Ok(1) => Err(Error::Generic { store: "flaky", source: "slow down".into() }),
             _ => self.inner.get_opts(path, how).await,
@@ -61,6 +70,7 @@ impl ObjectStore for FlakyStore {
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
+        self.note_caller();
         let deletes = Arc::clone(&self.deletes);
         let allowed = paths.then(move |path| {
             let turn = Arc::clone(&deletes).read_owned();

@@ -1,11 +1,27 @@
-//! A few hundred of the benchmark's generated cases.
+//! The benchmark's generated cases: a few in every run, and thousands in the sweeps.
 
 use datafusion_aqe::DecisionKind::*;
 use datafusion_aqe_bench::generated::{Kind, Place, Repertoire, run_cases};
 use itertools::Itertools;
 
+use crate::tools::{has_duckdb, is_swept};
+
 #[tokio::test(flavor = "multi_thread")]
+async fn a_few_generated_queries_give_the_right_answers() {
+    let coverage = run_cases(5000..5080, Place::InProcess, Repertoire::All).await;
+    assert_eq!(coverage.failed_seeds, [0u64; 0]);
+    assert!(
+        coverage.compared >= 65 && (!has_duckdb() || coverage.confirmed_by_duckdb >= 35),
+        "{coverage}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
+    if !is_swept(0) {
+        return;
+    }
     let coverage = run_cases(0..1000, Place::InProcess, Repertoire::All).await;
     println!("{coverage}");
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
@@ -19,8 +35,9 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
         coverage.fell_back.len() + coverage.too_large.len() <= 40,
         "too many ran out of memory"
     );
-    assert!(coverage.only_stock_fitted.len() <= 6, "too many fitted only on stock");
-    assert!(coverage.stock_was_wrong.len() <= 8, "the referees overruled stock too often");
+    assert_eq!(coverage.only_stock_fitted, [0u64; 0]);
+    assert!(!has_duckdb() || coverage.confirmed_by_duckdb >= 550, "DuckDB answered too few");
+    assert!(coverage.only_referees_agreed.len() <= 8, "the referees overruled stock too often");
     for kind in
         [Coalesce, Broadcast, Swap, SkewSplit, Empty, Reorder, RuntimeFilter, Reuse, OutOfCore]
     {
@@ -32,7 +49,11 @@ async fn generated_queries_give_stocks_answers_and_reach_every_rewrite() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_aggregates_and_windows_reach_each_of_their_rewrites() {
+    if !is_swept(1) {
+        return;
+    }
     let coverage = run_cases(1000..1600, Place::InProcess, Repertoire::Grouped).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     for kind in
@@ -43,7 +64,11 @@ async fn generated_aggregates_and_windows_reach_each_of_their_rewrites() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_ranges_and_ors_reach_each_of_their_rewrites() {
+    if !is_swept(1) {
+        return;
+    }
     let coverage = run_cases(1000..1250, Place::InProcess, Repertoire::Pairs).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     for kind in [RangeJoin, OrJoin, FirstMatch, DistinctKeys] {
@@ -52,7 +77,11 @@ async fn generated_ranges_and_ors_reach_each_of_their_rewrites() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_reads_of_parquet_reach_each_rewrite_of_a_scan() {
+    if !is_swept(2) {
+        return;
+    }
     let coverage = run_cases(1000..1300, Place::InProcess, Repertoire::Scans).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     for kind in [RowFilter, KeyPruning, SubqueryPruning, LateFetch, Reuse] {
@@ -61,7 +90,11 @@ async fn generated_reads_of_parquet_reach_each_rewrite_of_a_scan() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_writes_reach_each_of_their_rewrites() {
+    if !is_swept(2) {
+        return;
+    }
     let coverage = run_cases(1000..1150, Place::InProcess, Repertoire::Ordered).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     for kind in [FileSize, ClusteredWrite] {
@@ -70,7 +103,11 @@ async fn generated_writes_reach_each_of_their_rewrites() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_joins_of_every_type_reach_each_rewrite_of_a_join() {
+    if !is_swept(3) {
+        return;
+    }
     let coverage = run_cases(0..800, Place::InProcess, Repertoire::PlainJoins).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     let all = ["Full", "Inner", "Left", "LeftAnti", "LeftMark", "LeftSemi"];
@@ -98,14 +135,18 @@ async fn cases_that_reach_a_fault_in_datafusions_rules_give_the_right_answers() 
         assert_eq!(coverage.failed_seeds, [0u64; 0]);
     }
     // A sum of two columns of one name, and three casts that another column guards.
-    for seed in [703_173, 708_587, 711_647, 717_627] {
+    for seed in [703_173, 708_587, 711_647, 717_627, 719_003] {
         let coverage = run_cases(seed..seed + 1, Place::InProcess, Repertoire::All).await;
         assert_eq!(coverage.failed_seeds, [0u64; 0]);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn generated_queries_give_stocks_answers_on_a_cluster() {
+    if !is_swept(3) {
+        return;
+    }
     let coverage = run_cases(0..300, Place::MockCluster, Repertoire::All).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     assert!(coverage.compared >= 200 && coverage.cases_with.len() >= 9, "{coverage}");

@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use datafusion::logical_expr::async_udf::{AsyncScalarUDF, AsyncScalarUDFImpl};
 use datafusion::logical_expr::{
     ColumnarValue, LogicalPlan, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
@@ -24,6 +24,7 @@ use datafusion_aqe::DecisionKind::Broadcast;
 use datafusion_aqe::{AdaptiveExec, AdaptiveExt, AdaptiveRule};
 use datafusion_aqe_bench::harness::*;
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 
 const JOIN: &str = "SELECT a.value FROM range(50000) a JOIN range(40000) b ON a.value = b.value WHERE b.value % 999 = 0";
 
@@ -176,13 +177,31 @@ async fn a_prepared_statement_is_adapted_for_each_value() {
 async fn cache_and_partitioned_streams_give_every_row_however_they_are_polled() {
     let query = session("").sql(JOIN).await.unwrap();
     assert_eq!(query.clone().cache().await.unwrap().count().await.unwrap(), 41);
-    // There is one partition, so it cannot be skipped or wait for another.
-    let [only] =
-        <[_; 1]>::try_from(query.execute_stream_partitioned().await.unwrap()).ok().unwrap();
+    let stocks = stock(&session("")).sql(JOIN).await.unwrap().execute_stream_partitioned().await;
+    let count =
+        |rows: SendableRecordBatchStream| rows.try_fold(0, async |sum, it| Ok(sum + it.num_rows()));
+    let streams = query.clone().execute_stream_partitioned().await.unwrap();
+    assert_eq!((streams.len(), stocks.unwrap().len()), (4, 4));
     assert_eq!(
-        only.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await.unwrap(),
+        try_join_all(streams.into_iter().map(count)).await.unwrap().iter().sum::<usize>(),
         41
     );
+
+    let (plan, mut rows) = (query.clone().create_physical_plan().await.unwrap(), 0);
+    for partition in (0..4).rev() {
+        rows += count(plan.execute(partition, Arc::new(query.task_ctx())).unwrap()).await.unwrap();
+    }
+    assert_eq!((rows, plan.metrics().unwrap().output_rows()), (41, Some(41)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_plan_is_reset_and_run_many_times_at_once() {
+    let ctx = session("");
+    execute(&ctx, "CREATE TABLE t AS SELECT value AS id, value % 100 AS k FROM range(20000)").await;
+    let first = checked(&ctx, "SELECT count(*) FROM t a JOIN t b USING (id) WHERE b.k < 5").await;
+    let copies =
+        (0..16).map(|_| run_plan(&ctx, reset_plan_states(Arc::clone(&first.plan)).unwrap()));
+    assert!(try_join_all(copies).await.unwrap().iter().all(|it| it.answer == first.answer));
 }
 
 #[tokio::test]

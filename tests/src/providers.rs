@@ -1,6 +1,7 @@
 //! Other people's tables: described, unknown, and behind DataFusion's FFI.
 
 use std::fmt;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -12,6 +13,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, TaskContextProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
@@ -24,6 +26,8 @@ use datafusion_aqe_examples::{RemoteTable, Sent};
 use datafusion_ffi::execution_plan::{FFI_ExecutionPlan, ForeignExecutionPlan};
 use datafusion_ffi::table_provider::{FFI_TableProvider, ForeignTableProvider};
 use itertools::Itertools;
+
+use crate::source::Source;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -91,6 +95,27 @@ async fn scans_are_shared_only_if_they_are_repeatable_and_of_one_identity() {
             .await;
         }
         assert_eq!(checked(&ctx, TWICE).await.report.decided(Reuse), is_shared);
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_is_reset_with_its_plan_and_a_refused_scan_with_keys_fails_nothing() {
+    let sql = "SELECT count(*) FROM t JOIN (SELECT value FROM range(0, 900, 100)) b ON k = value";
+    for refuses_filters in [false, true] {
+        let ctx = session("");
+        let source = Source {
+            is_cursor: true,
+            refuses_filters,
+            claimed_rows: Some(200_000),
+            ..Source::new(200_000, 1000)
+        };
+        let counters = Arc::clone(&source.counters);
+        let table = DescribedTable::new(Arc::new(source)).with_key_filters(["k"]).unwrap();
+        ctx.register_table("t", Arc::new(table)).unwrap();
+        let first = checked(&ctx, sql).await;
+        assert_eq!(counters.refusals.load(SeqCst) > 0, refuses_filters);
+        let again = run_plan(&ctx, reset_plan_states(first.plan).unwrap()).await.unwrap();
+        assert_eq!(again.answer, first.answer);
     }
 }
 

@@ -294,13 +294,7 @@ async fn the_page_shows_cause_and_remedy_and_keeps_a_hostile_name_as_text() {
         "{html}"
     );
 
-    let Some(dom) = in_browser(&html) else {
-        return writeln!(
-            std::io::stderr(),
-            "skipped the browser test: chromium is not on the PATH"
-        )
-        .unwrap();
-    };
+    let Some(dom) = crate::tools::needed(in_browser(&html), "chromium") else { return };
     assert!(dom.contains("&lt;/script&gt;&lt;b&gt;") && !dom.contains("<i>"), "{dom}");
     assert!(
         dom.contains("<b>skew_split</b>")

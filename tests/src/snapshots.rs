@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use datafusion::prelude::SessionContext;
-use datafusion_aqe::DecisionKind;
+use datafusion_aqe::DecisionKind::{self, FinestFirst, FirstMatch, KeyPruning, RangeJoin};
 use datafusion_aqe_bench::case::{Case, Settings};
 use datafusion_aqe_bench::harness::*;
 use datafusion_aqe_bench::{data, tpch};
@@ -62,6 +62,22 @@ async fn tpch_is_decided_as_recorded() {
     assert_matches("tpch.txt", &found);
 }
 
+/// Workloads whose rewrite depends on the rows for each key, and the edits that keep that number.
+const FEWER_KEYS: [(&str, DecisionKind, &[(&str, &str)]); 4] = [
+    ("cube-of-few-groups", FinestFirst, &[("% 25 AS", "% 2 AS"), ("% 12 AS", "% 2 AS")]),
+    ("last-quote", FirstMatch, &[("% 500 AS", "% 5 AS"), ("% 10000019", "% 100003")]),
+    ("validity-intervals", RangeJoin, &[("25000", "250"), ("* 600000)", "* 60000000)")]),
+    (
+        "scattered-keys",
+        KeyPruning,
+        &[
+            ("2000 * 2200000 + value % 2000", "20 * 22000 + value % 20"),
+            ("(20000)", "(200)"),
+            (" 100000)", " 1000)"),
+        ],
+    ),
+];
+
 /// The workload with fewer rows and less memory, and its files in `folder`.
 fn shrunk(sql: &str, folder: &Path) -> String {
     let replace = |text: &str, pattern, with: &dyn Fn(&Captures) -> String| {
@@ -87,9 +103,14 @@ async fn the_workloads_are_decided_as_recorded() {
     let mut found = String::new();
     for path in fs::read_dir(workloads).unwrap().map(|entry| entry.unwrap().path()).sorted() {
         let folder = tempfile::tempdir().unwrap();
+        let name = path.file_stem().unwrap().to_string_lossy();
+        let special = FEWER_KEYS.iter().find(|it| it.0 == name);
         let script = shrunk(&fs::read_to_string(&path).unwrap(), folder.path());
+        let edits = special.into_iter().flat_map(|it| it.2);
+        let script = edits.fold(script, |script, (from, to)| script.replace(from, to));
         let ran = run_last(&session(STEADY), &script).await;
-        write!(found, "{}", lines(&path.file_stem().unwrap().to_string_lossy(), &ran)).unwrap();
+        special.inspect(|it| _ = ran.fired(it.1));
+        write!(found, "{}", lines(&name, &ran)).unwrap();
     }
     assert_matches("workloads.txt", &found);
 }

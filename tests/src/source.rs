@@ -12,7 +12,7 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -38,6 +38,7 @@ pub struct Counters {
     pub started: AtomicUsize,
     pub open_streams: AtomicUsize,
     pub batches: AtomicUsize,
+    pub refusals: AtomicUsize,
 }
 
 /// Columns `k`, which is the row's number modulo `keys`, and `v`, which is the row's number.
@@ -47,6 +48,10 @@ pub struct Source {
     pub keys: usize,
     pub claimed_rows: Option<usize>,
     pub is_unbounded: bool,
+    /// A scan has no rows a second time, until `reset_state`.
+    pub is_cursor: bool,
+    /// It takes filters, and then fails to plan a scan that has one.
+    pub refuses_filters: bool,
     /// What happens in place of the batch of this number.
     pub fault: Option<(usize, Fault)>,
     pub counters: Arc<Counters>,
@@ -94,14 +99,26 @@ impl TableProvider for Source {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(vec![if self.refuses_filters { Inexact } else { Unsupported }; filters.len()])
+    }
+
     async fn scan(
         &self,
         state: &dyn Session,
         columns: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         assert!(state.as_any().is::<SessionState>(), "providers downcast the session");
+        if !filters.is_empty() {
+            self.counters.refusals.fetch_add(1, SeqCst);
+            return exec_err!("the source refuses this query");
+        }
         let columns = columns.cloned().unwrap_or(vec![0, 1]);
         let boundedness = match self.is_unbounded {
             true => Boundedness::Unbounded { requires_infinite_memory: false },
@@ -114,15 +131,18 @@ impl TableProvider for Source {
             EmissionType::Incremental,
             boundedness,
         );
-        Ok(Arc::new(SourceExec { source: self.clone(), columns, properties: Arc::new(properties) }))
+        let (properties, runs) = (Arc::new(properties), Arc::default());
+        Ok(Arc::new(SourceExec { source: self.clone(), columns, properties, runs }))
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct SourceExec {
     source: Source,
     columns: Vec<usize>,
     properties: Arc<PlanProperties>,
+    /// Of its partitions.
+    runs: Arc<AtomicUsize>,
 }
 
 struct OpenStream(Source);
@@ -159,6 +179,10 @@ impl ExecutionPlan for SourceExec {
         Ok(self)
     }
 
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { runs: Arc::default(), ..Self::clone(&self) }))
+    }
+
     fn apply_expressions(
         &self,
         _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
@@ -179,7 +203,9 @@ impl ExecutionPlan for SourceExec {
         self.source.counters.started.fetch_add(1, SeqCst);
         self.source.counters.open_streams.fetch_add(1, SeqCst);
         let (open, columns) = (OpenStream(self.source.clone()), self.columns.clone());
-        let numbers = (partition..self.source.rows.div_ceil(BATCH_ROWS)).step_by(PARTITIONS);
+        let is_used_up = self.source.is_cursor && self.runs.fetch_add(1, SeqCst) >= PARTITIONS;
+        let rows = if is_used_up { 0 } else { self.source.rows };
+        let numbers = (partition..rows.div_ceil(BATCH_ROWS)).step_by(PARTITIONS);
         let batches = futures::stream::iter(numbers).then(move |number| {
             let open = &open;
             open.0.clone().batch(number)

@@ -25,12 +25,16 @@ use sqllogictest::{Record, Runner, TestErrorKind};
 use datafusion_aqe_bench::harness::{LOW_THRESHOLDS, run, run_plan, set, variant};
 use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
 
+use crate::tools::is_swept;
+
 const SETTINGS: [[&str; 2]; 4] = [
     ["aqe.mode=auto", ""],
     ["aqe.mode=staged", ""],
     ["aqe.mode=auto", LOW_THRESHOLDS],
     ["aqe.mode=staged", LOW_THRESHOLDS],
 ];
+
+const LEAST_PASSED_IN_A_QUARTER: usize = 3000;
 
 const ON_CLUSTER: [&str; 2] = ["aqe.client_stage_rows=0", LOW_THRESHOLDS];
 
@@ -90,6 +94,7 @@ fn link_contents(from: &Path, to: &Path) {
 /// laid out like DataFusion's repository.
 #[cfg(unix)]
 #[test]
+#[ignore = "a sweep"]
 fn datafusions_own_suite_gives_stocks_answers() {
     let (root, suite) = (tempfile::tempdir().unwrap(), suite_folder());
     let here = root.path().join("datafusion/sqllogictest");
@@ -124,6 +129,7 @@ async fn suite_in_this_folder() {
     let files = read_dir_recursive("test_files").unwrap().into_iter().filter(is_wanted);
     // The longest first, so that no core waits for one file at the end.
     let files = files.sorted_by_cached_key(|path| Reverse(path.metadata().unwrap().len()));
+    let files = files.enumerate().filter(|(number, _)| is_swept(*number)).map(|(_, path)| path);
     let runtime = tokio::runtime::Handle::current();
     let tallies = futures::stream::iter(files).map(|path| {
         let runtime = runtime.clone();
@@ -139,17 +145,18 @@ async fn suite_in_this_folder() {
         total.failures.extend(tally.failures);
     }
     println!("sqllogictest records: {:?}, failed: {}", total.counts, total.failures.len());
-    assert!(total.failures.is_empty() && total.counts.contains_key(&Count::Passed));
+    assert!(total.failures.is_empty());
+    let quarters = (0..4).filter(|number| is_swept(*number)).count();
+    let floor = if wanted.is_empty() { quarters * LEAST_PASSED_IN_A_QUARTER } else { 1 };
+    assert!(total.counts[&Count::Passed] >= floor, "too few records ran");
 }
 
 async fn run_file(path: &Path) -> Tally {
     let mut tally = Tally::default();
     let relative = path.strip_prefix("test_files").unwrap();
-    let (Some(fixture), Ok(records)) =
-        (TestContext::try_new_for_test_file(relative).await, sqllogictest::parse_file(path))
-    else {
-        return tally;
-    };
+    let records = sqllogictest::parse_file(path).unwrap_or_else(|error| panic!("{error}"));
+    // It needs a feature that the tests are built without.
+    let Some(fixture) = TestContext::try_new_for_test_file(relative).await else { return tally };
     std::fs::create_dir_all(Path::new("test_files/scratch").join(relative.file_stem().unwrap()))
         .unwrap();
     let ctx = fixture.session_ctx().clone().with_adaptive_execution();

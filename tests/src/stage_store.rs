@@ -10,7 +10,6 @@ use datafusion_aqe::DecisionKind::OutOfCore;
 use datafusion_aqe_bench::harness::*;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::*;
@@ -46,17 +45,7 @@ async fn the_local_file_system_is_left_empty() {
 
 #[tokio::test]
 async fn an_s3_server_is_left_empty() {
-    let Ok(endpoint) = std::env::var("AQE_S3_ENDPOINT") else {
-        // Past the harness, which would hide it.
-        let notice = b"skipped the S3 test: AQE_S3_ENDPOINT is not set (.ci/run starts a server)\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-    };
-    let s3 = AmazonS3Builder::new()
-        .with_endpoint(endpoint)
-        .with_allow_http(true)
-        .with_bucket_name("stages");
-    let store =
-        Arc::new(s3.with_access_key_id("test").with_secret_access_key("test").build().unwrap());
+    let Some(store) = crate::tools::s3("stages") else { return };
     let ctx = session_storing_in("s3://stages/scratch", Some(Arc::clone(&store) as _)).await;
     tokio::join!(joins_through_the_store(&ctx), joins_through_the_store(&ctx));
     assert_eq!(objects(&*store).await, []);

@@ -149,8 +149,8 @@ async fn a_partitioned_write_finishes_in_a_pool_in_which_stocks_does_not() {
 async fn partitions_get_stocks_folders_for_every_kind_of_key() {
     let ctx = session_on(pool(8 << 20, false), "");
     for key in [
-        "CASE WHEN value % 3 > 0 THEN 'a/b %=é' || (value % 3) END",
-        "nullif(value % 4, 2)",
+        "'a/b %=é' || (value % 3)",
+        "value % 4",
         "value % 2 = 0",
         "arrow_cast(CAST(value % 3 AS INT), 'Date32')",
         "(value % 3 - 1) * -0.0",
@@ -184,7 +184,31 @@ async fn a_null_key_from_an_outer_join_never_joins_another_rows_partition() {
         let files = files_under(&folder.path().join(format!("part={part}")));
         fs::read_to_string(&files[0]).unwrap().lines().count() - 1
     };
-    assert_eq!([0, 7, 8, 9].map(lines), [19_997, 1, 1, 1]);
+    assert_eq!(["__HIVE_DEFAULT_PARTITION__", "7", "8", "9"].map(lines), [19_997, 1, 1, 1]);
+}
+
+#[tokio::test]
+async fn a_null_key_has_a_folder_of_its_own_however_the_rows_are_written() {
+    let keys = [
+        "nullif(value % 3, 1)",
+        "nullif('k' || (value % 3), 'k1')",
+        "nullif(value % 3 > 0, value % 3 = 2)",
+    ];
+    for (options, format, key) in
+        itertools::iproduct!(["", "aqe.target_file_size=0"], ["PARQUET", "CSV"], keys)
+    {
+        let (ctx, folder) = (session_on(pool(8 << 20, false), options), tempdir().unwrap());
+        let (path, how) =
+            (folder.path().display(), format!("STORED AS {format} PARTITIONED BY (part)"));
+        execute(&ctx, &format!("COPY ({}) TO '{path}/' {how}; \
+            CREATE EXTERNAL TABLE t (id BIGINT, url VARCHAR, part VARCHAR) {how} LOCATION '{path}/'", rows(300, key))).await;
+        let found = run(&ctx, "SELECT id FROM t WHERE part IS NULL ORDER BY id").await.unwrap();
+        let expected = format!("SELECT id FROM ({}) WHERE part IS NULL", rows(300, key));
+        assert_eq!(
+            found.answer.rows,
+            run(&stock(&ctx), &format!("{expected} ORDER BY id")).await.unwrap().answer.rows
+        );
+    }
 }
 
 #[tokio::test]

@@ -5,16 +5,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_aqe::DescribedTable;
+use datafusion_aqe::{DescribedTable, FragmentRule};
 use datafusion_aqe_examples::RemoteTable;
 use itertools::Itertools;
 use rand::prelude::*;
 use tempfile::TempDir;
 
 use super::columns::{ExtraColumns, Payload};
+use super::progress::Scarcity;
 use super::queries::{Family, Generator, Relation, Setting, volatile_aggregate};
 use super::statement::Statement;
 use super::tables::{self, TableShape};
@@ -32,6 +34,9 @@ pub struct Case {
     pub memory_limit: Option<usize>,
     pub statement: Statement,
     pub kinds: BTreeSet<Kind>,
+    /// Of `t0`, `t1` and so on.
+    pub rows: Vec<RecordBatch>,
+    pub scarcity: Option<Scarcity>,
     options: String,
     shape: TableShape,
     _folder: Option<TempDir>,
@@ -87,7 +92,10 @@ impl Variation {
     fn draw(seed: u64, family: Option<Family>) -> Self {
         let rng = &mut StdRng::seed_from_u64(!seed);
         let family = family.unwrap_or_else(|| Family::draw(rng));
-        let divisors = if matches!(family, Family::Grouped | Family::Pairs | Family::Scans) {
+        let divisors = if matches!(
+            family,
+            Family::Grouped | Family::Pairs | Family::Scans | Family::Meaning
+        ) {
             [1, 30_000, 100_000, 100_000, 1_000_000]
         } else {
             [1, 1, 1_000, 10_000, 10_000]
@@ -115,6 +123,8 @@ impl Case {
         let variation = match repertoire {
             Repertoire::All if seed % 5 == 4 => Variation::draw(seed, Some(Family::Grouped)),
             Repertoire::All if seed % 20 == 16 => Variation::draw(seed, Some(Family::Scans)),
+            Repertoire::All if seed % 10 == 2 => Variation::draw(seed, Some(Family::Meaning)),
+            Repertoire::Meaning => Variation::draw(seed, Some(Family::Meaning)),
             Repertoire::Scans => Variation::draw(seed, Some(Family::Scans)),
             Repertoire::All => Variation::draw(seed, (seed % 10 == 7).then_some(Family::Pairs)),
             Repertoire::Grouped => Variation::draw(seed, Some(Family::Grouped)),
@@ -159,10 +169,11 @@ impl Case {
         };
         let is_described =
             repertoire == Repertoire::All && place == Place::InProcess && seed % 7 == 3;
-        let mut tables = Vec::new();
+        let (mut tables, mut rows) = (Vec::new(), Vec::new());
         for number in 0..if extra_columns.is_some() { 3 } else { rng.random_range(2..=8) } {
             let name = format!("t{number}");
-            let bound = tables::register(&ctx, &name, &shape, rng).await;
+            let (bound, batch) = tables::register(&ctx, &name, &shape, rng).await;
+            rows.push(batch);
             if is_described {
                 put_behind_provider(&ctx, &name, (seed / 7 + number) % 3).await?;
             }
@@ -181,6 +192,17 @@ impl Case {
             &ctx,
             &format!("aqe.target_file_size={}", ["128MB", "1500", "1"][seed as usize / 5 % 3]),
         );
+        let is_pinned = repertoire == Repertoire::PlainJoins;
+        if !is_pinned && seed % 9 == 5 {
+            kinds.insert(Kind::SmallPlan);
+            set(&ctx, "aqe.mode=auto aqe.small_plan_rows=1000000000");
+        }
+        let may_be_scarce = !is_pinned
+            && place == Place::InProcess
+            && memory_limit.is_none()
+            && statement.write.is_none();
+        let scarcity = (may_be_scarce && seed % 11 < 2).then(|| Scarcity::draw(rng));
+        kinds.extend(scarcity.map(|_| Kind::FewConnections));
         if kinds.contains(&Kind::Lambda) {
             set(&ctx, "sql_parser.dialect=duckdb");
         }
@@ -190,9 +212,25 @@ impl Case {
         } else if variation.checks_inner_orders {
             kinds.insert(Kind::InnerOrdersChecked);
             let state = SessionStateBuilder::from(ctx.state());
-            ctx = state.with_physical_optimizer_rule(Arc::new(CheckEveryOrder)).build().into();
+            let rule = FragmentRule::new(Arc::new(CheckEveryOrder));
+            ctx = state.with_physical_optimizer_rule(Arc::new(rule)).build().into();
         }
-        Ok(Self { ctx, place, memory_limit, statement, kinds, options, shape, _folder: folder })
+        Ok(Self {
+            ctx,
+            place,
+            memory_limit,
+            statement,
+            kinds,
+            rows,
+            scarcity,
+            options,
+            shape,
+            _folder: folder,
+        })
+    }
+
+    pub fn is_in_files(&self) -> bool {
+        self.shape.folder.is_some()
     }
 }
 
@@ -213,7 +251,7 @@ async fn put_behind_provider(ctx: &SessionContext, name: &str, way: u64) -> Resu
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { kinds, memory_limit, shape, options, statement, .. } = self;
-        write!(f, "{kinds:?} pool={memory_limit:?} {shape:?} {options}\n{statement}\n")
+        let Self { kinds, memory_limit, scarcity, shape, options, statement, .. } = self;
+        write!(f, "{kinds:?} pool={memory_limit:?} {scarcity:?} {shape:?} {options}\n{statement}\n")
     }
 }

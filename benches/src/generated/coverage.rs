@@ -62,6 +62,16 @@ kinds! {
     WideTopK,
     FewKeys,
     SubqueryValues,
+    LabelledUnion,
+    Page,
+    Subquery,
+    SetOperation,
+    /// A nested or dictionary column as the key or the argument of an aggregate or a window.
+    PayloadInCall,
+    /// Within `aqe.small_plan_rows`, and so left static.
+    SmallPlan,
+    /// Run again through a pool or a `LimitStore`.
+    FewConnections,
     /// Behind a provider of its own, which states what its scans allow.
     DescribedTables,
     MemoryLimit,
@@ -81,11 +91,15 @@ pub struct Tally {
 pub struct Coverage {
     /// Cases in which both sides gave an answer.
     pub compared: u64,
+    /// Of those, the cases in which DuckDB gave one too.
+    pub confirmed_by_duckdb: u64,
     pub failed_seeds: Vec<u64>,
     /// Stock could not run these, even without a memory limit, or its own plan came out in two ways.
     pub stock_failed: Vec<u64>,
-    /// We differed from stock, and every referee agreed with us.
+    /// We differed from stock, and DuckDB agreed with us, or failing that every referee.
     pub stock_was_wrong: Vec<u64>,
+    /// Of those, the cases for which DuckDB had no answer.
+    pub only_referees_agreed: Vec<u64>,
     /// We ran out of memory, and DataFusion's own plan then gave the answer.
     pub fell_back: Vec<u64>,
     /// Neither we nor stock fitted in the pool. On a cluster, a task did not fit in its own.
@@ -109,8 +123,11 @@ impl Coverage {
             Verdict::StockFailed(_) => return self.stock_failed.push(seed),
             Verdict::TooLarge(_) => return self.too_large.push(seed),
             Verdict::OnlyStockFitted(_) => return self.only_stock_fitted.push(seed),
-            Verdict::Right { report, stock_was_wrong } => {
+            Verdict::Right { report, stock_was_wrong, is_confirmed } => {
+                self.confirmed_by_duckdb += u64::from(*is_confirmed);
                 self.stock_was_wrong.extend(stock_was_wrong.then_some(seed));
+                self.only_referees_agreed
+                    .extend((*stock_was_wrong && !is_confirmed).then_some(seed));
                 report
             }
         };
@@ -146,6 +163,6 @@ impl fmt::Display for Coverage {
             let first = seeds.iter().sorted().take(SEEDS_SHOWN).collect_vec();
             writeln!(f, "{outcome}: {} {first:?}", seeds.len())?;
         }
-        write!(f, "compared: {}", self.compared)
+        write!(f, "compared: {}, and with DuckDB: {}", self.compared, self.confirmed_by_duckdb)
     }
 }

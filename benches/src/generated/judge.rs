@@ -6,10 +6,10 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use datafusion::common::DataFusionError;
 use datafusion_aqe::{FallBackCause, QueryReport};
 
-use super::Place;
 use super::case::Case;
 use super::referees::{referees, without_order_checks};
 use super::statement::Attempt;
+use super::{Kind, Place, duckdb};
 use crate::harness::{stock, variant};
 
 /// A filter may repeat each condition of the query a few times, but not once for each subset of them.
@@ -17,7 +17,7 @@ const MAX_OPERATOR_TEXT_PER_SQL_BYTE: usize = 30;
 
 /// The outcomes that are not failures. [`Coverage`](super::Coverage) describes and counts them.
 pub enum Verdict {
-    Right { report: Box<QueryReport>, stock_was_wrong: bool },
+    Right { report: Box<QueryReport>, stock_was_wrong: bool, is_confirmed: bool },
     StockFailed(Error),
     TooLarge(Error),
     OnlyStockFitted(Error),
@@ -68,7 +68,16 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     );
 
     let difference = statement.check(&ran, &expected, &stock).await.err();
-    if let Some(difference) = &difference {
+    let is_confirmed = duckdb::confirms(case, &ran).await.context(match difference {
+        Some(_) => "stock differs too",
+        None => "stock agrees with us",
+    })?;
+    if let Some(difference) = difference.as_ref().filter(|_| !is_confirmed) {
+        // The referees share its logical rules, and so its misreadings of SQL.
+        if [Kind::Page, Kind::Subquery, Kind::SetOperation].iter().any(|it| case.kinds.contains(it))
+        {
+            return Ok(Verdict::StockFailed(anyhow!("only DuckDB could settle it: {difference}")));
+        }
         // Arrow pads run-end and union columns with whichever value comes first, so it varies.
         if is_fragile {
             return Ok(Verdict::StockFailed(anyhow!(
@@ -88,7 +97,11 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
             })?;
         }
     }
-    Ok(Verdict::Right { report: Box::new(report), stock_was_wrong: difference.is_some() })
+    if let Some(scarcity) = case.scarcity.filter(|_| !is_fragile) {
+        scarcity.check(case, &ran).await?;
+    }
+    let (report, stock_was_wrong) = (Box::new(report), difference.is_some());
+    Ok(Verdict::Right { report, stock_was_wrong, is_confirmed })
 }
 
 fn ran_out_of_memory(error: &Error, report: &QueryReport) -> bool {

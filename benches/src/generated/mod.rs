@@ -1,9 +1,11 @@
-//! Seeded random queries, tables and settings, against stock's answers.
+//! Seeded random queries, tables and settings, against the answers of stock and of DuckDB.
 
 mod case;
 mod columns;
 mod coverage;
+mod duckdb;
 mod judge;
+mod progress;
 mod queries;
 mod referees;
 mod statement;
@@ -16,6 +18,7 @@ use futures::StreamExt;
 use crate::harness::assert_all_freed;
 use case::Case;
 pub use coverage::{Coverage, Kind, Tally};
+pub use duckdb::PYTHON as DUCKDB_PYTHON;
 use judge::{Verdict, judge};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,6 +42,8 @@ pub enum Repertoire {
     Scans,
     /// Declared orders and writes.
     Ordered,
+    /// Pages, labelled unions, subqueries and set operations.
+    Meaning,
 }
 
 struct Judged {

@@ -96,7 +96,7 @@ pub async fn register(
     name: &str,
     shape: &TableShape,
     rng: &mut StdRng,
-) -> Bound {
+) -> (Bound, RecordBatch) {
     let rows = *[
         0, 1, 8, 20, 20, 20, 40, 40, 40, 40, 40, 60, 60, 60, 60, 60, 120, 120, 120, 120, 120, 200,
         200, 200,
@@ -155,5 +155,5 @@ pub async fn register(
         )
         .unwrap();
     }
-    Bound { rows, rows_per_key }
+    (Bound { rows, rows_per_key }, batch)
 }

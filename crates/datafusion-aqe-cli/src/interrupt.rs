@@ -1,30 +1,62 @@
-//! Ctrl-C outside the read loop. Left to kill the process, it would leave the query's files behind.
+//! Ctrl-C and SIGTERM. Left to kill the process, they would leave the query's files behind.
 
 use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::SpawnedTask;
 use tokio::runtime::Runtime;
 use tokio::signal::ctrl_c;
+#[cfg(unix)]
+use tokio::signal::unix;
 use tokio::sync::oneshot;
 
-/// The status of a process that SIGINT has ended.
-pub const EXIT_STATUS: u8 = 130;
 /// An idle connection is a task too, so there may always be some.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// `None` if Ctrl-C came first. If `work` does not give way, a second one ends the process.
-pub async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Option<T> {
-    let (interrupt, interrupted) = oneshot::channel();
+/// By the status of a process that it has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    Interrupt = 130,
+    Terminate = 143,
+}
+
+async fn terminated() {
+    #[cfg(unix)]
+    if let Ok(mut signals) = unix::signal(unix::SignalKind::terminate()) {
+        signals.recv().await;
+        return;
+    }
+    std::future::pending().await
+}
+
+async fn next_signal() -> Signal {
+    tokio::select! {
+        Ok(()) = ctrl_c() => Signal::Interrupt,
+        () = terminated() => Signal::Terminate,
+    }
+}
+
+/// Drops `work` if a signal comes first. If it does not give way, a second one ends the process.
+pub async fn unless_signalled<T>(work: impl Future<Output = T>) -> Result<T, Signal> {
+    let (sender, signalled) = oneshot::channel();
     let _listener = SpawnedTask::spawn(async move {
-        if ctrl_c().await.is_ok() && interrupt.send(()).is_ok() && ctrl_c().await.is_ok() {
-            std::process::exit(EXIT_STATUS.into());
+        if sender.send(next_signal().await).is_ok() {
+            std::process::exit(next_signal().await as i32);
         }
     });
     tokio::select! {
         biased;
-        Ok(()) = interrupted => None,
-        done = work => Some(done),
+        Ok(signal) = signalled => Err(signal),
+        done = work => Ok(done),
     }
+}
+
+/// Waits for input, which leaves nothing to clean up, so SIGTERM ends the process at once.
+pub fn idle<T>(wait: impl FnOnce() -> T) -> T {
+    let _listener = SpawnedTask::spawn(async {
+        terminated().await;
+        std::process::exit(Signal::Terminate as i32);
+    });
+    wait()
 }
 
 /// Lets a dropped query's tasks delete their files and stage objects.

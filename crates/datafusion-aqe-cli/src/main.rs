@@ -32,7 +32,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 enum Ending {
     Done,
-    Interrupted,
+    Signalled(interrupt::Signal),
 }
 
 fn main() -> ExitCode {
@@ -52,9 +52,9 @@ fn run_to_end(args: Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     Ok(match runtime.block_on(run(args))? {
         Ending::Done => ExitCode::SUCCESS,
-        Ending::Interrupted => {
+        Ending::Signalled(signal) => {
             interrupt::wind_down(runtime);
-            interrupt::EXIT_STATUS.into()
+            (signal as u8).into()
         }
     })
 }
@@ -101,11 +101,14 @@ async fn run(args: Args) -> Result<Ending> {
         }
         Result::<()>::Ok(())
     };
-    if interrupt::unless_interrupted(given).await.transpose()?.is_none() {
-        return Ok(Ending::Interrupted);
+    match interrupt::unless_signalled(given).await {
+        Ok(done) => done?,
+        Err(signal) => return Ok(Ending::Signalled(signal)),
     }
     if args.is_interactive() {
-        repl::run(&mut shell).await.map_err(|error| DataFusionError::External(Box::new(error)))?;
+        return repl::run(&mut shell)
+            .await
+            .map_err(|error| DataFusionError::External(Box::new(error)));
     }
     Ok(Ending::Done)
 }

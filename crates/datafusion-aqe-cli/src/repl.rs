@@ -1,6 +1,7 @@
 //! The read loop: `datafusion-cli`'s editor and commands, but it also accepts `EXPLAIN ADAPTIVE`.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use datafusion_cli::command::{Command, OutputFormat};
@@ -12,37 +13,38 @@ use rustyline::hint::Hinter;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Editor, Helper};
 
+use crate::Ending;
+use crate::interrupt::{Signal, idle, unless_signalled};
 use crate::script::Script;
 use crate::shell::Shell;
 
 const HISTORY: &str = ".history";
 
-pub async fn run(shell: &mut Shell) -> rustyline::Result<()> {
+pub async fn run(shell: &mut Shell) -> rustyline::Result<Ending> {
     let dialect = |shell: &Shell| shell.ctx.copied_config().options().sql_parser.dialect;
     let mut editor = Editor::new()?;
     editor.set_helper(Some(AdaptiveHelper(CliHelper::new(&dialect(shell), shell.print.color))));
     let _ = editor.load_history(HISTORY);
-    loop {
-        match editor.readline("> ") {
+    let ending = 'session: loop {
+        match idle(|| editor.readline("> ")) {
             Ok(line) if line.starts_with('\\') => {
                 editor.add_history_entry(line.trim_end())?;
-                if run_command(shell, &line[1..]).await.is_break() {
-                    break;
+                if let Break(ending) = run_command(shell, &line[1..]).await {
+                    break ending;
                 }
             }
             Ok(line) => {
                 for statement in shell.split(&line) {
                     editor.add_history_entry(statement.trim())?;
-                    tokio::select! {
-                        result = shell.run(statement) => result.unwrap_or_else(|error| eprintln!("{error}")),
-                        _ = tokio::signal::ctrl_c() => println!("^C"),
+                    if let Break(ending) = attempt(shell.run(statement)).await {
+                        break 'session ending;
                     }
                 }
             }
             Err(ReadlineError::Interrupted) => println!("^C"),
             Err(ReadlineError::Eof) => {
                 println!("\\q");
-                break;
+                break Ending::Done;
             }
             Err(error) => return Err(error),
         }
@@ -50,18 +52,33 @@ pub async fn run(shell: &mut Shell) -> rustyline::Result<()> {
             helper.set_dialect(&dialect(shell));
             helper.reset_hint();
         }
-    }
-    editor.save_history(HISTORY)
+    };
+    editor.save_history(HISTORY).map(|()| ending)
 }
 
-async fn run_command(shell: &mut Shell, text: &str) -> std::ops::ControlFlow<()> {
+/// Ctrl-C ends only `work`, and SIGTERM the shell too.
+async fn attempt(
+    work: impl Future<Output = datafusion::common::Result<()>>,
+) -> ControlFlow<Ending> {
+    match unless_signalled(work).await {
+        Ok(result) => result.unwrap_or_else(|error| eprintln!("{error}")),
+        Err(Signal::Interrupt) => println!("^C"),
+        Err(signal) => return Break(Ending::Signalled(signal)),
+    }
+    Continue(())
+}
+
+async fn run_command(shell: &mut Shell, text: &str) -> ControlFlow<Ending> {
     let invalid = || {
         eprintln!("'\\{text}' is not a valid command, you can use '\\?' to see all commands");
         Ok(())
     };
     let result = match text.split_whitespace().collect::<Vec<_>>().join(" ").parse() {
-        Ok(Command::Quit) => return std::ops::ControlFlow::Break(()),
-        Ok(Command::Include(Some(file))) => include(shell, Path::new(&file)).await,
+        Ok(Command::Quit) => return Break(Ending::Done),
+        Ok(Command::Include(Some(file))) => {
+            return attempt(async { shell.run_script(&Script::read(Path::new(&file))?).await })
+                .await;
+        }
         Ok(Command::OutputFormat(Some(format))) => format
             .parse::<OutputFormat>()
             .map_or_else(|()| invalid(), |format| format.execute(&mut shell.print)),
@@ -73,16 +90,7 @@ async fn run_command(shell: &mut Shell, text: &str) -> std::ops::ControlFlow<()>
         Err(()) => invalid(),
     };
     result.unwrap_or_else(|error| eprintln!("{error}"));
-    std::ops::ControlFlow::Continue(())
-}
-
-async fn include(shell: &Shell, path: &Path) -> datafusion::common::Result<()> {
-    let script = Script::read(path)?;
-    tokio::select! {
-        result = shell.run_script(&script) => result?,
-        _ = tokio::signal::ctrl_c() => println!("^C"),
-    }
-    Ok(())
+    Continue(())
 }
 
 struct AdaptiveHelper(CliHelper);

@@ -149,7 +149,7 @@ fn files_under(folder: &Path) -> usize {
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_leaves_no_spill_file_or_stage_object() {
+fn ctrl_c_or_sigterm_leaves_no_spill_file_or_stage_object() {
     let folder = tempfile::tempdir().unwrap();
     let spills = folder.path().join("spills");
     std::fs::create_dir(&spills).unwrap();
@@ -157,7 +157,14 @@ fn ctrl_c_leaves_no_spill_file_or_stage_object() {
         "SELECT count(*) FROM range(9000000000) a JOIN range(9000000000) b USING (value);";
     std::fs::write(folder.path().join("q.sql"), endless).unwrap();
     let to_store = format!("SET aqe.stage_store = 'file://{}'", spills.display());
-    for arguments in [&["-f", "q.sql"][..], &["-r", "q.sql"], &["-c", &to_store, endless]] {
+    let write = format!("COPY (SELECT * FROM range(9000000000)) TO '{}/t.csv'", spills.display());
+    for (arguments, signal, status) in [
+        (&["-f", "q.sql"][..], "INT", 130),
+        (&["-r", "q.sql"], "INT", 130),
+        (&["-c", &to_store, endless], "INT", 130),
+        (&["-f", "q.sql"], "TERM", 143),
+        (&["-c", &write], "TERM", 143),
+    ] {
         let mut child = Command::new(env!("CARGO_BIN_EXE_datafusion-aqe-cli"))
             .args(["-q", "-m", "20m"])
             .args(arguments)
@@ -170,9 +177,9 @@ fn ctrl_c_leaves_no_spill_file_or_stage_object() {
             assert_eq!(child.try_wait().unwrap(), None, "it never spilled");
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
-        let interrupt = format!("kill -INT {}", child.id());
+        let interrupt = format!("kill -{signal} {}", child.id());
         assert!(Command::new("sh").args(["-c", &interrupt]).status().unwrap().success());
-        assert_eq!(child.wait().unwrap().code(), Some(130), "{arguments:?}");
+        assert_eq!(child.wait().unwrap().code(), Some(status), "{arguments:?}");
         assert_eq!(std::fs::read_dir(&spills).unwrap().count(), 0, "{arguments:?}");
     }
 }

@@ -7,12 +7,14 @@ use super::Generator;
 use crate::generated::Kind;
 
 /// Over the alias `g`. The first few have few values.
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "g.v % 2",
     "g.j % 3",
     "g.v > 9",
     "arrow_cast('group with a long name ' || (g.v % 3), 'Utf8View')",
     "CAST(g.v % 4 AS DECIMAL(5, 1))",
+    "arrow_cast(g.j % 4, 'Dictionary(Int32, Int64)')",
+    "named_struct('odd', g.j % 2)",
     "g.k",
     "g.j",
     "g.j",
@@ -28,6 +30,27 @@ const NUMBERS: [&str; 6] = [
     "CAST(g.j AS DECIMAL(10, 2))",
     "CAST(g.v AS DOUBLE)",
     "g.v * 4611686018427387904",
+];
+
+/// The other functions that a rule accepts, and two that none may.
+const RARE_CALLS: [&str; 17] = [
+    "min(g.k)",
+    "max(g.k)",
+    "bit_and(g.j)",
+    "bit_or(g.j)",
+    "bool_and(g.j > 2)",
+    "bool_or(g.j > 20)",
+    "var_samp(g.j)",
+    "var_pop(g.j)",
+    "stddev(g.j)",
+    "stddev_pop(g.j)",
+    "covar_samp(g.j, g.v)",
+    "covar_pop(g.j, g.v)",
+    "quantile_cont(CAST(g.j AS DOUBLE), 0.25)",
+    "approx_distinct(g.v % 3)",
+    "count(named_struct('j', g.j))",
+    "regr_avgx(g.j, g.v)",
+    "regr_count(g.j, g.v)",
 ];
 
 impl Generator<'_> {
@@ -75,6 +98,9 @@ impl Generator<'_> {
 
     fn call(&mut self) -> String {
         let (number, exact) = (self.pick(&NUMBERS), self.pick(&NUMBERS[..5]));
+        if self.rng.random_bool(0.25) {
+            return self.pick(&RARE_CALLS).to_owned();
+        }
         self.pick(&[
             "count(*)".to_owned(),
             "count(g.j)".to_owned(),
@@ -230,6 +256,7 @@ impl Generator<'_> {
     /// A window over the result of another, most often with the same partitions.
     fn ordered_windows(&mut self) -> String {
         let (mut rows, mut partition_by) = (self.rows(), self.partition_by());
+        let mut shown = vec!["s".to_owned()];
         for _ in 0..self.pick(&[1, 1, 2]) {
             if self.rng.random_bool(0.2) {
                 partition_by = self.partition_by();
@@ -238,14 +265,17 @@ impl Generator<'_> {
             let has_ties = self.rng.random_bool(0.3);
             let count = self.pick(&[1, 2, 3]);
             let calls = (0..count).map(|_| self.ordered_call(&over, has_ties)).collect_vec();
-            let earlier = if rows.contains("AS w") { "g.w, " } else { "" };
-            let shown = format!(
-                "concat_ws(' ', {earlier}{})",
-                calls.iter().map(|c| format!("CAST({c} AS TEXT)")).join(", ")
-            );
-            rows = format!("(SELECT g.k, g.j, g.v, g.s, {shown} AS w FROM {rows}) g");
+            let calls = calls.into_iter().enumerate();
+            let (names, calls): (Vec<_>, Vec<_>) = calls
+                .map(|(at, call)| (format!("w{}", shown.len() + at), call))
+                .map(|(name, call)| (name.clone(), format!("{call} AS {name}")))
+                .unzip();
+            let columns = shown.iter().chain(&calls).join(", ");
+            rows = format!("(SELECT g.k, g.j, g.v, {columns} FROM {rows}) g");
+            shown.extend(names);
         }
-        format!("SELECT s, w FROM {rows} {}", self.pick(&["", "", "ORDER BY s LIMIT 9"]))
+        let tail = self.pick(&["", "", "ORDER BY s LIMIT 9"]);
+        format!("SELECT {} FROM {rows} {tail}", shown.join(", "))
     }
 
     /// `over` lacks its closing bracket.
@@ -260,10 +290,13 @@ impl Generator<'_> {
                 format!("{call} {over} {groups})"),
             ]);
         }
-        let (shift, value) =
-            (self.pick(&["lag", "lead"]), self.pick(&["g.j", "g.k", "length(g.s)"]));
+        let (shift, value) = (
+            self.pick(&["lag", "lead"]),
+            self.pick(&["g.j", "g.k", "length(g.s)", "named_struct('j', g.j)"]),
+        );
         self.pick(&[
             format!("row_number() {over}, g.s)"),
+            format!("first_value({value}) {over}, g.s)"),
             format!("{shift}({value}, {by}) {over}, g.s)"),
             format!("{shift}({value}) {over}, g.s)"),
             format!("{shift}(g.j, {by}, -1) {over}, g.s)"),

@@ -5,6 +5,7 @@ mod expressions;
 mod grouped;
 mod guarded;
 mod joins;
+mod meaning;
 mod ordered;
 mod pairs;
 mod payload;
@@ -34,10 +35,11 @@ pub enum Family {
     Grouped,
     Pairs,
     Scans,
+    Meaning,
 }
 
 impl Family {
-    /// Any but `Grouped`, `Pairs` and `Scans`, which have seeds of their own.
+    /// Any but `Grouped`, `Pairs`, `Scans` and `Meaning`, which have seeds of their own.
     pub fn draw(rng: &mut StdRng) -> Self {
         let weight = |family: &Self| match family {
             Self::PlainJoins => 25,
@@ -114,6 +116,7 @@ impl<'a> Generator<'a> {
             Family::Grouped => self.grouped(),
             Family::Pairs => self.pairs(),
             Family::Scans => self.scans(),
+            Family::Meaning => self.meaning(),
             Family::Ordered => return self.ordered(),
         };
         let parameters = self.parameters.take().unwrap_or_default();

@@ -1,8 +1,9 @@
-//! Carries a nested, dictionary or run-end column through joins.
+//! Carries a nested, dictionary or run-end column through joins, aggregates and windows.
 
 use rand::prelude::*;
 
 use super::Generator;
+use crate::generated::Kind;
 use crate::generated::columns::Payload;
 
 impl Generator<'_> {
@@ -21,6 +22,9 @@ impl Generator<'_> {
             Payload::ListOfStructs => Some("T.p[1]['n']"),
             _ => None,
         };
+        if payload.fits_parquet() && self.rng.random_bool(0.4) {
+            return self.payload_in_call(part.unwrap_or("T.p"));
+        }
         let aliases = &["a", "b", "c"][..self.pick(&[2, 2, 3])];
         let mut from = format!("{} a", self.dimension());
         for alias in &aliases[1..] {
@@ -50,5 +54,18 @@ impl Generator<'_> {
             (3, _) => format!("SELECT a.id, a.p, b.p AS other FROM {from}"),
             _ => format!("SELECT a.id, b.v, {carrier}.p FROM {from}"),
         }
+    }
+
+    fn payload_in_call(&mut self, part: &str) -> String {
+        self.kinds.insert(Kind::PayloadInCall);
+        let (rows, part) = (self.dimension(), part.replace('T', "w"));
+        let shift = self.pick(&["lag(p)", "lead(p)", "lag(p, 3)"]);
+        self.pick(&[
+            format!("SELECT id, p, {part} FROM (SELECT id, {shift} OVER (PARTITION BY day ORDER BY id) AS p FROM {rows} r) w"),
+            format!("SELECT id, sum(v) OVER (PARTITION BY p), count(p) OVER (PARTITION BY day) FROM {rows} r"),
+            format!("SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY p ORDER BY id) AS n FROM {rows} r) w WHERE n = 1"),
+            format!("SELECT p, count(*), count(DISTINCT v), count(DISTINCT j) FROM {rows} r GROUP BY p"),
+            format!("SELECT day, count(DISTINCT p), count(DISTINCT j) FROM {rows} r GROUP BY ROLLUP (day)"),
+        ])
     }
 }

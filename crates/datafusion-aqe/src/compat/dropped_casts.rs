@@ -2,6 +2,8 @@
 //! if the cast rounds, gives NULL or moves a time to another zone (apache/datafusion#23095, #25095),
 //! or if the constant is finer than `x` (#22142). Such a cast is hidden from the rule.
 
+use std::iter::successors;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
@@ -40,17 +42,15 @@ pub(super) fn kept(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
 
 /// A safe form of `cast op constant`, if that needs one.
 fn compared(cast: &Expr, op: Operator, constant: &Expr, scope: &Scope) -> Option<Expr> {
-    let (Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })) =
-        cast
-    else {
-        return None;
-    };
+    let (value, to) = operands(cast)?;
     if !value.any_column_refs() || constant.any_column_refs() {
         return None;
     }
-    let (from, to) = (scope.type_of(value)?, field.data_type());
+    let from = scope.type_of(value)?;
     let hidden = || Some(binary_expr(scope.opaque(cast)?, op, constant.clone()));
-    if loses_values(&from, to, matches!(cast, Expr::TryCast(_))) {
+    // The rule drops one cast after another.
+    let mut casts = successors(Some(cast), |it| Some(operands(it)?.0));
+    if casts.any(|it| loses_values(it, scope) == Some(true)) {
         return hidden();
     }
     let finer = value_of(constant, &from, to, scope)?;
@@ -64,19 +64,30 @@ fn compared(cast: &Expr, op: Operator, constant: &Expr, scope: &Scope) -> Option
     }
 }
 
-fn loses_values(from: &DataType, to: &DataType, gives_null: bool) -> bool {
+fn operands(cast: &Expr) -> Option<(&Expr, &DataType)> {
+    match cast {
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            Some((expr, field.data_type()))
+        }
+        _ => None,
+    }
+}
+
+fn loses_values(cast: &Expr, scope: &Scope) -> Option<bool> {
     use DataType::{Decimal32, Decimal64, Decimal128, Timestamp};
+    let (value, to) = operands(cast)?;
+    let (from, gives_null) = (&scope.type_of(value)?, matches!(cast, Expr::TryCast(_)));
     let scale = |of: &DataType| match of {
         Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) => Some(*scale),
         other => other.is_integer().then_some(0),
     };
     let is_utc = |zone: &str| matches!(zone, "UTC" | "Etc/UTC" | "+00:00" | "Z");
-    match (from, to) {
+    Some(match (from, to) {
         (Timestamp(_, None), Timestamp(_, Some(zone))) => !is_utc(zone),
         _ => scale(from).zip(scale(to)).is_some_and(|(before, after)| {
             after < before || gives_null && from != to && !widens(from, to)
         }),
-    }
+    })
 }
 
 /// The count of units in a time that `from` is too coarse to hold.

@@ -55,7 +55,11 @@ pub(super) fn keeping_sort_keys(plan: LogicalPlan, stock: Stock) -> Rewritten {
 
 pub(super) fn keeping_distinct(plan: LogicalPlan, stock: Stock) -> Rewritten {
     if let LogicalPlan::Distinct(Distinct::All(input)) = &plan
-        && input.schema().functional_dependencies().iter().any(|it| it.mode == Dependency::Single)
+        && input
+            .schema()
+            .functional_dependencies()
+            .iter()
+            .any(|it| matches!(it.mode, Dependency::Single))
         && has_false_key(input)?
     {
         let keys = input.schema().columns().into_iter().map(Expr::Column).collect();

@@ -9,15 +9,15 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
-use super::walk::{Names, computed, fold_up, over_fences, reads_any};
+use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_any};
 use crate::operators::FenceExec;
 use crate::plan::{Expr, Plan, filter, nodes};
 
 pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan> {
     fold_up(plan, |node, inputs: Vec<Names>| {
         let mut fenced = None;
-        // A join's filter goes down its last input, as does that of a node with only one.
-        if let Some(below) = inputs.last().filter(|names| !names.is_empty()) {
+        let filtered = &inputs[filtered_inputs(node, options)];
+        if let Some(below) = filtered.iter().find(|names| !names.is_empty()) {
             if node.is::<HashJoinExec>() {
                 options.enable_join_dynamic_filter_pushdown = false;
             } else if node.is::<SortExec>() {

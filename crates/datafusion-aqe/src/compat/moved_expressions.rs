@@ -2,6 +2,7 @@
 //! the expression meets rows that were to be removed first. Such a node is fenced, and a dynamic
 //! filter on such a column is off.
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::config::OptimizerOptions;
 use datafusion::physical_expr::split_conjunction;
@@ -14,7 +15,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
-use super::walk::{Names, computed, fold_up, over_fences, reads_any};
+use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_any};
 use crate::operators::{KeyFilterExpr, is_passthrough};
 use crate::plan::expr::{any_expression, as_column, columns_of};
 use crate::plan::{Expr, Plan};
@@ -27,19 +28,26 @@ struct Below {
     removes_rows: bool,
 }
 
+impl Below {
+    fn could_fail(&self, expr: &Expr, schema: &Schema) -> bool {
+        self.removes_rows && (reads_any(expr, &self.fallible) || can_fail(expr, schema))
+    }
+}
+
 pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan> {
     fold_up(plan, |node, inputs: Vec<Below>| {
         let Some((input, below)) = node.children().pop().zip(inputs.last()) else {
             return Ok((None, Below::default()));
         };
         let schema = input.schema();
-        let could_fail = |expr: &Expr| {
-            below.removes_rows && (reads_any(expr, &below.fallible) || can_fail(expr, &schema))
-        };
-        limit_dynamic_filter(node, &could_fail, options);
+        for side in filtered_inputs(node, options) {
+            let schema = node.children()[side].schema();
+            limit_dynamic_filter(node, side, &|it| inputs[side].could_fail(it, &schema), options);
+        }
         let fenced = can_stray(node, below).then(|| over_fences(node)).transpose()?;
         let mut fallible = computed(node, |expr| {
-            could_fail(expr) || below.removes_rows && tells_zeros_apart(expr, &schema)
+            below.could_fail(expr, &schema)
+                || below.removes_rows && tells_zeros_apart(expr, &schema)
         });
         let removes_rows = inputs.iter().any(|input| input.removes_rows)
             || !node.is::<ProjectionExec>() && !is_passthrough(node);
@@ -50,12 +58,13 @@ pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan
 
 fn limit_dynamic_filter(
     node: &Plan,
+    side: usize,
     could_fail: &dyn Fn(&Expr) -> bool,
     options: &mut OptimizerOptions,
 ) {
     if let Some(join) = node.downcast_ref::<HashJoinExec>() {
         options.enable_join_dynamic_filter_pushdown &=
-            !join.on().iter().any(|(_, key)| could_fail(key));
+            !join.on().iter().any(|(left, right)| could_fail([left, right][side]));
     } else if node.is::<SortExec>() && node.fetch().is_some() {
         options.enable_topk_dynamic_filter_pushdown &= !any_expression(node, could_fail);
     } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>()

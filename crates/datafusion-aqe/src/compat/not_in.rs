@@ -13,8 +13,10 @@ use datafusion::common::{Column, DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, exists, lit,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, col, exists, lit,
 };
+
+const ITEM: &str = "__aqe_item";
 
 pub(super) fn with_nulls(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !has_condition_with(&plan, |it| matches!(it, Expr::InSubquery(_))) {
@@ -89,9 +91,10 @@ fn is_misread(test: &InSubquery, place: Place, schema: &DFSchema) -> Result<bool
 
 fn spelt_out(test: &InSubquery, schema: &DFSchema) -> Result<Expr> {
     // Under a name of its own, since the list may read the same table as the query.
-    let list = LogicalPlanBuilder::from(Arc::clone(&test.subquery.subquery)).alias("__aqe_list")?;
-    let (item, may_hold_null) =
-        (Expr::from(list.schema().qualified_field(0)), list.schema().field(0).is_nullable());
+    let list = LogicalPlanBuilder::from(Arc::clone(&test.subquery.subquery));
+    let named = Expr::from(list.schema().qualified_field(0)).alias(ITEM);
+    let (item, list) = (col(ITEM), list.project([named])?);
+    let may_hold_null = list.schema().field(0).is_nullable();
     let any = |rows: LogicalPlanBuilder| -> Result<Expr> {
         let is_correlated = !rows.plan().all_out_ref_exprs().is_empty();
         Ok(exists(Arc::new(if is_correlated { rows } else { rows.limit(0, Some(1))? }.build()?)))

@@ -1,7 +1,7 @@
 //! A partitioned write puts a NULL into the folder of whatever value lies beneath it, often `0` or the
 //! empty string (apache/datafusion#24951). Here it gets the folder that every reader takes for NULL.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::arrow::compute::kernels::zip::zip;
@@ -11,8 +11,16 @@ use datafusion::common::{Result, exec_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
+use object_store::path::Path;
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+/// DataFusion refuses that name as a value, so it is given this one, which no table holds.
+static STAND_IN: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
+
+/// The path that is meant by one that DataFusion made from [`named`] rows.
+pub(crate) fn true_path(path: &Path) -> Path {
+    Path::parse(path.as_ref().replace(&*STAND_IN, NULL_FOLDER)).unwrap_or_else(|_| path.clone())
+}
 
 fn has_null(batch: &RecordBatch, key: &str) -> bool {
     batch.column_by_name(key).is_some_and(|column| column.logical_null_count() > 0)
@@ -27,7 +35,7 @@ pub(crate) fn named<'a>(
     for key in keys.filter(|key| has_null(&batch, key)) {
         let at = batch.schema().index_of(key)?;
         let text = cast(&columns[at], &DataType::Utf8)?;
-        columns[at] = zip(&is_null(&text)?, &StringArray::new_scalar(NULL_FOLDER), &text)?;
+        columns[at] = zip(&is_null(&text)?, &StringArray::new_scalar(&*STAND_IN), &text)?;
         fields[at] = Arc::new(Field::new(key, DataType::Utf8, false));
     }
     let schema = Schema::new_with_metadata(fields, batch.schema().metadata().clone());

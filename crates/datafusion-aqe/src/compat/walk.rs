@@ -1,12 +1,15 @@
 //! What the mends share: following a column's name up a plan.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::OptimizerOptions;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::operators::FenceExec;
@@ -52,4 +55,11 @@ pub(super) fn over_fences(node: &Plan) -> Result<Plan> {
         let input = Arc::clone(input);
         Ok(if input.is::<FenceExec>() { input } else { FenceExec::over(input) })
     })
+}
+
+/// The inputs that a filter of `node` may go down. A join's goes down the side that ends up probing.
+pub(super) fn filtered_inputs(node: &Plan, options: &OptimizerOptions) -> Range<usize> {
+    let count = node.children().len();
+    let may_swap = options.join_reordering && node.is::<HashJoinExec>();
+    if may_swap { 0..count } else { count.saturating_sub(1)..count }
 }

@@ -17,6 +17,8 @@ use super::outer::{adaptable_parts, with_part};
 use super::partitions;
 use super::sink::{Target, Write, with_sink_at_root};
 use super::tables::Scans;
+use crate::backend::capabilities;
+use crate::compat::{after_rules, mend_statement};
 use crate::config::AdaptiveOptions;
 use crate::exec::{AdaptiveExec, Cause, PlanningTime, Query, Statement, WholeExec};
 use crate::plan::table_scan::TableScanExec;
@@ -25,7 +27,7 @@ use crate::report::StaticReason;
 use crate::rules::eligibility;
 use crate::rules::estimator::estimate;
 use crate::rules::optimizer::{FragmentOptimizer, Rule, run_rules};
-use crate::{backend, compat, write};
+use crate::write::{can_size_files, with_careful_inner_sinks, with_careful_sinks, writes_files};
 
 /// Adaptive execution as a physical optimizer rule, for those who assemble their own list of rules.
 /// [`AdaptiveExt`](crate::AdaptiveExt) is the usual way.
@@ -118,7 +120,7 @@ impl AdaptiveRule {
         if let Err(reason) = eligibility::check_reach(raw, options) {
             return Ok(Err(reason));
         }
-        let capabilities = backend::capabilities(options);
+        let capabilities = capabilities(options);
         let own_limit = Some(options.query_memory_limit.bytes()).filter(|bytes| *bytes > 0);
         let pool_size = self.pool_size.into_iter().chain(own_limit).min();
         // A sink stays outside, so that it runs exactly once whatever happens beneath it.
@@ -157,7 +159,7 @@ impl AdaptiveRule {
         }
         let rules =
             inspected.map_or(Arc::clone(&self.rules), |it| it.fragment_rules.clone().into());
-        let capabilities = backend::capabilities(&AdaptiveOptions::of(context.config_options()));
+        let capabilities = capabilities(&AdaptiveOptions::of(context.config_options()));
         let tables = Arc::new(self.scans.names());
         let optimizer = Arc::new(FragmentOptimizer::new(rules, context, capabilities, tables));
         let is_all = Arc::ptr_eq(&whole, &part);
@@ -181,7 +183,7 @@ impl AdaptiveRule {
         if !is_all {
             let outer = with_part(&whole, &part, &mut Some(plan))?;
             let outer = optimizer.outer(outer, &|plan| self.finish(plan))?;
-            plan = whole_of(write::with_careful_inner_sinks(outer, &self.target.partition_by)?);
+            plan = whole_of(with_careful_inner_sinks(outer, &self.target.partition_by)?);
         }
         let roots = inspected.map_or(&[][..], |it| &it.roots);
         for root in roots {
@@ -206,12 +208,12 @@ impl AdaptiveRule {
         // A write without an end would never be seen.
         let is_guarded = !matches!(reason, StaticReason::Disabled | StaticReason::Unbounded);
         let stock = match is_guarded {
-            true => write::with_careful_inner_sinks(stock, &self.target.partition_by)?,
+            true => with_careful_inner_sinks(stock, &self.target.partition_by)?,
             false => stock,
         };
         let may_spill =
             || self.pool_size.is_some() && nodes(&stock).any(|it| it.is::<RepartitionExec>());
-        let is_wrapped = is_guarded && (write::writes_files(&stock) || may_spill())
+        let is_wrapped = is_guarded && (writes_files(&stock) || may_spill())
             || cause.host_code.is_some()
             || options.is_watched()
             || options.query_memory_limit.bytes() > 0;
@@ -219,7 +221,7 @@ impl AdaptiveRule {
             return Ok(stock);
         }
         let may_size = matches!(reason, StaticReason::NothingToGain | StaticReason::Small);
-        let cause = Some(cause).filter(|_| !(may_size && write::can_size_files(&stock, &options)));
+        let cause = Some(cause).filter(|_| !(may_size && can_size_files(&stock, &options)));
         let mut statement =
             Statement::stock(Arc::clone(&stock), cause, options, self.scans.names());
         statement.partition_by.clone_from(&self.target.partition_by);
@@ -238,7 +240,7 @@ impl AdaptiveRule {
 
     /// What a plan needs before a rule wraps its operators.
     fn finish(&self, plan: Plan) -> Result<Plan> {
-        write::with_careful_sinks(compat::after_rules(plan)?, &self.target.partition_by)
+        with_careful_sinks(after_rules(plan)?, &self.target.partition_by)
     }
 }
 
@@ -260,11 +262,11 @@ impl PhysicalOptimizerRule for AdaptiveRule {
             })?;
             return self.leave_static(stock, StaticReason::Disabled.into(), options, started);
         }
-        let raw = match backend::capabilities(&options).tasks_share_memory {
+        let raw = match capabilities(&options).tasks_share_memory {
             true => self.scans.close(raw)?,
             false => raw,
         };
-        let raw = compat::mend_statement(with_sink_at_root(raw)?)?;
+        let raw = mend_statement(with_sink_at_root(raw)?)?;
         let needs_static_plan = self.offers.is_some()
             || !self.rules.iter().all(is_datafusions)
             || nodes(&raw).any(|node| node.is::<RepartitionExec>());

@@ -59,7 +59,7 @@ impl Folders {
                 None => {
                     let names = self.config.table_partition_cols.iter().map(|(name, _)| name);
                     let row = null_folders::named(batch.slice(row, 1), names)?;
-                    let folder = folder_of(&self.config, row, ctx).await?;
+                    let folder = null_folders::true_path(&folder_of(&self.config, row, ctx).await?);
                     let number = *self.by_path.entry(folder).or_insert_with_key(|folder| {
                         self.paths.push(folder.clone());
                         self.paths.len() - 1

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use url::Url;
 
+use crate::compat::null_folders::true_path;
 use crate::stage::tasks::spawn_detached;
 
 /// Small files wait in memory up to this, since an upload takes three requests and a put only one.
@@ -201,7 +202,7 @@ impl ObjectStore for Staging {
         body: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        let (staging, path, size) = (self.clone(), path.clone(), body.content_length());
+        let (staging, path, size) = (self.clone(), true_path(path), body.content_length());
         self.request(async move {
             let Shared { store, is_local, state, .. } = &*staging.0;
             if *is_local {
@@ -238,7 +239,7 @@ impl ObjectStore for Staging {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let (staging, path) = (self.clone(), path.clone());
+        let (staging, path) = (self.clone(), true_path(path));
         self.request(async move {
             let store = &staging.0.store;
             let local = match staging.0.is_local {

@@ -1,0 +1,8 @@
+-- datafusion#23534: all but the first 50,000 rows of an order, by a column that the subquery does not return.
+COPY (SELECT value AS id, CASE WHEN value % 2000 <> 7 THEN value % 2000 END AS car, value * 7919 % 53 AS pace,
+  CASE value % 41 WHEN 0 THEN CAST('NaN' AS DOUBLE) WHEN 1 THEN NULL WHEN 2 THEN CAST('-inf' AS DOUBLE) ELSE CAST(value * 31 % 977 AS DOUBLE) - 400 END AS drift,
+  CASE WHEN value % 13 <> 0 THEN 'driver number ' || CAST(value * 17 % 29 AS VARCHAR) END AS who FROM range(200000)) TO 'laps.parquet';
+CREATE EXTERNAL TABLE laps STORED AS PARQUET LOCATION 'laps.parquet';
+
+SELECT count(*) AS n, sum(id) AS ids FROM (SELECT id FROM laps ORDER BY pace, id OFFSET 50000);
+-- expect: 150000,15070649515
