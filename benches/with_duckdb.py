@@ -25,8 +25,10 @@ from typing import Any
 
 import duckdb
 
-EXTERNAL_TABLE = re.compile(r"CREATE EXTERNAL TABLE (\S+).*?STORED AS (\w+).*?LOCATION '([^']*)'", re.I | re.S)
-MEMORY_LIMIT = re.compile(r"SET datafusion\.runtime\.memory_limit\s*(?:=|TO)\s*'([^']*)'", re.I)
+EXTERNAL_TABLE = re.compile(
+    r"CREATE EXTERNAL TABLE (\S+).*?STORED AS (\w+).*?LOCATION '([^']*)'", re.IGNORECASE | re.DOTALL
+)
+MEMORY_LIMIT = re.compile(r"SET datafusion\.runtime\.memory_limit\s*(?:=|TO)\s*'([^']*)'", re.IGNORECASE)
 # What the generator writes for DataFusion, as DuckDB spells it.
 SPELLINGS = {
     r"LEFT (SEMI|ANTI)": r"\1",
@@ -130,7 +132,9 @@ def main(command: list[str]) -> None:
     if command == ["judge"]:
         return judge()
     if "generated" in command:
-        sys.exit(subprocess.run(command, env=os.environ | {"AQE_DUCKDB_PYTHON": sys.executable}).returncode)
+        sys.exit(
+            subprocess.run(command, check=False, env=os.environ | {"AQE_DUCKDB_PYTHON": sys.executable}).returncode
+        )
     if not {"tpch", "tpcds", "workloads", "sql"} & set(command):
         sys.exit(__doc__)
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -140,7 +144,7 @@ def main(command: list[str]) -> None:
         if "--json" not in command[:-1]:
             command += ["--json", str(Path(folder) / "results.json")]
         results_file = Path(command[command.index("--json") + 1])
-        if status := subprocess.run(command).returncode:
+        if status := subprocess.run(command, check=False).returncode:
             sys.exit(status)
         results = json.loads(results_file.read_text(encoding="utf-8"))
 

@@ -105,7 +105,7 @@ async fn a_cap_on_rows_acts_once_on_the_result() {
         let ctx = variant(&ctx, &format!("aqe.mode={mode}"));
         let ran = checked(&ctx, &format!("SELECT count(*) {JOINS}")).await;
         assert!(!ctx.adaptive_report(&ran.plan).decisions.is_empty(), "{}", ran.text());
-        let rows = run(&ctx, &format!("SELECT value {JOINS}")).await.unwrap().answer.rows;
+        let rows = run(&ctx, &format!("SELECT a.value {JOINS}")).await.unwrap().answer.rows;
         assert_eq!(rows.len(), 1000);
     }
 }

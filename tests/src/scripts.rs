@@ -19,7 +19,7 @@ use regex::Regex;
 const SETTINGS: [&str; 4] = [
     "",
     "aqe.enable_fall_back=false",
-    "aqe.enable_fall_back=false aqe.mode=staged",
+    "aqe.enable_fall_back=false aqe.mode=staged execution.target_partitions=4",
     "aqe.enable_fall_back=false aqe.small_plan_rows=0 test.threshold_divisor=100000",
 ];
 
@@ -51,7 +51,7 @@ async fn check(path: PathBuf, settings: &[&str]) -> Result<()> {
     let statements = script.split(';').filter(|it| !it.trim().is_empty()).collect_vec();
     let (last, first) = statements.split_last().context("it is empty")?;
 
-    let ctx = session(settings[0]).enable_url_table();
+    let ctx = session(&format!("execution.target_partitions=2 {}", settings[0])).enable_url_table();
     let is_allowed = |error: &anyhow::Error| {
         marked("-- or the error: ").any(|cause| error.to_string().contains(cause))
     };

@@ -101,6 +101,7 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 mod tests {
     use ballista_core::serde::protobuf::job_status::Status;
     use clap::Parser;
+    use datafusion::common::runtime::SpawnedTask;
     use datafusion::prelude::SessionContext;
     use tokio::time::{Duration, sleep, timeout};
 
@@ -114,17 +115,17 @@ mod tests {
         let config = Scheduler::parse_from(["scheduler", "--executor-timeout=3600"]).config();
         let cluster = BallistaCluster::new_from_config(&config).await.unwrap();
         let jobs = cluster.job_state();
-        tokio::spawn(serve(listener, cluster, config));
+        let _server = SpawnedTask::spawn(serve(listener, cluster, config));
 
         // With no executor, its job waits.
         let folder = tempfile::tempdir().unwrap();
         let store = url::Url::from_directory_path(&folder).unwrap();
-        let client =
-            tokio::spawn(Connection::new(address.to_string(), store).open(SessionContext::new()));
+        let opening = Connection::new(address.to_string(), store).open(SessionContext::new());
+        let mut client = Some(SpawnedTask::spawn(opening));
         let failure = async {
             loop {
                 for job in jobs.get_all_jobs().await.unwrap() {
-                    client.abort();
+                    drop(client.take());
                     let status = jobs.get_job_status(&job).await.unwrap();
                     if let Some(Status::Failed(failure)) = status.and_then(|job| job.status) {
                         return failure.error;

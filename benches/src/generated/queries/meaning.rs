@@ -86,6 +86,8 @@ impl Generator<'_> {
         let (sought, listed) =
             (self.pick(&["o.j", "o.v", "nullif(o.v, 3)", "3"]), self.pick(&["i.j", "i.v"]));
         let (not, number) = (self.pick(&["", "NOT", "NOT"]), self.pick(&[0, 1, 2, 5]));
+        // With any other correlation an OFFSET is refused.
+        let skipped = if correlation.contains(['<', '>']) { 0 } else { number };
         let test = self.pick(&[
             format!("{sought} {not} IN (SELECT {listed} {from})"),
             format!("{sought} {not} IN (SELECT {listed} {from})"),
@@ -93,7 +95,7 @@ impl Generator<'_> {
             format!("{sought} {not} IN (SELECT count(*) {from})"),
             format!("{not} EXISTS (SELECT count(*) {from})"),
             format!("{not} EXISTS (SELECT count(*) {from} HAVING count(*) <= {number})"),
-            format!("{not} EXISTS (SELECT 1 {from} OFFSET {number})"),
+            format!("{not} EXISTS (SELECT 1 {from} OFFSET {skipped})"),
             format!("{not} EXISTS (SELECT 1 {from} LIMIT {number})"),
             format!("(SELECT count(*) {from}) <= {number}"),
             format!("(SELECT max({listed}) {from}) IS {not} NULL"),

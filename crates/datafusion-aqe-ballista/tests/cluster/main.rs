@@ -1,5 +1,8 @@
 //! A real scheduler and real executors, as processes on loopback.
 
+// A test has no context for its tasks to lose.
+#![allow(clippy::disallowed_methods)]
+
 mod faults;
 mod own_code;
 
@@ -76,6 +79,7 @@ async fn tpch_gives_the_answers_of_one_process() {
 #[tokio::test(flavor = "multi_thread")]
 async fn stages_go_through_an_s3_server() {
     let Ok(endpoint) = std::env::var("AQE_S3_ENDPOINT") else {
+        assert!(std::env::var_os("CI").is_none(), "AQE_S3_ENDPOINT is not set");
         return eprintln!("skipped the cluster's S3 test, since AQE_S3_ENDPOINT is not set");
     };
     let variables = [

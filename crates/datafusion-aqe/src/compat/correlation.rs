@@ -41,7 +41,7 @@ pub(super) fn kept_in_place(plan: LogicalPlan) -> Rewritten {
     obstacle.map_or(Ok(Transformed::no(plan)), refuse)
 }
 
-fn refuse(obstacle: &str) -> Rewritten {
+pub(super) fn refuse<T>(obstacle: &str) -> Result<T> {
     not_impl_err!(
         "a subquery that refers to the outer query beneath {obstacle} would give wrong rows. \
         Write it as a join"
@@ -80,13 +80,15 @@ fn picks_rows(condition: &&Expr) -> bool {
     condition.any_column_refs()
 }
 
+pub(super) fn is_by_equalities(rows: &LogicalPlan) -> Result<bool> {
+    Ok(correlations(rows)?.iter().filter(picks_rows).all(|it| key_of(it).is_some()))
+}
+
 /// `EXISTS` and `IN` do not mind repeats.
 fn repeats_in_lateral(input: &LogicalPlan) -> Result<bool> {
     let LogicalPlan::Subquery(lateral) = input else { return Ok(false) };
     lateral.subquery.exists(|node| match node {
-        LogicalPlan::Distinct(Distinct::All(rows)) => {
-            Ok(correlations(rows)?.iter().filter(picks_rows).any(|it| key_of(it).is_none()))
-        }
+        LogicalPlan::Distinct(Distinct::All(rows)) => Ok(!is_by_equalities(rows)?),
         _ => Ok(false),
     })
 }

@@ -1,7 +1,7 @@
 //! DataFusion turns a correlated `EXISTS` or `IN` into a join that drops the subquery's `OFFSET`
-//! (apache/datafusion#25283) or an inner `LIMIT` (#25284), and that finds no row where an aggregate without groups has one for no
-//! input (#24960). Such a subquery has at most one row that matters, so it becomes a test on scalar
-//! subqueries, which DataFusion joins rightly.
+//! (apache/datafusion#25283) or an inner `LIMIT` (#25284), and that finds no row where an aggregate
+//! without groups has one for no input (#24960). Such a subquery has at most one row that matters, so
+//! it becomes a test on scalar subqueries, which DataFusion joins rightly.
 //!
 //! ```text
 //! EXISTS (SELECT 1 FROM s HAVING count(*) < 1)   =>   (SELECT count(*) FROM s) < 1
@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
     Expr, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, lit, scalar_subquery,
 };
 
+use super::correlation::{is_by_equalities, refuse};
 use super::not_in::has_condition_with;
 
 pub(super) fn as_scalar_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -63,15 +64,22 @@ fn has_row_past_offset(rows: &LogicalPlan) -> Result<Option<Expr>> {
             (_, FetchType::Literal(Some(0))) => Ok(None),
             (SkipType::Literal(0), _) => has_row_past_offset(&limit.input),
             (SkipType::Literal(skip), FetchType::Literal(_)) => {
-                Ok(Some(value_of(count(lit(1i64)), &limit.input)?.gt(lit(skip as i64))))
+                has_more_than(skip, &limit.input).map(Some)
             }
             _ => Ok(None),
         },
         _ if loses_limit(rows)? => {
-            Ok(Some(value_of(count(lit(1i64)), &Arc::new(rows.clone()))?.gt(lit(0i64))))
+            has_more_than(0, &Arc::new(rows.clone())).map(Some)
         }
         _ => Ok(None),
     }
+}
+
+fn has_more_than(skipped: usize, rows: &Arc<LogicalPlan>) -> Result<Expr> {
+    if !is_by_equalities(rows)? {
+        return refuse("OFFSET or LIMIT, by anything but an equality,");
+    }
+    Ok(value_of(count(lit(1i64)), rows)?.gt(lit(skipped as i64)))
 }
 
 /// DataFusion drops each limit that it meets after a correlated filter, inputs first.
