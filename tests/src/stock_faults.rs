@@ -17,7 +17,7 @@ const TESTED_HERE: [&str; 4] = ["encodable", "fragile_types", "function_names", 
 /// Races, and a fault that only a fragment's plan reaches.
 const CHECKED_BY_HAND: [&str; 4] =
     ["interleave", "packed_files", "repartition_spill", "sort_memory"];
-const SHARED_CODE: [&str; 4] = ["false_orders", "logical", "mod", "walk"];
+const SHARED_CODE: [&str; 5] = ["debug_text", "false_orders", "logical", "mod", "walk"];
 
 #[test]
 fn every_mend_has_a_test() {
@@ -26,7 +26,7 @@ fn every_mend_has_a_test() {
         stems.map(|path| path.file_stem().unwrap().to_string_lossy().into_owned())
     };
     let listed =
-        [TESTED_HERE, CHECKED_BY_HAND, SHARED_CODE].concat().into_iter().map(str::to_owned);
+        [&TESTED_HERE[..], &CHECKED_BY_HAND, &SHARED_CODE].concat().into_iter().map(str::to_owned);
     assert_eq!(
         names("../crates/datafusion-aqe/src/compat").sorted().collect_vec(),
         names("scripts/compat").chain(listed).sorted().collect_vec()

@@ -202,7 +202,8 @@ async fn a_null_key_has_a_folder_of_its_own_however_the_rows_are_written() {
             (folder.path().display(), format!("STORED AS {format} PARTITIONED BY (part)"));
         execute(&ctx, &format!("COPY ({}) TO '{path}/' {how}; \
             CREATE EXTERNAL TABLE t (id BIGINT, url VARCHAR, part VARCHAR) {how} LOCATION '{path}/'", rows(300, key))).await;
-        let found = run(&stock(&ctx), "SELECT id FROM t WHERE part IS NULL ORDER BY id").await.unwrap();
+        let found =
+            run(&stock(&ctx), "SELECT id FROM t WHERE part IS NULL ORDER BY id").await.unwrap();
         let expected = format!("SELECT id FROM ({}) WHERE part IS NULL", rows(300, key));
         assert_eq!(
             found.answer.rows,

@@ -229,6 +229,10 @@ impl Case {
         })
     }
 
+    pub fn payload(&self) -> Option<Payload> {
+        self.shape.extra_columns?.payload
+    }
+
     pub fn is_in_files(&self) -> bool {
         self.shape.folder.is_some()
     }

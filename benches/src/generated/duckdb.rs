@@ -24,9 +24,9 @@ use crate::harness::Ran;
 /// Names a Python that has the `duckdb` package.
 pub const PYTHON: &str = "AQE_DUCKDB_PYTHON";
 
-/// DuckDB draws a random number once for all uses of a subquery, and Parquet has no run ends.
-const BEYOND_IT: [Kind; 4] =
-    [Kind::VolatileWindow, Kind::VolatileAggregate, Kind::VolatileRow, Kind::RunEndColumn];
+/// DuckDB draws a random number once for all uses of a subquery.
+const BEYOND_IT: [Kind; 3] =
+    [Kind::VolatileWindow, Kind::VolatileAggregate, Kind::VolatileRow];
 
 /// It ends when this process does, with its input.
 static SERVER: LazyLock<Option<Mutex<Child>>> = LazyLock::new(|| {
@@ -38,8 +38,9 @@ static SERVER: LazyLock<Option<Mutex<Child>>> = LazyLock::new(|| {
 /// False if it is not installed, or has no answer. An error if it has another.
 pub async fn confirms(case: &Case, ran: &Ran) -> Result<bool> {
     let is_beyond_it = BEYOND_IT.iter().any(|kind| case.kinds.contains(kind))
-        || case.statement.write.is_some()
-        || case.rows.iter().any(|rows| rows.schema().to_string().contains("Union"));
+        || case.payload().is_some_and(|it| !it.fits_parquet())
+        || case.statement.write.is_some();
+       
     if SERVER.is_none() || is_beyond_it {
         return Ok(false);
     }

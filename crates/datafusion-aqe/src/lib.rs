@@ -23,6 +23,11 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+// First, for its macro.
+#[cfg(test)]
+#[macro_use]
+mod before_and_after;
+
 mod backend;
 mod byte_size;
 #[cfg(feature = "cluster")]

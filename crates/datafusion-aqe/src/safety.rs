@@ -36,6 +36,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 use url::Url;
 
+use crate::compat::debug_text::window_filter;
 use crate::operators::{
     BalanceExec, FanInExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, ReuseExec,
     SealedExec, StageReadExec, StreamExec, UnspilledExec,
@@ -47,7 +48,7 @@ use crate::plan::source::{
     reads_plain_files,
 };
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Expr, Plan, is_exact, nodes, values_of, window_exprs, window_filter_text};
+use crate::plan::{Expr, Plan, is_exact, nodes, values_of, window_exprs};
 use crate::stage::Holds;
 
 /// Whether `node` is of one of these types. A name proves nothing: an operator behind DataFusion's
@@ -235,7 +236,7 @@ fn is_steady_window(window: &Arc<dyn WindowExpr>) -> bool {
     let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
     let call = plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
     // Nothing but a function call can be volatile.
-    let calls_in_filter = window_filter_text(window).is_some_and(|text| text.contains("Function"));
+    let calls_in_filter = window_filter(window).is_some_and(|it| it.may_call_function);
     call.is_some_and(|call| is_steady(call.fun().signature())) && !calls_in_filter
 }
 

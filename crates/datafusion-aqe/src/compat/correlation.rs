@@ -41,6 +41,19 @@ pub(super) fn kept_in_place(plan: LogicalPlan) -> Rewritten {
     obstacle.map_or(Ok(Transformed::no(plan)), refuse)
 }
 
+/// Each test of a subquery becomes a column `mark`, and two that move up together are taken for one.
+pub(super) fn with_one_mark(plan: LogicalPlan) -> Rewritten {
+    let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
+    let mut marks = 0;
+    for part in split_conjunction(&filter.predicate).into_iter().filter(|it| it.contains_outer()) {
+        part.apply(|it| {
+            marks += usize::from(matches!(it, Expr::Exists(_) | Expr::InSubquery(_)));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    if marks > 1 { refuse("an OR with several subqueries") } else { Ok(Transformed::no(plan)) }
+}
+
 pub(super) fn refuse<T>(obstacle: &str) -> Result<T> {
     not_impl_err!(
         "a subquery that refers to the outer query beneath {obstacle} would give wrong rows. \

@@ -4,6 +4,7 @@
 //! an error that names the file and the remedy.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Read;
 use std::sync::Arc;
 
@@ -156,9 +157,13 @@ impl Opener {
         if own != of_table && own.iter().sorted().eq(of_table.iter().sorted()) {
             return refuse("its table");
         }
+        let all =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(own.iter().sorted().collect_vec());
         let mut places = self.places.lock();
         for (place, name) in own.iter().enumerate().unique_by(|(_, name)| *name) {
-            let (usual, first) = places.entry(name.clone()).or_insert((place, file.to_owned()));
+            // A name that the table lacks is compared only among files that have all the same names.
+            let key = if of_table.contains(name) { name.clone() } else { format!("{all}\n{name}") };
+            let (usual, first) = places.entry(key).or_insert((place, file.to_owned()));
             if *usual != place && !name.is_empty() {
                 return refuse(first);
             }

@@ -1,6 +1,7 @@
 //! DataFusion drops the cast from `CAST(x AS t) = constant`, and casts the constant instead. That is wrong
 //! if the cast rounds, gives NULL or moves a time to another zone (apache/datafusion#23095, #25095),
-//! or if the constant is finer than `x` (#22142). Such a cast is hidden from the rule.
+//! or if the constant is finer than `x` (#22142). It also skips row groups by their bounds cast to a time
+//! of day. Such a cast is hidden from its rules.
 
 use std::iter::successors;
 
@@ -83,6 +84,7 @@ fn loses_values(cast: &Expr, scope: &Scope) -> Option<bool> {
     };
     let is_utc = |zone: &str| matches!(zone, "UTC" | "Etc/UTC" | "+00:00" | "Z");
     Some(match (from, to) {
+        (Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
         (Timestamp(_, None), Timestamp(_, Some(zone))) => !is_utc(zone),
         _ => scale(from).zip(scale(to)).is_some_and(|(before, after)| {
             after < before || gives_null && from != to && !widens(from, to)

@@ -13,8 +13,9 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::{
-    correlation, dropped_casts, empty_scalars, false_keys, leaf_projections, not_in,
-    null_safe_joins, one_row_subqueries, set_operations, signed_zeros, simplifier,
+    correlation, dropped_casts, empty_scalars, false_keys, guards_in_calls, leaf_projections,
+    not_in, null_safe_joins, one_row_subqueries, set_operations, signed_zeros, simplifier,
+    zero_equality,
 };
 use crate::config::AdaptiveOptions;
 
@@ -22,6 +23,7 @@ type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 pub(super) type Rewritten = Result<Transformed<LogicalPlan>>;
 /// One of DataFusion's rules.
 pub(super) type Stock<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
+type Wrapping = fn(LogicalPlan, Stock) -> Rewritten;
 /// Gives a replacement for an expression, if it needs one.
 type ExprMend = fn(&Expr, &Scope) -> Result<Option<Expr>>;
 
@@ -32,7 +34,7 @@ const FIRST: &[fn(LogicalPlan) -> Rewritten] = &[
     correlation::kept_in_place,
     one_row_subqueries::as_scalar_subqueries,
     not_in::with_nulls,
-    signed_zeros::in_window_keys,
+    correlation::with_one_mark,
 ];
 
 /// For each expression, after those.
@@ -43,16 +45,20 @@ const OF_EXPRESSIONS: &[ExprMend] = &[
     simplifier::count_without_order,
     dropped_casts::kept,
     empty_scalars::nullable,
+    guards_in_calls::bound,
+    zero_equality::with_zeros_alike,
 ];
 
 /// For each node, after DataFusion's rules in each pass.
 const LAST: &[fn(LogicalPlan) -> Rewritten] =
-    &[null_safe_joins::as_keys, set_operations::note_others];
+    &[null_safe_joins::as_keys, set_operations::note_others, signed_zeros::in_window_keys];
 
 /// By the name of the rule that each runs in place of.
-const AROUND: &[(&str, fn(LogicalPlan, Stock) -> Rewritten)] = &[
+const AROUND: &[(&str, Wrapping)] = &[
     ("push_down_leaf_projections", leaf_projections::keeping_computed_columns),
     ("extract_equijoin_predicate", null_safe_joins::not_yet),
+    ("eliminate_cross_join", null_safe_joins::ordered),
+    ("rewrite_set_comparison", one_row_subqueries::in_comparisons),
     ("eliminate_duplicated_expr", false_keys::keeping_sort_keys),
     ("replace_distinct_aggregate", false_keys::keeping_distinct),
     ("eliminate_join", false_keys::keeping_joins),
@@ -118,7 +124,7 @@ impl OptimizerRule for Mends {
 
 /// Where an expression stands.
 pub(super) struct Scope<'a> {
-    node: &'a LogicalPlan,
+    pub node: &'a LogicalPlan,
     schema: OnceCell<DFSchema>,
     pub config: &'a dyn OptimizerConfig,
 }
@@ -171,7 +177,7 @@ fn mend_expressions(node: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritte
 #[derive(Debug)]
 struct Around {
     stock: Rule,
-    mend: fn(LogicalPlan, Stock) -> Rewritten,
+    mend: Wrapping,
 }
 
 impl OptimizerRule for Around {

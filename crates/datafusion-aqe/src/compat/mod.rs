@@ -4,8 +4,10 @@
 //! stock is right. The file can then be deleted.
 
 mod cast_statistics;
+mod chained_files;
 mod correlation;
 mod csv_files;
+pub(crate) mod debug_text;
 mod dropped_casts;
 mod empty_scalars;
 #[cfg(feature = "cluster")]
@@ -18,6 +20,7 @@ mod float_extremes;
 pub(crate) mod fragile_types;
 pub(crate) mod function_names;
 mod grouping_set_order;
+mod guards_in_calls;
 pub(crate) mod interleave;
 mod join_bounds;
 mod join_order_suffix;
@@ -46,6 +49,7 @@ mod set_operations;
 pub(crate) mod short_circuit;
 pub(crate) mod signed_zeros;
 mod simplifier;
+mod sliding_floats;
 pub(crate) mod sort_memory;
 #[cfg(feature = "parquet")]
 mod sorted_files;
@@ -57,6 +61,7 @@ pub(crate) mod unfiltered_changes;
 mod walk;
 mod window_order;
 mod window_top_k;
+mod zero_equality;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
@@ -83,6 +88,7 @@ pub(crate) fn mend_statement(raw: Plan) -> Result<Plan> {
         nan_statistics::with_honest_bounds,
         #[cfg(feature = "parquet")]
         sorting_columns::by_leaf,
+        chained_files::in_order_of_nulls,
         offset_sort::next_to_its_sort,
     ];
     apply(MENDS, raw)
@@ -118,6 +124,7 @@ pub(crate) fn after_rules(plan: Plan) -> Result<Plan> {
     const MENDS: &[Mend] = &[
         short_circuit::sparing,
         float_extremes::in_total_order,
+        sliding_floats::recovering,
         #[cfg(feature = "parquet")]
         nan_statistics::checked,
         csv_files::checked,

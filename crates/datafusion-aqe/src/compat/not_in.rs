@@ -16,6 +16,8 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, col, exists, lit,
 };
 
+use super::one_row_subqueries::has_more_than;
+
 const ITEM: &str = "__aqe_item";
 
 pub(super) fn with_nulls(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -26,14 +28,10 @@ pub(super) fn with_nulls(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
     plan.map_expressions(|condition| mend(condition, Place::Alone, &schema))
 }
 
-/// DataFusion plans `IN` and `EXISTS` only in the condition of a filter or a join.
+/// DataFusion plans `IN` and `EXISTS` only in a filter. One in a join's condition becomes that first.
 pub(super) fn has_condition_with(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> bool {
-    let condition = match plan {
-        LogicalPlan::Filter(filter) => Some(&filter.predicate),
-        LogicalPlan::Join(join) => join.filter.as_ref(),
-        _ => None,
-    };
-    condition.is_some_and(|it| it.exists(|it| Ok(test(it))).unwrap_or(false))
+    let LogicalPlan::Filter(filter) = plan else { return false };
+    filter.predicate.exists(|it| Ok(test(it))).unwrap_or(false)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +95,10 @@ fn spelt_out(test: &InSubquery, schema: &DFSchema) -> Result<Expr> {
     let may_hold_null = list.schema().field(0).is_nullable();
     let any = |rows: LogicalPlanBuilder| -> Result<Expr> {
         let is_correlated = !rows.plan().all_out_ref_exprs().is_empty();
-        Ok(exists(Arc::new(if is_correlated { rows } else { rows.limit(0, Some(1))? }.build()?)))
+        match is_correlated {
+            true => Ok(exists(Arc::new(rows.build()?))),
+            false => has_more_than(0, &Arc::new(rows.limit(0, Some(1))?.build()?)),
+        }
     };
     let outer = |column: Column| {
         Ok(Expr::OuterReferenceColumn(

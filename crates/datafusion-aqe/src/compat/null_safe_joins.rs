@@ -3,9 +3,9 @@
 //! stays a filter while its rules run, and becomes keys after them.
 
 use datafusion::common::NullEquality::{NullEqualsNothing, NullEqualsNull};
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Join, JoinType, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Operator, binary_expr};
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 
@@ -31,6 +31,29 @@ pub(super) fn as_filter(plan: LogicalPlan) -> Rewritten {
 
 pub(super) fn not_yet(plan: LogicalPlan, stock: Stock) -> Rewritten {
     stock(plan)?.transform_data(as_filter)
+}
+
+/// Joins are ordered by their keys. With no `=` anywhere, all that have keys have the same switch.
+pub(super) fn ordered(plan: LogicalPlan, stock: Stock) -> Rewritten {
+    let has = |op: Operator| {
+        let is_it = |part: &Expr| {
+            Ok(
+                matches!(part, Expr::BinaryExpr(it) if it.op == op && it.left.any_column_refs() && it.right.any_column_refs()),
+            )
+        };
+        plan.exists(|node| match node {
+            LogicalPlan::Join(join) if op == Operator::Eq && !join.on.is_empty() => Ok(true),
+            LogicalPlan::Join(Join { filter: Some(condition), .. }) => condition.exists(is_it),
+            LogicalPlan::Filter(filter) => filter.predicate.exists(is_it),
+            _ => Ok(false),
+        })
+    };
+    if !has(Operator::IsNotDistinctFrom)? || has(Operator::Eq)? {
+        return stock(plan);
+    }
+    plan.transform_up(as_keys)?
+        .transform_data(stock)?
+        .transform_data(|it| it.transform_up(as_filter))
 }
 
 pub(super) fn as_keys(plan: LogicalPlan) -> Rewritten {

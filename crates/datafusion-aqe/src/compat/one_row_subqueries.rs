@@ -14,10 +14,11 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{
-    Expr, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, lit, scalar_subquery,
+    Distinct, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, lit, scalar_subquery,
 };
 
 use super::correlation::{is_by_equalities, refuse};
+use super::logical::{Rewritten, Stock};
 use super::not_in::has_condition_with;
 
 pub(super) fn as_scalar_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -28,6 +29,15 @@ pub(super) fn as_scalar_subqueries(plan: LogicalPlan) -> Result<Transformed<Logi
         condition
             .transform_up(|expr| Ok(mended(&expr)?.map_or(Transformed::no(expr), Transformed::yes)))
     })
+}
+
+/// DataFusion turns `ANY` and `ALL` into `EXISTS`.
+pub(super) fn in_comparisons(plan: LogicalPlan, stock: Stock) -> Rewritten {
+    let mut spelt_out = stock(plan)?;
+    if spelt_out.transformed {
+        spelt_out.data = spelt_out.data.transform_up_with_subqueries(as_scalar_subqueries)?.data;
+    }
+    Ok(spelt_out)
 }
 
 fn mended(test: &Expr) -> Result<Option<Expr>> {
@@ -60,6 +70,7 @@ fn has_row_past_offset(rows: &LogicalPlan) -> Result<Option<Expr>> {
     match rows {
         LogicalPlan::Projection(projection) => has_row_past_offset(&projection.input),
         LogicalPlan::SubqueryAlias(alias) => has_row_past_offset(&alias.input),
+        LogicalPlan::Distinct(Distinct::All(input)) => has_row_past_offset(input),
         LogicalPlan::Limit(limit) => match (limit.get_skip_type()?, limit.get_fetch_type()?) {
             (_, FetchType::Literal(Some(0))) => Ok(None),
             (SkipType::Literal(0), _) => has_row_past_offset(&limit.input),
@@ -68,14 +79,12 @@ fn has_row_past_offset(rows: &LogicalPlan) -> Result<Option<Expr>> {
             }
             _ => Ok(None),
         },
-        _ if loses_limit(rows)? => {
-            has_more_than(0, &Arc::new(rows.clone())).map(Some)
-        }
+        _ if loses_limit(rows)? => has_more_than(0, &Arc::new(rows.clone())).map(Some),
         _ => Ok(None),
     }
 }
 
-fn has_more_than(skipped: usize, rows: &Arc<LogicalPlan>) -> Result<Expr> {
+pub(super) fn has_more_than(skipped: usize, rows: &Arc<LogicalPlan>) -> Result<Expr> {
     if !is_by_equalities(rows)? {
         return refuse("OFFSET or LIMIT, by anything but an equality,");
     }

@@ -9,9 +9,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{ColumnarValue, ExprSchemable, LogicalPlan, Operator};
+use datafusion::logical_expr::{
+    ColumnarValue, ExprSchemable, LogicalPlan, Operator, WindowFrameUnits, WindowFunctionDefinition,
+};
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -45,13 +47,19 @@ pub(super) fn in_sort_keys(node: &Plan) -> Result<Option<Plan>> {
 pub(super) fn in_window_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Window(window) = &plan else { return Ok(Transformed::no(plan)) };
     let (schema, names) = (Arc::clone(window.input.schema()), NamePreserver::new(&plan));
+    let untied = usize::from(window.window_expr.iter().all(ignores_peers));
     plan.map_expressions(|call| {
         let name = names.save(&call);
         Ok(match call.clone().unalias() {
             LogicalExpr::WindowFunction(mut function) => {
-                let keys = function.params.order_by.iter_mut().map(|key| &mut key.expr);
+                let keys =
+                    function.params.order_by.iter_mut().rev().skip(untied).map(|key| &mut key.expr);
                 let keys = keys.chain(&mut function.params.partition_by);
-                match keys.map(|key| add_zero(key, &schema)).filter(|is_new| *is_new).count() {
+                match keys
+                    .map(|key| add_zero(key, key.get_type(&schema).ok()))
+                    .filter(|is_new| *is_new)
+                    .count()
+                {
                     0 => Transformed::no(call),
                     _ => Transformed::yes(name.restore(LogicalExpr::WindowFunction(function))),
                 }
@@ -61,15 +69,28 @@ pub(super) fn in_window_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPla
     })
 }
 
-/// -0.0 + 0.0 is 0.0.
-fn add_zero(key: &mut LogicalExpr, schema: &DFSchema) -> bool {
-    let float = key.get_type(schema).ok().filter(DataType::is_floating);
-    let Some(zero) = float.and_then(|it| ScalarValue::new_zero(&it).ok()).map(lit) else {
+/// Whether ties on its last key may come in any order.
+fn ignores_peers(call: &LogicalExpr) -> bool {
+    let LogicalExpr::WindowFunction(function) = call.clone().unalias() else { return false };
+    match &function.fun {
+        WindowFunctionDefinition::AggregateUDF(_) => {
+            function.params.window_frame.units == WindowFrameUnits::Rows
+        }
+        WindowFunctionDefinition::WindowUDF(own) => {
+            matches!(own.name(), "row_number" | "lag" | "lead" | "ntile")
+        }
+    }
+}
+
+/// -0.0 + 0.0 is 0.0. It is written as `key - -0.0`, which no other key of the query will be.
+pub(super) fn add_zero(key: &mut LogicalExpr, data_type: Option<DataType>) -> bool {
+    let float = data_type.filter(DataType::is_floating);
+    let Some(zero) = float.and_then(|it| ScalarValue::from(-0.0).cast_to(&it).ok()).map(lit) else {
         return false;
     };
-    let has_it = matches!(key, LogicalExpr::BinaryExpr(sum) if sum.op == Operator::Plus && *sum.right == zero);
+    let has_it = matches!(key, LogicalExpr::BinaryExpr(sum) if sum.op == Operator::Minus && *sum.right == zero);
     if !has_it {
-        *key = std::mem::take(key) + zero;
+        *key = std::mem::take(key) - zero;
     }
     !has_it
 }

@@ -225,11 +225,6 @@ pub(crate) fn window_exprs(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
     bounded.or_else(|| plan.downcast_ref::<WindowAggExec>().map(|w| w.window_expr()))
 }
 
-/// A window function's FILTER, which only its debug form shows.
-pub(crate) fn window_filter_text(window: &Arc<dyn WindowExpr>) -> Option<String> {
-    format!("{window:?}").split_once("filter: Some(").map(|(_, filter)| filter.to_owned())
-}
-
 /// The second half of an aggregate, which merges the first half's states.
 pub(crate) fn as_final_aggregate(plan: &Plan) -> Option<&AggregateExec> {
     plan.downcast_ref::<AggregateExec>()

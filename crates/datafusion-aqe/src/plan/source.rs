@@ -1,6 +1,5 @@
 //! What can be known about a plan's leaves without reading them.
 
-use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
@@ -20,6 +19,7 @@ use super::names::TableNames;
 use super::table_scan::TableScanExec;
 use super::text_source::TextSource;
 use super::{Expr, Plan, bare, is_wrapper, nodes, select};
+use crate::compat::debug_text::start_of_debug;
 
 pub(crate) fn as_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
@@ -133,21 +133,6 @@ fn parquet_store(_: &FileScanConfig) -> Option<ParquetStore> {
 
 fn names_plain_store(debug: &str) -> bool {
     debug.starts_with("LocalFileSystem { config") || debug.starts_with("InMemory { storage")
-}
-
-/// Stores and readers cannot be downcast, and a wrapper often displays as what it wraps. The whole
-/// debug form of a store may hold all its data.
-pub(crate) fn start_of_debug(value: &dyn fmt::Debug) -> String {
-    struct Start(String);
-    impl Write for Start {
-        fn write_str(&mut self, piece: &str) -> fmt::Result {
-            self.0.push_str(piece);
-            if self.0.len() < 128 { Ok(()) } else { Err(fmt::Error) }
-        }
-    }
-    let mut start = Start(String::new());
-    let _stopped = write!(start, "{value:?}");
-    start.0
 }
 
 /// The scan that `plan` becomes, if it picks fields out of a scan's structs. With any node between

@@ -19,7 +19,8 @@ use datafusion::physical_plan::{InputOrderMode, WindowExpr};
 use itertools::Itertools;
 
 use super::expr::key_names;
-use super::{Expr, Plan, bare, is_wrapper, only_child, window_exprs, window_filter_text};
+use super::{Expr, Plan, bare, is_wrapper, only_child, window_exprs};
+use crate::compat::debug_text::window_filter;
 
 /// A `lag` or `lead` that reaches further is left to DataFusion.
 const LONGEST_SHIFT: usize = 4096;
@@ -52,7 +53,7 @@ impl WindowCall {
         }
         let plain = window.as_any().downcast_ref::<PlainAggregateWindowExpr>()?;
         let (frame, function) = (window.get_window_frame(), plain.get_aggregate_expr());
-        if !frame.start_bound.is_unbounded() || window_filter_text(window).is_some() {
+        if !frame.start_bound.is_unbounded() || window_filter(window).is_some() {
             return None;
         }
         let function = Arc::new(function.clone());

@@ -91,3 +91,6 @@ pub(crate) fn unmatched(
     });
     project_as(rows, exprs.collect::<Result<_>>()?, &schema)
 }
+
+#[cfg(test)]
+before_and_after!(Empty, "SELECT v FROM facts JOIN dims USING (k) WHERE lo % 2 = 1");

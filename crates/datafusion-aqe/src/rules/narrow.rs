@@ -152,3 +152,6 @@ fn narrow_projection(projection: &ProjectionExec, node: &Plan) -> Result<Option<
         || ProjectionExec::try_new_with_schema_metadata(columns, Arc::clone(input), &node.schema());
     is_changed.then(|| Ok(Arc::new(rebuilt()?) as Plan)).transpose()
 }
+
+#[cfg(test)]
+before_and_after!(NarrowData, "SELECT count(*) FROM facts WHERE upper(name) LIKE '%E 3%'");

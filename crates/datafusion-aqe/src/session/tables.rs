@@ -14,8 +14,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use parking_lot::Mutex;
 
+use crate::compat::debug_text::type_name;
 use crate::plan::names::TableNames;
-use crate::plan::source::{as_file_scan, as_memory_scan, start_of_debug};
+use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::table_scan::{TableRead, TableScanExec};
 use crate::plan::{Plan, nodes};
 use crate::safety::is_repeatable;
@@ -146,11 +147,6 @@ fn of_delta_lake(table: &dyn TableProvider, plan: &Plan) -> Option<Allows> {
             has_inexact_filters: holds_version,
         }
     })
-}
-
-/// The first word of its debug form. That names a type of a crate on which we do not depend.
-pub(super) fn type_name(value: &dyn fmt::Debug) -> String {
-    start_of_debug(value).chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect()
 }
 
 #[async_trait]

@@ -19,16 +19,16 @@ use url::Url;
 
 use super::sink::as_file_sink;
 use super::staging::Staging;
+use crate::compat::debug_text::type_name;
 use crate::compat::null_folders;
 use crate::memory::copy_of;
-use crate::plan::source::start_of_debug;
 use crate::plan::{Plan, bare, map_children, replace_nodes};
 use crate::stage::tasks::spawn_detached;
 
 /// Whether it is one of DataFusion's sinks for files. Anyone else's has its own way to commit.
 pub(super) fn is_for_files(sink: &dyn DataSink) -> bool {
     // That type is private.
-    as_file_sink(sink).is_some() || start_of_debug(&sink) == "ArrowFileSink"
+    as_file_sink(sink).is_some() || type_name(&sink) == "ArrowFileSink"
 }
 
 /// The stores of one write. It has one target, which is staged as soon as it is asked for.

@@ -22,9 +22,10 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use object_store::memory::InMemory;
 
 use super::codec::Converter;
+use crate::compat::debug_text::{self, start_of_debug, type_name};
 use crate::operators::{SealedExec, StageReadExec};
-use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label, start_of_debug};
-use crate::plan::{Plan, nodes, window_exprs, window_filter_text};
+use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label};
+use crate::plan::{Plan, nodes, window_exprs};
 use crate::report::{Decision, DecisionKind, Objection};
 
 type Verdict = Result<(), Objection>;
@@ -63,13 +64,14 @@ fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) 
         "its limit would be cut to 32 bits on the way",
     )?;
     refuse_if(
-        window_exprs(node).into_iter().flatten().any(|call| window_filter_text(call).is_some()),
+        window_exprs(node)
+            .into_iter()
+            .flatten()
+            .any(|call| debug_text::window_filter(call).is_some()),
         "its window's FILTER would be lost on the way",
     )?;
-    // Only a function's debug form shows these.
-    let mut calls = window_exprs(node).into_iter().flatten().map(|call| format!("{call:?}"));
     refuse_if(
-        calls.any(|call| call.contains("ignore_nulls: true") || call.contains("is_reversed: true")),
+        window_exprs(node).into_iter().flatten().any(debug_text::may_ignore_nulls_or_be_reversed),
         "its window's IGNORE NULLS or direction would be lost on the way",
     )?;
     if !node.children().is_empty() || node.is::<StageReadExec>() || as_memory_scan(node).is_some() {
@@ -146,7 +148,7 @@ fn is_encrypted(source: &ParquetSource) -> bool {
     let reader = DefaultParquetFileReaderFactory::new(Arc::new(InMemory::new()));
     let bare = source.with_predicate(lit(true)).with_parquet_file_reader_factory(Arc::new(reader));
     source.table_parquet_options().crypto != ParquetEncryptionOptions::default()
-        || format!("{bare:?}").contains("encryption_factory: Some")
+        || !debug_text::has_no_encryption_factory(&bare)
 }
 
 /// Whether it reads as an executor will: with DataFusion's reader, from the store at the scan's URL.
@@ -154,8 +156,7 @@ fn is_encrypted(source: &ParquetSource) -> bool {
 fn has_stock_reader(source: &ParquetSource, scan: &FileScanConfig, runtime: &RuntimeEnv) -> bool {
     let Some(factory) = source.parquet_file_reader_factory() else { return true };
     let Ok(store) = runtime.object_store(&scan.object_store_url) else { return false };
-    let (factory, store) = (start_of_debug(factory), start_of_debug(&store));
-    let store_type = store.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let (factory, store_type) = (start_of_debug(factory), type_name(&store));
     ["DefaultParquetFileReaderFactory", "CachedParquetFileReaderFactory"]
         .iter()
         .any(|name| factory.starts_with(&format!("{name} {{ store: {store_type}")))

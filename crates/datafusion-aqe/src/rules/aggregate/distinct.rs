@@ -256,3 +256,6 @@ fn check_speed(
         Ok(())
     }
 }
+
+#[cfg(test)]
+before_and_after!(DistinctSplit, "SELECT count(DISTINCT id), count(DISTINCT seq) FROM facts");

@@ -187,3 +187,9 @@ fn counts_rows(call: &Call, argument: &Expr) -> bool {
     let constant = argument.downcast_ref::<Literal>();
     twice::is_count(&call.function) && constant.is_some_and(|constant| !constant.value().is_null())
 }
+
+#[cfg(test)]
+before_and_after!(
+    EarlyAggregate,
+    "SELECT d.k, count(v) FROM dims d LEFT JOIN facts f ON d.k = f.k GROUP BY d.k"
+);

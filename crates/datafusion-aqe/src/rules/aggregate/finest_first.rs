@@ -94,3 +94,6 @@ pub(super) fn expanded_states(
         false => Ok(states),
     }
 }
+
+#[cfg(test)]
+before_and_after!(FinestFirst, "SELECT k, day, sum(v) FROM facts GROUP BY CUBE (k, day)");

@@ -170,3 +170,6 @@ mod tests {
         assert_eq!(chosen(&[Utf8View, Int64], 5, 1e4, 1.0), "hash hash");
     }
 }
+
+#[cfg(test)]
+before_and_after!(GroupTable, "SELECT k, sum(v) FROM facts GROUP BY k");

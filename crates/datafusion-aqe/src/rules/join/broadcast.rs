@@ -166,3 +166,6 @@ mod tests {
         assert!(cost_to_hash(&made_up(1e6, 100)) > cost_to_hash(&made_up(2e6, 1)));
     }
 }
+
+#[cfg(test)]
+before_and_after!(Broadcast, "SELECT v, lo FROM dims JOIN facts USING (k)");

@@ -288,3 +288,6 @@ impl Join {
         .map(Some)
     }
 }
+
+#[cfg(test)]
+before_and_after!(Swap, "SELECT v, lo FROM facts LEFT JOIN dims USING (k)");

@@ -144,3 +144,10 @@ mod tests {
         assert_eq!(pack(&[0; 8], 100, 10), std::iter::once(0..8).collect::<Vec<_>>());
     }
 }
+
+#[cfg(test)]
+before_and_after!(
+    Coalesce,
+    "SELECT name, max(note) FROM facts GROUP BY name",
+    "SET aqe.mode = staged; SET aqe.initial_partitions = 8"
+);

@@ -18,6 +18,7 @@ use itertools::{Itertools, izip};
 use super::fuse_aggregate::fuse_aggregates;
 use super::fuse_scan::fuse_scans;
 use super::view::{Fused, View, position_or_push};
+use crate::compat::debug_text::are_same_calls;
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
 use crate::plan::expr::{column, columns_of, substitute};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
@@ -209,7 +210,7 @@ fn are_same_windows(a: &Plan, b: &Plan) -> bool {
         && a.iter().zip(b).all(|(a, b)| {
             (a.expressions(), a.partition_by(), a.order_by())
                 == (b.expressions(), b.partition_by(), b.order_by())
-                && format!("{a:?}") == format!("{b:?}")
+                && are_same_calls(a, b)
         })
 }
 

@@ -204,3 +204,9 @@ mod tests {
         assert_eq!(marked_copies(["SELECT ak, sum(av * random()) FROM a GROUP BY ak"; 2]), 0);
     }
 }
+
+#[cfg(test)]
+before_and_after!(
+    Reuse,
+    "WITH s AS (SELECT k, sum(v) AS n FROM facts GROUP BY k) SELECT * FROM s a JOIN s b USING (n)"
+);

@@ -67,3 +67,6 @@ pub(crate) fn expected_share(
 pub(crate) fn is_worth_applying(share: f64, source: &Estimate, target: &Estimate) -> bool {
     share < USEFUL_SHARE || source.rows * NEGLIGIBLE_RATIO < target.rows
 }
+
+#[cfg(test)]
+before_and_after!(RuntimeFilter, "SELECT v FROM facts JOIN dims USING (k) WHERE lo % 300 = 0");

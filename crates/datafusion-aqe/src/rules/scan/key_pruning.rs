@@ -205,3 +205,9 @@ impl KeyedColumn<'_> {
         Some(ends.map(lacks).collect())
     }
 }
+
+#[cfg(test)]
+before_and_after!(
+    KeyPruning,
+    "SELECT v FROM facts JOIN dims ON seq = lo * lo / 125 WHERE dims.k % 49 = 0"
+);

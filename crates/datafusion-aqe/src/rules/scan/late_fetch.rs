@@ -219,3 +219,6 @@ fn no_later_than(keys: &[PhysicalSortExpr], last: &[ScalarValue], schema: &Schem
     };
     Ok(binary(earlier, Operator::Or, tied))
 }
+
+#[cfg(test)]
+before_and_after!(LateFetch, "SELECT * FROM facts ORDER BY id LIMIT 2");

@@ -204,3 +204,6 @@ pub(super) fn rewrite(
         });
     project_as(filter(narrow, conjunction(parts))?, widened.collect(), &schema).map(Some)
 }
+
+#[cfg(test)]
+before_and_after!(NarrowData, "SELECT price FROM facts WHERE price < 9 AND v < 200");

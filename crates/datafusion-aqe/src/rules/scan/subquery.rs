@@ -64,3 +64,9 @@ pub(super) fn skip_by_values(context: &PlanningContext, filtered: &FilteredScan)
     );
     Ok(scan)
 }
+
+#[cfg(test)]
+before_and_after!(
+    SubqueryPruning,
+    "SELECT sum(v) FROM days WHERE day = (SELECT min(k) + 1 FROM dims)"
+);

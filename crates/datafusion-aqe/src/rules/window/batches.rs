@@ -49,3 +49,6 @@ fn sorted_in_memory(context: &PlanningContext, window: &Plan, input: &Plan) -> O
     (fits && is_plain && keeps_partitions)
         .then(|| StreamExec::in_place_of(input, Arc::new(operator), Arc::clone(rows)))
 }
+
+#[cfg(test)]
+before_and_after!(BatchWindow, "SELECT lag(v) OVER (PARTITION BY k ORDER BY id) FROM facts");

@@ -150,3 +150,6 @@ fn joined(window: &Window, mut rows: Plan, totals: Plan) -> Result<Plan> {
         totals,
     )
 }
+
+#[cfg(test)]
+before_and_after!(WindowJoin, "SELECT v, sum(v) OVER (PARTITION BY k) FROM facts");

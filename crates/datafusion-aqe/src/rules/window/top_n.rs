@@ -126,3 +126,9 @@ pub(super) fn resolve(
         exchange::resolve(context, with_child(&plan, candidates)?)
     })
 }
+
+#[cfg(test)]
+before_and_after!(
+    TopN,
+    "SELECT * FROM (SELECT rank() OVER (PARTITION BY k ORDER BY v) AS n FROM facts) WHERE n <= 2"
+);

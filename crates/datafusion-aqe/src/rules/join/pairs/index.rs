@@ -264,3 +264,6 @@ impl Candidate {
         }
     }
 }
+
+#[cfg(test)]
+before_and_after!(RangeJoin, "SELECT id FROM facts JOIN dims ON v >= lo AND v < hi");

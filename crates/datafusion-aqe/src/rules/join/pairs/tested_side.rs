@@ -176,3 +176,9 @@ fn has_sure_extremes(data_type: &DataType) -> bool {
     (has_exact_rank(data_type) || data_type.is_decimal() || data_type.is_string())
         && is_exact(data_type)
 }
+
+#[cfg(test)]
+before_and_after!(
+    DistinctKeys,
+    "SELECT id FROM facts a WHERE EXISTS (SELECT 1 FROM facts b WHERE a.k = b.k AND a.v <> b.v)"
+);
