@@ -48,12 +48,11 @@ fn no_module_imports_one_that_is_listed_above_it() {
 }
 
 #[test]
-fn rules_are_synchronous_and_only_the_backend_asks_for_the_mode() {
+fn only_the_backend_asks_for_the_mode() {
     let mode_check = Regex::new(r"\bmode == |options\.cluster\b").unwrap();
     for (module, file, code) in
         library().into_iter().filter(|(_, file, _)| !file.ends_with("made_up.rs"))
     {
-        assert!(module != "rules" || !code.contains(".await"), "{}", file.display());
         let may_ask = file == Path::new("backend/mod.rs") || module == "cluster";
         assert!(may_ask || !mode_check.is_match(&code), "{}", file.display());
     }

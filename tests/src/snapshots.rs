@@ -62,8 +62,10 @@ async fn tpch_is_decided_as_recorded() {
     assert_matches("tpch.txt", &found);
 }
 
+type Edits = &'static [(&'static str, &'static str)];
+
 /// Workloads whose rewrite depends on the rows for each key, and the edits that keep that number.
-const FEWER_KEYS: [(&str, DecisionKind, &[(&str, &str)]); 4] = [
+const FEWER_KEYS: [(&str, DecisionKind, Edits); 4] = [
     ("cube-of-few-groups", FinestFirst, &[("% 25 AS", "% 2 AS"), ("% 12 AS", "% 2 AS")]),
     ("last-quote", FirstMatch, &[("% 500 AS", "% 5 AS"), ("% 10000019", "% 100003")]),
     ("validity-intervals", RangeJoin, &[("25000", "250"), ("* 600000)", "* 60000000)")]),

@@ -57,7 +57,11 @@ async fn ask(address: SocketAddr, sql: &str) -> String {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn thousands_of_queries_give_no_wrong_answer_and_leave_nothing_behind() {
+    if !crate::tools::is_swept(1) {
+        return;
+    }
     let ctx = session(POOL, drop).await.unwrap();
     // So that some stages go to disk.
     set(&ctx, "aqe.stage_memory_limit=2KB");

@@ -6,7 +6,11 @@ use datafusion_aqe_bench::harness::*;
 use datafusion_aqe_bench::{data, tpch};
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "a sweep"]
 async fn all_22_queries_give_stocks_answers_in_both_modes() {
+    if !crate::tools::is_swept(2) {
+        return;
+    }
     let root = tempfile::tempdir().unwrap();
     let folder = data::tpch(root.path(), 0.01, None).unwrap();
     for number in tpch::QUERIES {

@@ -104,7 +104,7 @@ pub struct Coverage {
     pub fell_back: Vec<u64>,
     /// Neither we nor stock fitted in the pool. On a cluster, a task did not fit in its own.
     pub too_large: Vec<u64>,
-    /// We ran out of memory, fall-back included, and stock fitted in the same pool.
+    /// We ran out of memory, fall-back included, and on one thread only stock fitted in the same pool.
     pub only_stock_fitted: Vec<u64>,
     pub kinds: BTreeMap<Kind, Tally>,
     pub cases_with: BTreeMap<DecisionKind, u64>,

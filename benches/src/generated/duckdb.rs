@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -25,8 +25,7 @@ use crate::harness::Ran;
 pub const PYTHON: &str = "AQE_DUCKDB_PYTHON";
 
 /// DuckDB draws a random number once for all uses of a subquery.
-const BEYOND_IT: [Kind; 3] =
-    [Kind::VolatileWindow, Kind::VolatileAggregate, Kind::VolatileRow];
+const BEYOND_IT: [Kind; 3] = [Kind::VolatileWindow, Kind::VolatileAggregate, Kind::VolatileRow];
 
 /// It ends when this process does, with its input.
 static SERVER: LazyLock<Option<Mutex<Child>>> = LazyLock::new(|| {
@@ -40,7 +39,7 @@ pub async fn confirms(case: &Case, ran: &Ran) -> Result<bool> {
     let is_beyond_it = BEYOND_IT.iter().any(|kind| case.kinds.contains(kind))
         || case.payload().is_some_and(|it| !it.fits_parquet())
         || case.statement.write.is_some();
-       
+
     if SERVER.is_none() || is_beyond_it {
         return Ok(false);
     }
@@ -64,7 +63,8 @@ pub async fn confirms(case: &Case, ran: &Ran) -> Result<bool> {
         if !tokio::task::spawn_blocking(move || ask(&request)).await?? {
             break;
         }
-        let all = read(&folder.path().join("answer"), &schema)?;
+        // Its sums are wider, where ours wrap round.
+        let Ok(all) = read(&folder.path().join("answer"), &schema) else { break };
         match query.check(&loosened(ran.answer.clone(), &schema), loosened(all, &schema)) {
             Ok(()) => return Ok(true),
             Err(error) => difference = Some(error),
@@ -83,7 +83,7 @@ fn ask(request: &serde_json::Value) -> Result<bool> {
 }
 
 fn read(path: &Path, schema: &Schema) -> Result<Answer> {
-    let mut batches = Vec::new();
+    let (mut batches, strict) = (Vec::new(), CastOptions { safe: false, ..CastOptions::default() });
     for batch in ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?.build()? {
         let batch = batch?;
         let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
@@ -91,7 +91,7 @@ fn read(path: &Path, schema: &Schema) -> Result<Answer> {
             let ours = if is_printed_alike {
                 Ok(Arc::clone(column))
             } else {
-                cast(column, field.data_type())
+                cast_with_options(column, field.data_type(), &strict)
             };
             ours.map(|column| (field.name(), column))
         });

@@ -4,13 +4,15 @@ use std::fmt;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use datafusion::common::DataFusionError;
+use datafusion::prelude::SessionContext;
 use datafusion_aqe::{FallBackCause, QueryReport};
 
 use super::case::Case;
 use super::referees::{referees, without_order_checks};
-use super::statement::Attempt;
+use super::statement::{Attempt, Statement};
 use super::{Kind, Place, duckdb};
-use crate::harness::{stock, variant};
+use crate::harness::{assert_all_freed, stock, variant};
+use crate::scarce::unless_stuck;
 
 /// A filter may repeat each condition of the query a few times, but not once for each subset of them.
 const MAX_OPERATOR_TEXT_PER_SQL_BYTE: usize = 30;
@@ -47,9 +49,9 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     let ran = match outcome {
         Ok(ran) => ran,
         Err(error) if case.memory_limit.is_some() && ran_out_of_memory(&error, &report) => {
-            let in_same_pool = variant(&unchecked, "aqe.enabled=false");
             let stock_fits = case.place == Place::InProcess
-                && statement.attempt(&in_same_pool).await.outcome.is_ok();
+                && fits_on_one_thread(statement, variant(&unchecked, "aqe.enabled=false")).await?
+                && !fits_on_one_thread(statement, unchecked).await?;
             return Ok(if stock_fits {
                 Verdict::OnlyStockFitted(error)
             } else {
@@ -102,6 +104,18 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     }
     let (report, stock_was_wrong) = (Box::new(report), difference.is_some());
     Ok(Verdict::Right { report, stock_was_wrong, is_confirmed })
+}
+
+/// On several threads, whether any plan fits near the limit depends on a race, stock's too.
+async fn fits_on_one_thread(statement: &Statement, ctx: SessionContext) -> Result<bool> {
+    assert_all_freed(&ctx).await;
+    let statement = statement.clone();
+    let fits = unless_stuck(async move {
+        let fits = statement.attempt(&ctx).await.outcome.is_ok();
+        assert_all_freed(&ctx).await;
+        fits
+    });
+    Ok(fits.await? == Some(true))
 }
 
 fn ran_out_of_memory(error: &Error, report: &QueryReport) -> bool {

@@ -1,7 +1,7 @@
 //! Adaptive query execution for Apache DataFusion.
 //!
 //! DataFusion plans a query once, from guesses. This extension runs part of the plan, measures it,
-//! and plans the rest from real sizes. The answers stay the same.
+//! and plans the rest from real sizes. The answers stay the same, unless DataFusion's are wrong.
 //!
 //! ```
 //! use datafusion::prelude::*;
@@ -64,3 +64,14 @@ pub use session::{
     strip_explain_adaptive,
 };
 pub use table::DescribedTable;
+
+/// The traits and options that most programs need.
+///
+/// ```
+/// use datafusion::prelude::*;
+/// use datafusion_aqe::prelude::*;
+/// let ctx = SessionContext::new().with_adaptive_execution();
+/// ```
+pub mod prelude {
+    pub use crate::{AdaptiveExt, AdaptiveMode, AdaptiveOptions, AdaptiveReports};
+}

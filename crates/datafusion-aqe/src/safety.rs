@@ -38,8 +38,8 @@ use url::Url;
 
 use crate::compat::debug_text::window_filter;
 use crate::operators::{
-    BalanceExec, FanInExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, ReuseExec,
-    SealedExec, StageReadExec, StreamExec, UnspilledExec,
+    BalanceExec, FanInExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, OverdraftExec,
+    ReuseExec, SealedExec, StageReadExec, StreamExec,
 };
 use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::join::JoinNode;
@@ -92,7 +92,7 @@ pub(crate) fn is_known(node: &Plan) -> bool {
         sorts::sort_preserving_merge::SortPreservingMergeExec,
         union::UnionExec,
         unnest::UnnestExec,
-        UnspilledExec,
+        OverdraftExec,
         windows::WindowAggExec,
     )
 }

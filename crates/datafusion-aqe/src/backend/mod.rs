@@ -18,25 +18,28 @@ pub(crate) use sample::sample;
 use crate::config::{AdaptiveMode, AdaptiveOptions};
 use crate::memory::{Broker, JoinMemory};
 use crate::plan::Plan;
-use crate::rules::step::Planned;
 use crate::rules::{Capabilities, PlanningContext};
 use crate::stage::{Stage, StageOutcome, StageSpec, StageStore};
 use crate::stats::keys::KeySet;
 
 #[async_trait]
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Send + Sync + 'static {
     fn store(&self) -> &StageStore;
 
     /// Makes a fragment ready to run as a stage, with as many partitions as its size calls for.
-    fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan>;
-
-    /// The same for the fragment whose rows the caller gets, which runs in this process.
-    fn prepare_last(
+    async fn prepare(
         self: Arc<Self>,
         context: &Arc<PlanningContext>,
         fragment: Plan,
-    ) -> Planned<Plan> {
-        self.prepare(context, fragment)
+    ) -> Result<Plan>;
+
+    /// The same for the fragment whose rows the caller gets, which runs in this process.
+    async fn prepare_last(
+        self: Arc<Self>,
+        context: &Arc<PlanningContext>,
+        fragment: Plan,
+    ) -> Result<Plan> {
+        self.prepare(context, fragment).await
     }
 
     async fn run(
@@ -69,11 +72,7 @@ pub(crate) fn capabilities(options: &AdaptiveOptions) -> Capabilities {
     let is_local = options.cluster.is_none();
     // A task on another machine cannot be paused, and a shuffle there cannot stream.
     let streams = is_local && options.mode == AdaptiveMode::Auto;
-    Capabilities {
-        can_look_ahead: streams,
-        streams_shuffles: streams,
-        tasks_share_memory: is_local,
-    }
+    Capabilities { streams, tasks_share_memory: is_local }
 }
 
 pub(crate) fn open(

@@ -85,6 +85,7 @@ fn loses_values(cast: &Expr, scope: &Scope) -> Option<bool> {
     let is_utc = |zone: &str| matches!(zone, "UTC" | "Etc/UTC" | "+00:00" | "Z");
     Some(match (from, to) {
         (Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
+        (_, DataType::Boolean) => from != to,
         (Timestamp(_, None), Timestamp(_, Some(zone))) => !is_utc(zone),
         _ => scale(from).zip(scale(to)).is_some_and(|(before, after)| {
             after < before || gives_null && from != to && !widens(from, to)

@@ -14,8 +14,8 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::{
     correlation, dropped_casts, empty_scalars, false_keys, guards_in_calls, leaf_projections,
-    not_in, null_safe_joins, one_row_subqueries, set_operations, signed_zeros, simplifier,
-    zero_equality,
+    not_in, null_safe_joins, null_structs, one_row_subqueries, set_operations, signed_zeros,
+    simplifier, zero_equality,
 };
 use crate::config::AdaptiveOptions;
 
@@ -46,6 +46,7 @@ const OF_EXPRESSIONS: &[ExprMend] = &[
     dropped_casts::kept,
     empty_scalars::nullable,
     guards_in_calls::bound,
+    null_structs::elsewhere,
     zero_equality::with_zeros_alike,
 ];
 

@@ -38,6 +38,7 @@ pub(crate) mod nested_loop_spill;
 mod not_in;
 pub(crate) mod null_folders;
 mod null_safe_joins;
+mod null_structs;
 mod offset_sort;
 mod one_row_subqueries;
 mod outer_join_constants;
@@ -123,6 +124,7 @@ pub(crate) fn before_rules(raw: Plan, config: &mut ConfigOptions) -> Result<Plan
 pub(crate) fn after_rules(plan: Plan) -> Result<Plan> {
     const MENDS: &[Mend] = &[
         short_circuit::sparing,
+        null_structs::in_rows,
         float_extremes::in_total_order,
         sliding_floats::recovering,
         #[cfg(feature = "parquet")]

@@ -11,17 +11,20 @@ use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
-use crate::operators::{StageReadExec, UnspilledExec};
+use crate::operators::{Borrower, OverdraftExec, StageReadExec};
 use crate::plan::join::is_join;
 use crate::plan::source::as_memory_scan;
 use crate::plan::{Plan, nodes, replace_nodes};
 use crate::safety::is_known;
 
-/// An optimized `plan` with an [`UnspilledExec`] over each join that needs one.
+/// An optimized `plan` with an [`OverdraftExec`] over each join that needs one.
 pub(crate) fn keep_joins_in_memory(plan: Plan) -> Result<Plan> {
     replace_nodes(plan, |node| {
         let join = node.downcast_ref::<NestedLoopJoinExec>().filter(|join| !can_spill(join));
-        Ok(join.map(|_| Arc::new(UnspilledExec { join: Arc::clone(node) }) as Plan))
+        Ok(join.map(|_| {
+            Arc::new(OverdraftExec { input: Arc::clone(node), borrower: Borrower::HeldSide })
+                as Plan
+        }))
     })
 }
 

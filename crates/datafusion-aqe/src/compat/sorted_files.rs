@@ -78,7 +78,7 @@ fn proven_keys(
         let is_exact = is_exact(values_of(&key.expr.data_type(scan.file_schema()).ok()?));
         let bounds = StatisticsConverter::try_new(name, scan.file_schema(), columns).ok()?;
         (is_stated && is_exact).then_some(())?;
-        ties.contains(&true).then(|| in_order(key, &bounds, footer, &mut ties)).unwrap_or(Some(()))
+        if ties.contains(&true) { in_order(key, &bounds, footer, &mut ties) } else { Some(()) }
     };
     keys.iter().enumerate().take_while(|key| is_proven(*key).is_some()).count()
 }

@@ -1,6 +1,6 @@
 //! One run of a query, from its raw plan to its last batch.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
@@ -17,7 +17,7 @@ use super::journal::{Ending, Journal};
 use super::statement::Query;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of, described};
-use crate::memory::PoolWatch;
+use crate::memory::QueryPool;
 use crate::plan::{nodes, relabel};
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
@@ -33,7 +33,7 @@ pub(super) fn run(
         query,
         journal,
         ctx,
-        pool_watch: PoolWatch::default(),
+        pool: Weak::new(),
         current: None,
         has_emitted: false,
         objects_deleted: None,
@@ -49,7 +49,8 @@ struct Run {
     query: Query,
     journal: Arc<Journal>,
     ctx: Arc<TaskContext>,
-    pool_watch: PoolWatch,
+    /// Of the adaptive attempt.
+    pool: Weak<QueryPool>,
     current: Option<Running>,
     has_emitted: bool,
     objects_deleted: Option<BoxFuture<'static, ()>>,
@@ -91,7 +92,8 @@ impl Run {
             let memory = self.journal.memory(&self.ctx);
             self.ctx = safe_to_spill_in(&memory.ctx)?;
             let broker = memory.pool.broker();
-            let ctx = self.pool_watch.attach(&self.ctx);
+            let ctx;
+            (ctx, self.pool) = QueryPool::of_run(&self.ctx);
             let (driver, deleted) = Driver::try_new(
                 self.query.clone(),
                 Arc::clone(&self.journal),
@@ -134,7 +136,7 @@ impl Run {
         self.current = None;
         self.journal.record_fall_back(class_of(&cause));
         self.journal.all_stopped().await;
-        self.pool_watch.all_returned().await;
+        QueryPool::all_returned(&self.pool).await;
         let subqueries =
             nodes(&self.query.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
         subqueries.for_each(|exec| exec.results().clear());

@@ -210,7 +210,7 @@ impl ExecutionPlan for WholeExec {
             Some(exec) => Write {
                 exec: exec.clone(),
                 care: match statement.static_reason() {
-                    None => Care::Sized(statement.options.clone()),
+                    None => Care::Sized(Box::new(statement.options.clone())),
                     // A write without an end would never be seen.
                     Some(StaticReason::Disabled | StaticReason::Unbounded) => Care::None,
                     Some(_) => Care::Whole,

@@ -4,7 +4,6 @@ mod broker;
 mod context;
 mod grant;
 mod overdraft;
-mod pool_watch;
 mod query_pool;
 pub(crate) mod shares;
 
@@ -12,5 +11,4 @@ pub(crate) use broker::{Account, Broker, Claim};
 pub(crate) use context::{copy_of, with_pool};
 pub(crate) use grant::{JoinMemory, MemoryGrant};
 pub(crate) use overdraft::Overdraft;
-pub(crate) use pool_watch::PoolWatch;
 pub(crate) use query_pool::{QueryMemory, QueryPool, size_for_query};

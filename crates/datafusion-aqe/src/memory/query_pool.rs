@@ -1,8 +1,9 @@
 //! One query's view of the session's pool: it counts what the query holds, and enforces its limit.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use datafusion::common::{Result, resources_datafusion_err};
 use datafusion::execution::TaskContext;
@@ -54,6 +55,29 @@ impl QueryMemory {
 }
 
 impl QueryPool {
+    /// A context for one run of a query, and a handle on its pool. Every reservation holds its pool,
+    /// so the last one to go takes that with it.
+    pub fn of_run(ctx: &Arc<TaskContext>) -> (Arc<TaskContext>, Weak<Self>) {
+        let shared = Arc::clone(ctx.memory_pool());
+        if matches!(shared.memory_limit(), MemoryLimit::Infinite) {
+            return (Arc::clone(ctx), Weak::new());
+        }
+        let pool = Arc::new(Self { shared, limit: None, used: 0.into(), peak: 0.into() });
+        let handle = Arc::downgrade(&pool);
+        (with_pool(ctx, pool), handle)
+    }
+
+    /// An aborted task keeps its memory until its thread is done with the current batch.
+    pub async fn all_returned(run: &Weak<Self>) {
+        // Someone else's operator may keep its reservation for as long as the plan lives.
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let start = Instant::now();
+        // The user's runtime may have no timer to sleep on.
+        while run.strong_count() > 0 && start.elapsed() < PATIENCE {
+            tokio::task::yield_now().await;
+        }
+    }
+
     pub fn peak(&self) -> usize {
         self.peak.load(Relaxed)
     }
@@ -135,6 +159,27 @@ mod tests {
     use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 
     use super::*;
+
+    #[tokio::test]
+    async fn it_waits_for_another_threads_reservation_but_not_for_ever() {
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(100, 1.0).build_arc().unwrap();
+        let ctx = Arc::new(TaskContext::default().with_runtime(runtime));
+        let (of_run, run) = QueryPool::of_run(&ctx);
+        let reservation = MemoryConsumer::new("task").register(of_run.memory_pool());
+        drop(of_run);
+        reservation.try_grow(60).unwrap();
+        assert!(reservation.try_grow(60).is_err());
+
+        QueryPool::all_returned(&run).await;
+        assert_eq!(ctx.memory_pool().reserved(), 60);
+
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(20));
+            drop(reservation);
+        });
+        QueryPool::all_returned(&run).await;
+        assert_eq!(ctx.memory_pool().reserved(), 0);
+    }
 
     #[test]
     fn a_query_is_held_to_its_own_limit_and_to_the_shares_of_all() {

@@ -14,6 +14,7 @@ mod index_join;
 mod key_filter;
 mod memory_sort;
 mod narrow_decimal;
+mod overdraft;
 mod per_value;
 mod reuse;
 #[cfg(feature = "parquet")]
@@ -24,7 +25,6 @@ mod short_text;
 mod sort_key;
 mod stage_read;
 mod stream;
-mod unspilled;
 
 pub(crate) use all_of::AllOfExpr;
 pub(crate) use balance::BalanceExec;
@@ -41,6 +41,7 @@ pub(crate) use index_join::{
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
 pub(crate) use memory_sort::MemorySort;
 pub(crate) use narrow_decimal::NarrowDecimalExpr;
+pub(crate) use overdraft::{Borrower, OverdraftExec};
 pub(crate) use per_value::PerValueExpr;
 pub(crate) use reuse::{ReuseExec, SharedPlan};
 #[cfg(feature = "parquet")]
@@ -49,8 +50,7 @@ pub(crate) use sealed::SealedExec;
 pub(crate) use shared_stream::SharedStream;
 pub(crate) use short_text::ShortTextExpr;
 pub(crate) use stage_read::StageReadExec;
-pub(crate) use stream::{StreamExec, StreamOperator, Transform};
-pub(crate) use unspilled::UnspilledExec;
+pub(crate) use stream::StreamExec;
 
 use crate::plan::Plan;
 

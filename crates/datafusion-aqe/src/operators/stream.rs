@@ -40,10 +40,6 @@ pub(crate) trait StreamOperator: fmt::Debug + fmt::Display + Send + Sync {
         false
     }
 
-    fn context_of_input(&self, ctx: Arc<TaskContext>) -> Arc<TaskContext> {
-        ctx
-    }
-
     fn start(&self, batch_size: usize, memory: MemoryReservation) -> Result<Box<dyn Transform>>;
 }
 
@@ -135,7 +131,7 @@ impl ExecutionPlan for StreamExec {
         let consumer = MemoryConsumer::new(format!("{}[{partition}]", self.name()));
         let running = Running {
             transform: self.operator.start(batch_size, consumer.register(ctx.memory_pool()))?,
-            input: Some(self.input.execute(partition, self.operator.context_of_input(ctx))?),
+            input: Some(self.input.execute(partition, ctx)?),
             output: VecDeque::new(),
             batch_size,
             metrics: BaselineMetrics::new(&self.metrics, partition),

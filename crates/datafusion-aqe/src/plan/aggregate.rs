@@ -10,7 +10,9 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, Physic
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
+use super::expr::column_names;
 use super::{Expr, Plan, as_final_aggregate, bare, is_wrapper, with_child};
+use crate::report::{Role, Subject};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
@@ -114,11 +116,12 @@ impl Aggregate {
     }
 
     /// Such as `aggregate by a, b`.
-    pub fn describe(&self) -> String {
-        match self.groups().expr().iter().map(|(_, name)| name).join(", ") {
+    pub fn describe(&self) -> Subject {
+        let text = match self.groups().expr().iter().map(|(_, name)| name).join(", ") {
             keys if keys.is_empty() => "aggregate without keys".to_owned(),
             keys => format!("aggregate by {keys}"),
-        }
+        };
+        Subject::new(Role::Aggregate, text).columns(column_names(&self.keys()))
     }
 
     /// Whether a function needs its rows in some order.

@@ -46,6 +46,10 @@ pub(crate) fn key_names(keys: &[Expr]) -> String {
     keys.iter().map(|key| key.downcast_ref().map_or("an expression", Column::name)).join(", ")
 }
 
+pub(crate) fn column_names(exprs: &[Expr]) -> impl Iterator<Item = String> {
+    exprs.iter().flat_map(collect_columns).map(|column| column.name().to_owned())
+}
+
 /// The positions that `expr` reads, ascending.
 pub(crate) fn columns_of(expr: &Expr) -> Vec<usize> {
     collect_columns(expr).iter().map(Column::index).sorted().dedup().collect()

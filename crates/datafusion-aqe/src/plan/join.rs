@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 use super::expr::{as_column, column, columns_of, substitute};
 use super::{Expr, Plan, is_wrapper, select};
+use crate::report::{Role, Subject};
 
 /// A pair of columns that a join compares, by position in each input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -174,15 +175,16 @@ impl JoinSpec {
     }
 
     /// Such as `Inner join on a = b`.
-    pub fn describe(&self, left: &Schema, right: &Schema) -> String {
-        let mut keys = self
-            .keys
-            .iter()
-            .map(|k| format!("{} = {}", left.field(k.left).name(), right.field(k.right).name()));
-        match keys.join(" and ") {
+    pub fn describe(&self, left: &Schema, right: &Schema) -> Subject {
+        let keys =
+            self.keys.iter().map(|k| [left.field(k.left).name(), right.field(k.right).name()]);
+        let text = match keys.clone().map(|[left, right]| format!("{left} = {right}")).join(" and ")
+        {
             keys if keys.is_empty() => format!("{} join without keys", self.kind),
             keys => format!("{} join on {keys}", self.kind),
-        }
+        };
+        let tested = self.filter.iter().flat_map(|it| it.schema().fields()).map(|it| it.name());
+        Subject::new(Role::Join, text).columns(keys.flatten().chain(tested))
     }
 
     /// The operator. `left` is the side that is hashed or held.

@@ -18,9 +18,10 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, Wi
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
 use itertools::Itertools;
 
-use super::expr::key_names;
+use super::expr::{column_names, key_names};
 use super::{Expr, Plan, bare, is_wrapper, only_child, window_exprs};
 use crate::compat::debug_text::window_filter;
+use crate::report::{Role, Subject};
 
 /// A `lag` or `lead` that reaches further is left to DataFusion.
 const LONGEST_SHIFT: usize = 4096;
@@ -128,11 +129,12 @@ impl Window {
     }
 
     /// Such as `window by a, b`.
-    pub fn describe(&self) -> String {
-        match self.partition_by.is_empty() {
+    pub fn describe(&self) -> Subject {
+        let text = match self.partition_by.is_empty() {
             true => "window without partitions".to_owned(),
             false => format!("window by {}", key_names(&self.partition_by)),
-        }
+        };
+        Subject::new(Role::Window, text).columns(column_names(&self.partition_by))
     }
 }
 

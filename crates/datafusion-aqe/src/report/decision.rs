@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::{NodeHandle, Subject};
 use crate::byte_size::ByteSize;
 
 /// The rewrites, by the names used in `EXPLAIN ANALYZE`, logs and reports.
@@ -157,6 +158,8 @@ pub struct Decision {
     pub subject: String,
     /// The numbers behind it.
     pub figures: Vec<Figure>,
+    #[cfg_attr(feature = "json", serde(skip))]
+    pub(crate) node: NodeHandle,
 }
 
 /// A rewrite that was considered and not made.
@@ -210,8 +213,9 @@ impl Decision {
         }
     }
 
-    pub(crate) fn new(kind: DecisionKind, subject: impl Into<String>) -> Self {
-        Self { kind, subject: subject.into(), figures: Vec::new() }
+    pub(crate) fn new(kind: DecisionKind, subject: impl Into<Subject>) -> Self {
+        let Subject { text, node } = subject.into();
+        Self { kind, subject: text, figures: Vec::new(), node }
     }
 
     pub(crate) fn with(mut self, name: &str, value: Quantity) -> Self {

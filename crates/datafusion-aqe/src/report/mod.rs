@@ -9,6 +9,7 @@ mod html;
 #[cfg(feature = "json")]
 mod json;
 mod listener;
+mod subject;
 mod text;
 mod units;
 mod verdict;
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub(crate) use decision::Objection;
 pub use decision::{Decision, DecisionKind, Declined, Figure, Quantity};
 pub use listener::{QueryEvent, QueryListener};
+pub(crate) use subject::{NodeHandle, Role, Subject};
 pub use verdict::Verdict;
 
 /// Declares report data. With the `json` feature, a field that an older version did not write reads

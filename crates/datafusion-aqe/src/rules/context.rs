@@ -1,6 +1,7 @@
 //! What every rule may know of the query that it plans.
 
 use std::num::NonZero;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -10,7 +11,9 @@ use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::Measure;
 use super::optimizer::FragmentOptimizer;
+use super::rule::Site;
 use crate::config::AdaptiveOptions;
 use crate::memory::{Account, Claim, JoinMemory, MemoryGrant, shares};
 use crate::operators::SealedExec;
@@ -21,10 +24,8 @@ use crate::stats::estimate::{Certainty, Estimate};
 /// What a backend can do.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Capabilities {
-    /// Whether an input can be sampled, or run for a while and then paused.
-    pub can_look_ahead: bool,
-    /// If not, every shuffle is a stage.
-    pub streams_shuffles: bool,
+    /// Whether an input can be sampled or paused, and a shuffle need not be a stage.
+    pub streams: bool,
     /// Whether a plan's tasks run in this process, with one pool and one copy of each hash table.
     pub tasks_share_memory: bool,
 }
@@ -74,6 +75,8 @@ pub(crate) struct PlanningContext {
     pub looked_ahead: Account,
     pub can_spill: bool,
     pub log: Arc<dyn DecisionLog>,
+    pub measure: Arc<dyn Measure>,
+    pub has_reported_coalescing: AtomicBool,
     started: Instant,
 }
 
@@ -83,6 +86,7 @@ impl PlanningContext {
         join_memory: Option<JoinMemory>,
         can_spill: bool,
         log: Arc<dyn DecisionLog>,
+        measure: Arc<dyn Measure>,
         started: Instant,
     ) -> Arc<Self> {
         let (options, capabilities) = (optimizer.options(), optimizer.capabilities);
@@ -100,12 +104,24 @@ impl PlanningContext {
             join_memory,
             can_spill,
             log,
+            measure,
+            has_reported_coalescing: false.into(),
             started,
         })
     }
 
     pub fn config(&self) -> &ConfigOptions {
         self.optimizer.config_options()
+    }
+
+    pub(super) fn site(&self) -> Site<'_> {
+        let at_planning = Site::at_planning(
+            self.config(),
+            &self.options,
+            self.capabilities,
+            self.machine.pool_size,
+        );
+        Site { context: Some(self), ..at_planning }
     }
 
     pub fn decide(&self, decision: Decision) {
@@ -120,7 +136,7 @@ impl PlanningContext {
     pub fn stated_partitions(&self) -> Option<usize> {
         let requested = self.config().execution.target_partitions;
         match self.options.initial_partitions {
-            0 => (!self.capabilities.streams_shuffles).then_some(requested),
+            0 => (!self.capabilities.streams).then_some(requested),
             stated => Some(stated.into()),
         }
     }

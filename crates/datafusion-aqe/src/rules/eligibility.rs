@@ -1,13 +1,18 @@
 //! Whether a plan is adapted at all.
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
+use super::costs::PAIRS_WORTH_SPARING;
 use super::estimator::estimate;
-use super::exchange::{exchange_keys, may_outgrow};
-use super::{Capabilities, aggregate, narrow, reuse, scan, window};
+use super::exchange::exchange_keys;
+use super::rule::{Listed, Site};
+use super::{
+    AFTER_DATAFUSION, AFTER_INPUTS, BEFORE_INPUTS, Capabilities, ON_FRAGMENT, ON_QUERY, ON_SCANS,
+};
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
@@ -22,7 +27,7 @@ const MAX_DEPTH: usize = 160;
 const MAX_NODES: usize = 2000;
 /// A wider row counts as several: a few thousand of them can fill a pool.
 const WIDEST_SMALL_ROW: usize = 128;
-const MOST_SMALL_PAIRS: f64 = 8.0 * super::join::LEAST_PAIRS as f64;
+const MOST_SMALL_PAIRS: f64 = 8.0 * PAIRS_WORTH_SPARING as f64;
 
 /// For a plan that has passed [`check_reach`].
 pub(crate) fn check(
@@ -32,24 +37,17 @@ pub(crate) fn check(
     capabilities: Capabilities,
     pool_size: Option<usize>,
 ) -> Result<(), StaticReason> {
-    let has_spare_partitions =
-        config.execution.target_partitions > capabilities.cores(config, options);
-    let adapts_exchanges =
-        !capabilities.streams_shuffles || has_spare_partitions && options.enable_coalesce;
+    let site = Site::at_planning(config, options, capabilities, pool_size);
+    let helps = |rules: &[Listed], node: &Plan| rules.iter().any(|it| (it.may_gain)(node, &site));
     let may_gain = |node: &Plan| {
-        JoinNode::of(node).is_some()
-            || adapts_exchanges && exchange_keys(node).is_some()
+        [BEFORE_INPUTS, AFTER_INPUTS, ON_FRAGMENT, ON_SCANS, AFTER_DATAFUSION].iter().any(|it| helps(it, node))
+            // A cluster spreads any scan.
             || !capabilities.tasks_share_memory && as_file_scan(node).is_some()
-            || exchange_keys(node).is_some() && may_outgrow(node, pool_size)
-            || aggregate::may_gain(node, options, pool_size)
-            || window::may_gain(node, options)
-            || narrow::may_gain(node, options)
-            || scan::may_gain(node, config, options)
     };
-    if !nodes(raw).any(may_gain) && !reuse::has_candidates(raw, options) {
+    if !nodes(raw).any(may_gain) && !helps(ON_QUERY, raw) {
         return Err(StaticReason::NothingToGain);
     }
-    if capabilities.streams_shuffles && is_known_small(raw, options) {
+    if capabilities.streams && is_known_small(raw, options) {
         return Err(StaticReason::Small);
     }
     if fragile_types::are_carried_by(raw) { Err(StaticReason::FragileType) } else { Ok(()) }
@@ -61,9 +59,8 @@ pub(crate) fn why_static(
     options: &AdaptiveOptions,
     capabilities: Capabilities,
 ) -> StaticReason {
-    let is_small = capabilities.streams_shuffles
-        && nodes(stock).any(is_join)
-        && is_known_small(stock, options);
+    let is_small =
+        capabilities.streams && nodes(stock).any(is_join) && is_known_small(stock, options);
     let may_gain = |node: &Plan| is_join(node) || exchange_keys(node).is_some();
     check_reach(stock, options).err().unwrap_or(if is_small {
         StaticReason::Small

@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{JoinSide, JoinType, Result, ScalarValue};
 use datafusion::physical_expr::expressions::lit;
@@ -21,10 +22,39 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
+use super::PlanningContext;
+use super::rule::{Outcome, Rule, Site};
 use crate::operators::is_passthrough;
 use crate::plan::expr::column;
 use crate::plan::{Plan, project_as, window_exprs};
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Role, Subject};
+
+pub(super) struct EmptyInput {
+    /// Of a union.
+    branches: Option<usize>,
+}
+
+#[async_trait]
+impl Rule for EmptyInput {
+    fn find(node: &Plan, _: &Site) -> Option<Self> {
+        let count = node.children().into_iter().filter(|input| is_nothing(input)).count();
+        let branches = node.is::<UnionExec>().then_some(count);
+        (count > 0 && (branches.is_some() || passes_on_nothing(node))).then_some(Self { branches })
+    }
+
+    fn may_gain(_: &Plan, _: &Site) -> bool {
+        false
+    }
+
+    fn decision(&self) -> Option<Decision> {
+        Some(decision("branches of a union").count("branches", self.branches?))
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        let inputs = node.children().into_iter().cloned().collect();
+        Ok(Outcome::rewritten(union_of_rest(node.schema(), inputs)?).settled())
+    }
+}
 
 pub(crate) fn nothing(schema: SchemaRef) -> Plan {
     Arc::new(EmptyExec::new(schema))
@@ -34,13 +64,14 @@ pub(crate) fn is_nothing(plan: &Plan) -> bool {
     plan.is::<EmptyExec>()
 }
 
-pub(crate) fn decision(subject: impl Into<String>) -> Decision {
-    Decision::new(DecisionKind::Empty, subject).count("input_rows", 0)
+pub(crate) fn decision(subject: impl ToString) -> Decision {
+    Decision::new(DecisionKind::Empty, Subject::new(Role::Empty, subject.to_string()))
+        .count("input_rows", 0)
 }
 
 /// Whether the operator gives no rows when it gets none. An ungrouped aggregate gives one, and so
 /// does an empty grouping set.
-pub(crate) fn passes_on_nothing(plan: &Plan) -> bool {
+fn passes_on_nothing(plan: &Plan) -> bool {
     let grouped =
         |a: &AggregateExec| !a.group_expr().is_empty() && !a.group_expr().has_grouping_set();
     plan.is::<FilterExec>()
@@ -54,7 +85,7 @@ pub(crate) fn passes_on_nothing(plan: &Plan) -> bool {
 }
 
 /// A union of those `branches` that may have rows.
-pub(crate) fn union_of_rest(schema: SchemaRef, mut branches: Vec<Plan>) -> Result<Plan> {
+fn union_of_rest(schema: SchemaRef, mut branches: Vec<Plan>) -> Result<Plan> {
     branches.retain(|branch| !is_nothing(branch));
     if branches.is_empty() {
         return Ok(nothing(schema));

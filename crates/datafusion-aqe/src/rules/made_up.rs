@@ -1,25 +1,28 @@
-//! Facts for the rules' tests, and a driver that answers from them and runs nothing.
+//! Facts for the rules' tests, which stand in for running anything.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::Mutex;
 
 use super::optimizer::FragmentOptimizer;
-use super::step::{Planned, Request, Step};
-use super::{Capabilities, DecisionLog, PlanningContext};
+use super::{Capabilities, DecisionLog, Measure, PlanningContext};
 use crate::config::AdaptiveOptions;
 use crate::operators::StageReadExec;
 use crate::plan::Plan;
 use crate::report::{Decision, Declined, StageReport};
-use crate::stage::{Chunk, Stage, StageOutcome};
-use crate::stats::Size;
+use crate::stage::{Chunk, Stage, StageOutcome, StageSpec};
 use crate::stats::estimate::{Certainty, Estimate};
+use crate::stats::keys::KeySet;
+use crate::stats::{Sample, Size};
 
 pub(crate) fn made_up(rows: f64, columns: usize) -> Estimate {
     let fields = (0..columns).map(|n| Field::new(format!("c{n}"), DataType::Int64, false));
@@ -73,46 +76,66 @@ impl Log {
     }
 }
 
-pub(crate) fn context_with(cores: u16, log: &Arc<Log>) -> Arc<PlanningContext> {
+/// A stage gives as many rows as `count` says for its plan and estimate.
+pub(crate) fn context_with(cores: u16, log: &Arc<Log>, count: impl Count) -> Arc<PlanningContext> {
     let mut options = AdaptiveOptions::default();
     options.parallelism = cores;
     let config =
         SessionConfig::new().with_target_partitions(cores.into()).with_option_extension(options);
-    let capabilities =
-        Capabilities { can_look_ahead: true, streams_shuffles: true, tasks_share_memory: true };
+    let capabilities = Capabilities { streams: true, tasks_share_memory: true };
     let optimizer = FragmentOptimizer::new(
         [].into(),
         &ConfigOnlyContext::new(config.options()),
         capabilities,
         Arc::default(),
     );
-    PlanningContext::new(Arc::new(optimizer), None, true, Arc::clone(log) as _, Instant::now())
+    PlanningContext::new(
+        Arc::new(optimizer),
+        None,
+        true,
+        Arc::clone(log) as _,
+        Arc::new(Facts(count)),
+        Instant::now(),
+    )
 }
 
-/// Answers a rule's requests. A stage gives as many rows as `count` says for its plan and estimate.
-pub(crate) fn drive<T>(mut rule: Planned<T>, count: &impl Fn(&Plan, f64) -> usize) -> T {
-    loop {
-        let (request, go_on) = match rule.unwrap() {
-            Step::Done(result) => return result,
-            Step::Ask(request, go_on) => (request, go_on),
-        };
-        match request {
-            Request::Prepare(plan, reply) => drop(reply.send(plan)),
-            Request::Run(spec, reply) => {
-                let (rows, schema) = (count(&spec.plan, spec.estimated_rows), spec.plan.schema());
-                let chunk =
-                    Chunk::made_up(Size { rows, bytes: 8 * rows * schema.fields().len() }, &schema);
-                let stage = Stage { id: 1, schema, partitions: vec![vec![chunk]], profile: None };
-                let report = StageReport { finished: true, ..StageReport::default() };
-                drop(reply.send(StageOutcome { stage, remainders: Vec::new(), report }));
-            }
-            Request::Sample { reply, .. } => drop(reply.send(None)),
-            Request::GatherKeys { reply, .. } => drop(reply.send(None)),
-            Request::SideBySide(rules) => {
-                rules.into_iter().find_map(|rule| drive(rule(), count).break_value());
-            }
-            _ => panic!("no made-up answer"),
-        }
-        rule = go_on();
+pub(crate) trait Count: Fn(&Plan, f64) -> usize + Send + Sync + 'static {}
+
+impl<F: Fn(&Plan, f64) -> usize + Send + Sync + 'static> Count for F {}
+
+struct Facts<F>(F);
+
+#[async_trait]
+impl<F: Count> Measure for Facts<F> {
+    async fn prepare(&self, _: &Arc<PlanningContext>, fragment: Plan) -> Result<Plan> {
+        Ok(fragment)
+    }
+
+    async fn run(&self, _: &PlanningContext, spec: StageSpec) -> Result<StageOutcome> {
+        let (rows, schema) = (self.0(&spec.plan, spec.estimated_rows), spec.plan.schema());
+        let chunk = Chunk::made_up(Size { rows, bytes: 8 * rows * schema.fields().len() }, &schema);
+        let stage = Stage { id: 1, schema, partitions: vec![vec![chunk]], profile: None };
+        let report = StageReport { finished: true, ..StageReport::default() };
+        Ok(StageOutcome { stage, remainders: Vec::new(), report })
+    }
+
+    async fn execute(&self, _: Plan) -> Result<()> {
+        Ok(())
+    }
+
+    async fn sample(&self, _: &PlanningContext, _: &Plan, _: Vec<usize>) -> Option<Sample> {
+        None
+    }
+
+    async fn keys(&self, _: &PlanningContext, _: &Stage, _: &[usize]) -> Result<Option<KeySet>> {
+        Ok(None)
+    }
+
+    async fn evict(&self, _: usize, _: Option<&Stage>) -> Result<()> {
+        Ok(())
+    }
+
+    fn footers(&self) -> Option<Arc<FileMetadataCache>> {
+        None
     }
 }

@@ -1,31 +1,24 @@
-//! The decisions. A rule is a synchronous function of plans, options and statistics. It runs
-//! nothing: it asks for what it needs to know ([`step`]), so it is tested on made-up numbers.
+//! The decisions, and the only place that knows their order.
 //!
-//! They apply in this order:
-//!
-//! | rule | why here |
-//! |---|---|
-//! | [`eligibility`] | At planning, so that a plan with nothing to gain costs nothing. |
-//! | [`reuse`] | First, while copies still look alike. It only marks them. |
-//! | [`resolve`] | Walks the plan, and hands each part to one of the rules below. |
-//! | [`region`] | Measures a group of joins' inputs before [`reorder`] needs their sizes. [`runtime_filter`] comes just before an input starts, when the best filters are known. |
-//! | [`join`] | After the order, which gives it its sides. |
-//! | [`aggregate`], [`window`] | Once their input is decided, so that they can [`peek`] at it. Only [`aggregate::early`] comes before its join. |
-//! | [`exchange`], [`layout`] | On what those rules leave to be shuffled. |
-//! | [`scan`], [`optimizer`], [`runnable`] | On each fragment, since they fix its partitions. |
-//! | [`narrow`] | Last, since no other rule could read its expressions. |
+//! A [`Rule`](rule::Rule) rewrites one node. It learns what it needs through [`Measure`], so it can be
+//! tested on made-up numbers. The [`runner`] applies these lists, and [`eligibility`] asks them at
+//! planning whether a plan has anything to gain.
 
 mod aggregate;
 mod context;
 mod contracts;
+mod costs;
 pub(crate) mod eligibility;
 pub(crate) mod empty;
 pub(crate) mod estimator;
 mod exchange;
+pub(crate) mod fragment;
+mod gate;
 mod join;
 pub(crate) mod layout;
 #[cfg(test)]
 mod made_up;
+mod measure;
 mod narrow;
 pub(crate) mod optimizer;
 mod peek;
@@ -34,15 +27,83 @@ mod region;
 mod reorder;
 pub(crate) mod resolve;
 mod reuse;
-mod runnable;
+mod rule;
+mod runner;
 mod runtime_filter;
 pub(crate) mod scan;
 mod selectivity;
-pub(crate) mod step;
+mod sort;
 mod subplan;
+mod subqueries;
 mod window;
 
 pub(crate) use context::{Capabilities, DecisionLog, Machine, PlanningContext};
+pub(crate) use measure::Measure;
+use rule::{Listed, rule};
+
+/// For the root of a raw plan.
+const ON_QUERY: &[Listed] = &[
+    // First, while copies still look alike. It only marks them.
+    rule::<reuse::MarkCopies>(),
+];
+
+/// For each node, from the root down.
+const BEFORE_INPUTS: &[Listed] = &[
+    rule::<subqueries::RunSubqueries>(),
+    rule::<reuse::ReadCopy>(),
+    #[cfg(feature = "parquet")]
+    rule::<scan::late_fetch::WideTopK>(),
+    // With steps of its own: it runs inputs, filters others by their keys, chooses an order, and
+    // then each join's method.
+    rule::<region::Joins>(),
+    // It has to reach the join beneath it before that is decided.
+    rule::<aggregate::early::GroupJoin>(),
+];
+
+/// For each node whose inputs are decided, so that it can look at their first rows.
+const AFTER_INPUTS: &[Listed] = &[
+    rule::<empty::EmptyInput>(),
+    rule::<aggregate::finest_first::FinestFirst>(),
+    rule::<aggregate::distinct::DistinctSplit>(),
+    rule::<aggregate::table::ChooseTable>(),
+    rule::<window::top_n::TopN>(),
+    rule::<window::join_back::JoinBack>(),
+    // On what those leave to be shuffled.
+    rule::<exchange::StoredShuffle>(),
+];
+
+/// For a fragment that is about to run in this process, before its size sets its partitions.
+const ON_FRAGMENT: &[Listed] = &[rule::<scan::subquery::SubqueryValues>()];
+
+/// For its scans.
+const ON_SCANS: &[Listed] = &[
+    rule::<scan::foreign::Offer>(),
+    // The rest see a provider's files only from here on.
+    rule::<scan::foreign::OpenScan>(),
+    #[cfg(feature = "parquet")]
+    rule::<scan::key_pruning::KeyPruning>(),
+    // It samples only what pruning has left.
+    #[cfg(feature = "parquet")]
+    rule::<scan::row_filter::RowFilter>(),
+    // For a scan that neither has helped.
+    #[cfg(feature = "parquet")]
+    rule::<scan::late_widening::LateWidening>(),
+    #[cfg(feature = "parquet")]
+    rule::<scan::split::ScanSplit>(),
+];
+
+/// For an optimized fragment. DataFusion's rules could not read what these put in, or would undo it.
+const AFTER_DATAFUSION: &[Listed] = &[
+    #[cfg(feature = "parquet")]
+    rule::<scan::row_filter::SwitchOn>(),
+    rule::<narrow::CheaperExpressions>(),
+    rule::<window::batches::InBatches>(),
+    // For the sorts that windows have left.
+    rule::<sort::SortInBoundedPool>(),
+];
+
+/// For the root of a fragment that is ready to run in this process.
+const LAST: &[Listed] = &[rule::<scan::overlap::OverlapReads>()];
 
 /// How much of a plan's output its reader will take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

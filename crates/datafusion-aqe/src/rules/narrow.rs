@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -21,18 +22,17 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
 use super::PlanningContext;
+use super::costs::ROWS_WORTH_TUNING;
 use super::estimator::estimate;
+use super::rule::{Outcome, Rule, Site};
 use crate::compat::short_circuit::each_behind_the_last;
 use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
 use crate::plan::expr::{column, columns_of, substitute};
 use crate::plan::source::as_file_scan;
 use crate::plan::{Expr, Plan, as_plain_filter, bare, nodes, only_child};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::safety::{can_fail, is_movable};
-
-/// Each saves some nanoseconds a row.
-const LEAST_ROWS: usize = 1_000_000;
 
 /// The one text column that `part` reads, if testing it takes longer than looking its view up.
 fn costly_text_of(part: &Expr, schema: &Schema) -> Option<usize> {
@@ -61,14 +61,7 @@ fn many_rows_under(node: &Plan, options: &AdaptiveOptions) -> Option<usize> {
     sources
         .map(|source| estimate(source).rows as usize)
         .max()
-        .filter(|rows| *rows >= options.scale.of(LEAST_ROWS))
-}
-
-pub(super) fn may_gain(node: &Plan, options: &AdaptiveOptions) -> bool {
-    as_plain_filter(node).filter(|own| as_file_scan(own.input()).is_some()).is_some_and(|own| {
-        matches!(cheaper_predicate(own.predicate(), &own.input().schema()), Ok(Some(_)))
-            && many_rows_under(node, options).is_some()
-    })
+        .filter(|rows| *rows >= options.scale.of(ROWS_WORTH_TUNING))
 }
 
 /// Whether an order or a partitioning may be known only through its expressions as they are written.
@@ -84,30 +77,45 @@ fn relies_on_expressions(node: &Plan, input: &Plan) -> bool {
         || matches!(input.output_partitioning(), Partitioning::Hash(keys, _) if is_computed(keys))
 }
 
-pub(super) fn cheaper(context: &PlanningContext, node: &Plan) -> Result<Option<Plan>> {
-    let input = only_child(node).filter(|_| context.capabilities.tasks_share_memory);
-    let Some(input) = input.filter(|input| !relies_on_expressions(node, input)) else {
-        return Ok(None);
-    };
-    let (what, changed) = match (bare::<FilterExec>(node), bare::<ProjectionExec>(node)) {
-        (Some(filter), _) => ("filter", cheaper_filter(filter)?),
-        (_, Some(projection)) => ("decimals", narrow_projection(projection, node)?),
-        _ => return Ok(None),
-    };
-    let Some(rows) = changed.as_ref().and_then(|_| many_rows_under(input, &context.options)) else {
-        return Ok(None);
-    };
-    let rewrite = Decision::new(
-        DecisionKind::NarrowData,
-        format!("{what} over {}", context.optimizer.tables.label(node)),
-    );
-    let rewrite = rewrite.count("est_source_rows", rows);
-    if !context.options.enable_narrow_data {
-        context.decline(rewrite, Objection::turned_off("aqe.enable_narrow_data"));
-        return Ok(None);
+pub(super) struct CheaperExpressions {
+    decision: Decision,
+    changed: Plan,
+}
+
+#[async_trait]
+impl Rule for CheaperExpressions {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let (what, role, changed) = match (bare::<FilterExec>(node), bare::<ProjectionExec>(node)) {
+            (Some(filter), _) => ("filter", Role::Filter, cheaper_filter(filter)),
+            (_, Some(projection)) => {
+                ("decimals", Role::Expressions, narrow_projection(projection, node))
+            }
+            _ => return None,
+        };
+        let (changed, input) = changed.ok()?.zip(only_child(node))?;
+        let rows =
+            many_rows_under(input, site.options).filter(|_| !relies_on_expressions(node, input))?;
+        let table = site.context?.optimizer.tables.label(node);
+        let subject = Subject::new(role, format!("{what} over {table}")).tables([table]);
+        let decision =
+            Decision::new(DecisionKind::NarrowData, subject).count("est_source_rows", rows);
+        Some(Self { decision, changed })
     }
-    context.decide(rewrite);
-    Ok(changed)
+
+    fn may_gain(node: &Plan, site: &Site) -> bool {
+        as_plain_filter(node).filter(|own| as_file_scan(own.input()).is_some()).is_some_and(|own| {
+            many_rows_under(node, site.options).is_some()
+                && matches!(cheaper_predicate(own.predicate(), &own.input().schema()), Ok(Some(_)))
+        })
+    }
+
+    fn decision(&self) -> Option<Decision> {
+        Some(self.decision.clone())
+    }
+
+    async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        Ok(Outcome::rewritten(self.changed))
+    }
 }
 
 fn cheaper_filter(filter: &FilterExec) -> Result<Option<Plan>> {

@@ -74,9 +74,20 @@ impl Use {
 }
 
 impl Reader {
-    pub fn taking(demand: Demand) -> Self {
-        let (grouped_by, bounds) = Default::default();
-        Self { demand, grouped_by, sorts_groups: false, takes_top_k: false, bounds, uses: None }
+    pub const fn taking(demand: Demand) -> Self {
+        Self {
+            demand,
+            grouped_by: Vec::new(),
+            sorts_groups: false,
+            takes_top_k: false,
+            bounds: Vec::new(),
+            uses: None,
+        }
+    }
+
+    pub fn of_all_rows() -> &'static Self {
+        static PLAIN: Reader = Reader::taking(Demand::AllRows);
+        &PLAIN
     }
 
     /// The reader of `plan`'s inputs, if this is the reader of `plan`.

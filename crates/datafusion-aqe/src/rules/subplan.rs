@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::empty;
 use super::estimator::estimate;
-use super::step::{Planned, Request, Then, ask, done};
+use super::{PlanningContext, empty};
 use crate::operators::{StageReadExec, is_passthrough};
 use crate::plan::source::is_scan;
 use crate::plan::{Plan, as_plain_filter, nodes};
 use crate::safety::is_repeatable;
+use crate::stage::tasks::side_by_side;
 use crate::stage::{Shuffle, Stage, StageOutcome, StageSpec};
 use crate::stats::estimate::Estimate;
 use crate::stats::{Sample, Size};
@@ -79,50 +80,76 @@ impl Subplan {
 
     /// A few of its rows, if they can be had without running all of it. Only `columns` are sure to
     /// hold their values.
-    pub fn sample(&self, columns: Vec<usize>) -> Planned<Option<Sample>> {
+    pub async fn sample(&self, context: &PlanningContext, columns: Vec<usize>) -> Option<Sample> {
         match &self.rows {
-            Rows::Stored(stage) => done(Some(stage.sample())),
+            Rows::Stored(stage) => Some(stage.sample()),
             Rows::Planned(plan) if can_sample(plan) => {
-                ask(|reply| Request::Sample { plan: Arc::clone(plan), columns, reply })
+                context.measure.sample(context, plan, columns).await
             }
-            Rows::Planned(_) => done(None),
+            Rows::Planned(_) => None,
         }
     }
 
+    /// Of two subplans, side by side.
+    pub async fn sample_both(
+        context: &Arc<PlanningContext>,
+        both: [(&Self, Vec<usize>); 2],
+    ) -> Result<Vec<Option<Sample>>> {
+        let samples = both.map(|(input, columns)| {
+            let (input, context) = (input.clone(), Arc::clone(context));
+            async move { Ok(input.sample(&context, columns).await) }
+        });
+        side_by_side(samples).await
+    }
+
     /// Runs it to its end, unless that is done.
-    pub fn store(self) -> Planned<Self> {
-        if self.stage().is_some() { done(self) } else { self.store_anew(None) }
+    pub async fn store(self, context: &Arc<PlanningContext>) -> Result<Self> {
+        if self.stage().is_some() { Ok(self) } else { self.store_anew(context, None).await }
     }
 
     /// Runs it to its end, into a new stage.
-    pub fn store_anew(self, shuffle: Option<Shuffle>) -> Planned<Self> {
+    pub async fn store_anew(
+        self,
+        context: &Arc<PlanningContext>,
+        shuffle: Option<Shuffle>,
+    ) -> Result<Self> {
         let estimate = self.estimate.clone();
-        self.run(shuffle, usize::MAX).map_done(|outcome| Self::stored(outcome.stage, estimate))
+        Ok(Self::stored(self.run(context, shuffle, usize::MAX).await?.stage, estimate))
     }
 
     /// Runs it until it ends or has produced `byte_limit`. In the second case it is paused, and
     /// the subplan that is returned carries on from there.
-    pub fn look_ahead(self, byte_limit: usize) -> Planned<LookAhead> {
+    pub async fn look_ahead(
+        self,
+        context: &Arc<PlanningContext>,
+        byte_limit: usize,
+    ) -> Result<LookAhead> {
         let estimate = self.estimate.clone();
-        self.run(None, byte_limit).map_done(|outcome| LookAhead::of(outcome, estimate))
+        Ok(LookAhead::of(self.run(context, None, byte_limit).await?, estimate))
     }
 
     /// The same, with up to `rows` of the rows that were seen.
-    pub fn sample_ahead(self, byte_limit: usize, rows: usize) -> Planned<Peeked> {
+    pub async fn sample_ahead(
+        self,
+        context: &Arc<PlanningContext>,
+        byte_limit: usize,
+        rows: usize,
+    ) -> Result<Peeked> {
         let estimate = self.estimate.clone();
-        self.run(None, byte_limit).map_done(move |outcome| {
-            let sample = outcome.stage.sample_of(rows);
-            Peeked { input: LookAhead::of(outcome, estimate).subplan, sample }
-        })
+        let outcome = self.run(context, None, byte_limit).await?;
+        let sample = outcome.stage.sample_of(rows);
+        Ok(Peeked { input: LookAhead::of(outcome, estimate).subplan, sample })
     }
 
-    fn run(self, shuffle: Option<Shuffle>, byte_limit: usize) -> Planned<StageOutcome> {
+    async fn run(
+        self,
+        context: &Arc<PlanningContext>,
+        shuffle: Option<Shuffle>,
+        byte_limit: usize,
+    ) -> Result<StageOutcome> {
         let estimated_rows = self.estimate.rows;
-        ask(|reply| Request::Prepare(self.into_plan(), reply)).then(move |plan| {
-            ask(|reply| {
-                Request::Run(StageSpec { plan, shuffle, estimated_rows, byte_limit }, reply)
-            })
-        })
+        let plan = context.measure.prepare(context, self.into_plan()).await?;
+        context.measure.run(context, StageSpec { plan, shuffle, estimated_rows, byte_limit }).await
     }
 }
 

@@ -2,8 +2,9 @@
 
 use datafusion::common::runtime::{SpawnedTask, trace_future};
 use datafusion::common::{DataFusionError, Result};
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{TryFutureExt, TryStreamExt};
+use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use tracing::Instrument;
 
 /// A panic is an error.
@@ -41,4 +42,14 @@ pub(crate) async fn spawn_all<T: Send + 'static>(
     let mut ended: Vec<_> = numbered.collect::<FuturesUnordered<_>>().try_collect().await?;
     ended.sort_by_key(|(number, _)| *number);
     Ok(ended.into_iter().map(|(_, result)| result).collect())
+}
+
+/// The same, but one piece of work needs no task.
+pub(crate) fn side_by_side<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    work: impl IntoIterator<Item = F>,
+) -> BoxFuture<'static, Result<Vec<T>>> {
+    match <[F; 1]>::try_from(Vec::from_iter(work)) {
+        Ok([only]) => only.map_ok(|result| vec![result]).boxed(),
+        Err(several) => spawn_all(several).boxed(),
+    }
 }

@@ -25,7 +25,7 @@ use super::series::{Series, finish_all};
 use super::sink::{file_sink, row_group_rows};
 use crate::config::AdaptiveOptions;
 use crate::memory::shares;
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::stage::spill::Spiller;
 use crate::stage::{Chunk, Slice, StageStore, compact, data_size, load, merged, runs};
 
@@ -127,11 +127,14 @@ pub(super) async fn write(
     if clustering.all_gathered_bytes > 0 {
         let keys = config.table_partition_cols.iter().map(|(name, _)| name).join(", ");
         write.log.decide(
-            Decision::new(DecisionKind::ClusteredWrite, format!("partitions by {keys}"))
-                .count("partitions", clustering.partitions.len())
-                .count("streamed", writers - clustering.free_writers)
-                .bytes("gathered", clustering.all_gathered_bytes)
-                .bytes("spilled", clustering.spilled_bytes),
+            Decision::new(
+                DecisionKind::ClusteredWrite,
+                Subject::new(Role::Write, format!("partitions by {keys}")),
+            )
+            .count("partitions", clustering.partitions.len())
+            .count("streamed", writers - clustering.free_writers)
+            .bytes("gathered", clustering.all_gathered_bytes)
+            .bytes("spilled", clustering.spilled_bytes),
         );
     }
     let deleted = clustering.store.objects_deleted();

@@ -35,7 +35,7 @@ use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::memory::QueryMemory;
 use crate::plan::{Plan, bare};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
 use crate::rules::DecisionLog;
 use files::Files;
 use publish::{all_or_nothing, is_for_files, write_through};
@@ -91,7 +91,7 @@ pub(crate) enum Care {
     /// It is all or nothing, and DataFusion divides its rows.
     Whole,
     /// We also choose its files.
-    Sized(AdaptiveOptions),
+    Sized(Box<AdaptiveOptions>),
 }
 
 pub(crate) struct Write {
@@ -153,7 +153,7 @@ impl Write {
         let is_partitioned = !sink.config().table_partition_cols.is_empty();
         let rewrite = Decision::new(
             DecisionKind::FileSize,
-            format!("{} files", sink.config().file_extension),
+            Subject::new(Role::Write, format!("{} files", sink.config().file_extension)),
         )
         .bytes("target", options.target_file_size.bytes());
         if let Some(objection) = self.objection(options, is_partitioned) {

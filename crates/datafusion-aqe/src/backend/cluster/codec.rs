@@ -31,8 +31,8 @@ use crate::backend::cluster::manifest::Manifest;
 use crate::compat::encodable;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::operators::{
-    FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr, RuntimeFilter, SealedExec,
-    StageReadExec, UnspilledExec, is_passthrough,
+    FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr, OverdraftExec, RuntimeFilter,
+    SealedExec, StageReadExec, is_passthrough,
 };
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, map_children, only_child, project_as};
@@ -272,7 +272,7 @@ fn without_our_operators(plan: &Plan) -> Result<Plan> {
         // The inputs of a user's node are encoded without asking us, but theirs are not.
         return Ok(Arc::new(CooperativeExec::new(map_children(plan, without_our_operators)?)));
     }
-    match only_child(plan).filter(|_| is_passthrough(plan) || plan.is::<UnspilledExec>()) {
+    match only_child(plan).filter(|_| is_passthrough(plan) || plan.is::<OverdraftExec>()) {
         Some(input) => without_our_operators(input),
         None => map_children(plan, without_our_operators),
     }

@@ -3,10 +3,13 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::ClusterBackend;
@@ -19,7 +22,7 @@ use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::layout::coalesce;
 use crate::rules::scan::replace_free_leaves;
-use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
+use crate::stage::tasks::{side_by_side, spawn_all};
 use crate::stage::{StageOutcome, StageSpec};
 
 #[derive(Clone)]
@@ -30,10 +33,10 @@ pub(super) struct Distributor {
 
 impl Distributor {
     /// A plan whose partitions are independent, or which is small enough for the client.
-    pub fn prepare(self, fragment: Plan) -> Planned<Plan> {
+    pub async fn prepare(self, fragment: Plan) -> Result<Plan> {
         let (context, size) = (&self.context, estimate(&fragment));
         if context.runs_here(&size) {
-            return done(context.optimizer.fragment(fragment, 1)?);
+            return context.optimizer.fragment(fragment, 1);
         }
         let requested = context.config().execution.target_partitions;
         let tasks =
@@ -48,51 +51,50 @@ impl Distributor {
         })?;
         // For one partition, the rules gather where an operator needs that, and never hash.
         let plan = context.optimizer.fragment(divided, 1)?;
-        self.cut(plan)
+        drop(fragment);
+        self.cut(plan).await
     }
 
     /// Runs all of the query that is not the merging of its result.
-    pub fn prepare_last(self, fragment: Plan) -> Planned<Plan> {
-        self.clone().prepare(fragment).then(move |plan| {
-            let is_merge = plan.is::<SortPreservingMergeExec>()
-                && only_child(&plan).is_some_and(|input| input.is::<StageReadExec>());
-            let streams_here =
-                is_merge || self.context.runs_here(&estimate(&plan)) || self.keeps_here(&plan);
-            if streams_here { done(after_rules(plan)?) } else { staged(plan) }
-        })
+    pub async fn prepare_last(self, fragment: Plan) -> Result<Plan> {
+        let plan = self.clone().prepare(fragment).await?;
+        let is_merge = plan.is::<SortPreservingMergeExec>()
+            && only_child(&plan).is_some_and(|input| input.is::<StageReadExec>());
+        let streams_here =
+            is_merge || self.context.runs_here(&estimate(&plan)) || self.keeps_here(&plan);
+        if streams_here { after_rules(plan) } else { staged(&self.context, plan).await }
     }
 
     fn keeps_here(&self, plan: &Plan) -> bool {
         self.backend.keeps_here(&self.context, plan)
     }
 
-    fn cut(self, node: Plan) -> Planned<Plan> {
-        // Inputs first, since they may come back with fewer partitions.
-        let inputs = node.children().into_iter().map(|input| {
-            let (distributor, input) = (self.clone(), Arc::clone(input));
-            || distributor.cut(input)
-        });
-        side_by_side(inputs.collect_vec()).then(move |inputs| {
-            let node = in_one_task_if_shared(replace_children_if_necessary(node, inputs)?)?;
-            let inputs = node.children().into_iter().enumerate().map(|(index, input)| {
-                // One branch that has to run in the client should not keep the others there.
-                let is_cut = needs_stage(&node, index, input)
-                    || node.is::<UnionExec>() && self.keeps_here(input);
-                let input = Arc::clone(input);
-                move || if is_cut { staged(input) } else { done(input) }
-            });
-            side_by_side(inputs.collect_vec())
-                .then(|inputs| done(replace_children_if_necessary(node, inputs)?))
-        })
+    fn cut(self, node: Plan) -> BoxFuture<'static, Result<Plan>> {
+        async move {
+            // Inputs first, since they may come back with fewer partitions.
+            let inputs =
+                node.children().into_iter().map(|input| self.clone().cut(Arc::clone(input)));
+            let inputs = spawn_all(inputs.collect_vec());
+            let node = in_one_task_if_shared(replace_children_if_necessary(node, inputs.await?)?)?;
+            let inputs =
+                side_by_side(node.children().into_iter().enumerate().map(|(index, input)| {
+                    // One branch that has to run in the client should not keep the others there.
+                    let is_cut = needs_stage(&node, index, input)
+                        || node.is::<UnionExec>() && self.keeps_here(input);
+                    let (input, context) = (Arc::clone(input), Arc::clone(&self.context));
+                    async move { if is_cut { staged(&context, input).await } else { Ok(input) } }
+                }));
+            replace_children_if_necessary(node, inputs.await?)
+        }
+        .boxed()
     }
 }
 
 /// Runs `plan`, and reads each of its partitions back in the order in which it was written.
-fn staged(plan: Plan) -> Planned<Plan> {
+async fn staged(context: &PlanningContext, plan: Plan) -> Result<Plan> {
     let size = estimate(&plan);
     let spec = StageSpec { plan, shuffle: None, estimated_rows: size.rows, byte_limit: usize::MAX };
-    ask(|reply| Request::Run(spec, reply)).map_done(|StageOutcome { stage, .. }| {
-        let size = size.measured(stage.size().rows, stage.size().bytes);
-        StageReadExec::by_task(&stage, size).into_plan()
-    })
+    let StageOutcome { stage, .. } = context.measure.run(context, spec).await?;
+    let size = size.measured(stage.size().rows, stage.size().bytes);
+    Ok(StageReadExec::by_task(&stage, size).into_plan())
 }

@@ -31,7 +31,6 @@ use crate::memory::{Broker, JoinMemory};
 use crate::plan::Plan;
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
-use crate::rules::step::Planned;
 use crate::stage::{Holds, Stage, StageOutcome, StageRunner, StageSpec, StageStore};
 use crate::stats::keys::KeySet;
 use distribute::Distributor;
@@ -91,16 +90,20 @@ impl Backend for ClusterBackend {
         &self.remote.store
     }
 
-    fn prepare(self: Arc<Self>, context: &Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
-        Distributor { backend: self, context: Arc::clone(context) }.prepare(fragment)
-    }
-
-    fn prepare_last(
+    async fn prepare(
         self: Arc<Self>,
         context: &Arc<PlanningContext>,
         fragment: Plan,
-    ) -> Planned<Plan> {
-        Distributor { backend: self, context: Arc::clone(context) }.prepare_last(fragment)
+    ) -> Result<Plan> {
+        Distributor { backend: self, context: Arc::clone(context) }.prepare(fragment).await
+    }
+
+    async fn prepare_last(
+        self: Arc<Self>,
+        context: &Arc<PlanningContext>,
+        fragment: Plan,
+    ) -> Result<Plan> {
+        Distributor { backend: self, context: Arc::clone(context) }.prepare_last(fragment).await
     }
 
     async fn run(

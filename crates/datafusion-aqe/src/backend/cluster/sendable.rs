@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::config::ParquetEncryptionOptions;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{

@@ -20,14 +20,13 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 pub(super) use outline::Outline;
-use role::Role;
 
 use super::AdaptiveExec;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::names::{TableNames, listed};
 use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, no_expressions, nodes};
-use crate::report::{Quoting, StageReport};
+use crate::report::{Quoting, Role, StageReport};
 
 #[derive(Debug)]
 pub(super) struct RecordedExec {
@@ -132,7 +131,7 @@ impl RecordedExec {
         Arc::new(Self {
             name: "StageExec".to_owned(),
             text: format!("StageExec: {stage}"),
-            role: Role::Stage,
+            role: Role::Stage(stage.id),
             title: format!("stage {}: {}", stage.id, stage.label),
             tables: plan.tables.clone(),
             columns: Vec::new(),

@@ -1,13 +1,15 @@
 //! A recorded plan as a report's list of nodes, with their numbers and their decisions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::physical_plan::metrics::MetricValue;
 
-use super::{RecordedExec, Role};
-use crate::report::{Decision, DecisionKind, PlanNode};
+use super::RecordedExec;
+use crate::plan::names::as_written;
+use crate::report::{Decision, NodeHandle, PlanNode, Role};
 use crate::write::WRITE_TIME;
 
 /// Timers of the operators that leave most of their work out of `elapsed_compute`.
@@ -59,17 +61,16 @@ impl Outline {
         self.lines.iter().map(|line| line.node.spilled_bytes).sum()
     }
 
-    /// DataFusion's rules rebuild each node, so a decision finds its own by its subject: the operator of
-    /// the right kind whose tables and columns match best. If none is left, it goes to the root.
+    /// A decision whose node is not left goes to the root.
     pub fn with_decisions(mut self, decisions: &[Decision]) -> Vec<PlanNode> {
         for (number, decision) in decisions.iter().enumerate() {
-            let subject = Subject::of(decision);
             let has_one = |line: &Line| {
                 line.node.decisions.iter().any(|&it| decisions[it].kind == decision.kind)
             };
             let lines = self.lines.iter().enumerate().rev();
-            let best = lines
-                .filter_map(|(at, line)| Some((at, (subject.fit(&line.record)?, !has_one(line)))));
+            let best = lines.filter_map(|(at, line)| {
+                Some((at, (fit(&decision.node, &line.record)?, !has_one(line))))
+            });
             let at = best.max_by_key(|(_, fit)| *fit).map_or(0, |(at, _)| at);
             self.lines.get_mut(at).into_iter().for_each(|line| line.node.decisions.push(number));
         }
@@ -113,65 +114,20 @@ impl Counts {
     }
 }
 
-struct Subject<'a> {
-    decision: &'a Decision,
-    words: HashSet<&'a str>,
-}
-
-impl<'a> Subject<'a> {
-    fn of(decision: &'a Decision) -> Self {
-        let about = match decision.kind {
-            DecisionKind::RuntimeFilter => {
-                decision.subject.split(" by ").next().unwrap_or_default()
-            }
-            _ => &decision.subject,
-        };
-        Self { decision, words: about.split(is_between_words).collect() }
-    }
-
-    fn names(&self, name: &str) -> bool {
-        name.split(is_between_words).all(|word| word.is_empty() || self.words.contains(word))
-    }
-
-    /// `None` if the decision cannot be about this operator.
-    fn fit(&self, record: &RecordedExec) -> Option<isize> {
-        use DecisionKind::*;
-        let is_join = matches!(record.role, Role::Join | Role::NestedLoop);
-        let can_be = match self.decision.kind {
-            Broadcast | Swap | Reorder | RangeJoin | OrJoin | FirstMatch | DistinctKeys
-            | EarlyAggregate => is_join,
-            Coalesce | SkewSplit | OutOfCore if self.words.contains("join") => is_join,
-            Coalesce | SkewSplit | OutOfCore => {
-                matches!(record.role, Role::Aggregate | Role::Window)
-                    && !self.words.contains("streaming")
-            }
-            FinestFirst | DistinctSplit | GroupTable | WindowJoin => record.role == Role::Aggregate,
-            TopN | BatchWindow => record.role == Role::Window,
-            RuntimeFilter => {
-                record.role == Role::Filter
-                    && (record.text.contains("runtime_filter(") || record.text.ends_with("hidden"))
-            }
-            RowFilter | KeyPruning | SubqueryPruning | LateFetch => record.role == Role::Scan,
-            NarrowData if self.words.contains("read") => record.role == Role::Scan,
-            NarrowData if self.words.contains("filter") => record.role == Role::Filter,
-            NarrowData => matches!(record.role, Role::Expressions | Role::Aggregate),
-            Reuse => record
-                .stage
-                .as_ref()
-                .is_some_and(|it| self.decision.subject.starts_with(&format!("stage {} ", it.id))),
-            FileSize | ClusteredWrite => record.role == Role::Write,
-            Empty => record.name == "EmptyExec",
-            Distribute => false,
-        };
-        let score = |names: &[String]| {
-            names.iter().map(|it| if self.names(it) { 8 } else { -1 }).sum::<isize>()
-        };
-        let by_columns =
-            || if self.decision.kind == Reorder { 0 } else { score(&record.columns).max(0) };
-        can_be.then(|| by_columns() + score(&record.tables))
-    }
-}
-
-fn is_between_words(character: char) -> bool {
-    !character.is_alphanumeric() && character != '_'
+/// `None` if the handle cannot mean this operator. Otherwise the names that they share, and then how
+/// few other tables it has.
+fn fit(handle: &NodeHandle, record: &RecordedExec) -> Option<(usize, Reverse<usize>)> {
+    let role = handle.role?;
+    let is_kind = role == record.role
+        || matches!(
+            (role, record.role),
+            (Role::Join, Role::NestedLoop) | (Role::Filter, Role::RuntimeFilter)
+        );
+    let shared = |own: &[String], named: &[String]| {
+        own.iter().filter(|it| named.iter().any(|name| as_written(name) == *it)).count()
+    };
+    let tables = shared(&record.tables, &handle.tables);
+    let operator = usize::from(handle.operator == Some(&record.name));
+    let names = operator + tables + shared(&record.columns, &handle.columns);
+    is_kind.then(|| (names, Reverse(record.tables.len() - tables)))
 }

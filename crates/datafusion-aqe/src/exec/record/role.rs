@@ -6,6 +6,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -15,32 +16,15 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use itertools::Itertools;
 
 use super::RecordedExec;
-use crate::operators::{IndexJoinExec, StageReadExec, StreamExec};
+use crate::operators::{IndexJoinExec, KeyFilterExpr, StageReadExec, StreamExec};
 use crate::plan::expr::any_expression;
 use crate::plan::join::is_join;
 use crate::plan::names::{as_written, listed};
 use crate::plan::{Expr, Plan, window_exprs};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    Scan,
-    Filter,
-    Expressions,
-    Join,
-    NestedLoop,
-    Aggregate,
-    Window,
-    Sort,
-    Shuffle,
-    Write,
-    Stage,
-    /// Of the stage with this id.
-    StageRead(usize),
-    Other,
-}
+use crate::report::Role;
 
 impl Role {
-    pub fn of(node: &Plan) -> Self {
+    pub(super) fn of(node: &Plan) -> Self {
         let ours = node.downcast_ref::<StreamExec>().map(|_| node.name());
         if let Some(read) = node.downcast_ref::<StageReadExec>() {
             Self::StageRead(read.stage_id)
@@ -60,7 +44,11 @@ impl Role {
         {
             Self::Sort
         } else if node.is::<FilterExec>() {
-            Self::Filter
+            let tests_keys =
+                |it: &Expr| it.exists(|it| Ok(it.is::<KeyFilterExpr>())).unwrap_or(false);
+            if any_expression(node, tests_keys) { Self::RuntimeFilter } else { Self::Filter }
+        } else if node.is::<EmptyExec>() {
+            Self::Empty
         } else if node.is::<ProjectionExec>() {
             Self::Expressions
         } else if node.is::<RepartitionExec>() {
@@ -76,11 +64,14 @@ impl Role {
         }
     }
 
-    pub fn is_worth_estimating(self) -> bool {
-        matches!(self, Self::Filter | Self::Join | Self::NestedLoop | Self::Aggregate)
+    pub(super) fn is_worth_estimating(self) -> bool {
+        matches!(
+            self,
+            Self::Filter | Self::RuntimeFilter | Self::Join | Self::NestedLoop | Self::Aggregate
+        )
     }
 
-    pub fn title(
+    pub(super) fn title(
         self,
         operator: &str,
         tables: &[String],
@@ -90,7 +81,7 @@ impl Role {
         let (action, link) = match self {
             Self::Scan if tables.is_empty() => (operator, "for"),
             Self::Scan => ("scan", "for"),
-            Self::Filter => ("filter", "on"),
+            Self::Filter | Self::RuntimeFilter => ("filter", "on"),
             Self::Expressions => ("expressions", "on"),
             Self::Join => ("join", "on"),
             Self::NestedLoop => ("nested loop", "on"),
@@ -100,7 +91,7 @@ impl Role {
             Self::Shuffle => ("shuffle", "by"),
             Self::Write => ("write", "for"),
             Self::StageRead(id) => return format!("read of stage {id}"),
-            Self::Stage | Self::Other => (operator, "on"),
+            Self::Stage(_) | Self::Empty | Self::Other => (operator, "on"),
         };
         let sources = match (self, inputs) {
             (Self::Join | Self::NestedLoop, [_, _]) => {

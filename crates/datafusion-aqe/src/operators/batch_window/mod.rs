@@ -17,8 +17,7 @@ use itertools::Itertools;
 
 use super::stream::{StreamOperator, Transform};
 use crate::plan::window::{Window, WindowCall};
-use crate::plan::{Expr, batch_of, relabel};
-use crate::plan::{is_flat, values_of};
+use crate::plan::{Expr, batch_of, is_flat, relabel, values_of};
 use crate::stage::compact;
 use functions::{Function, SortedRows};
 

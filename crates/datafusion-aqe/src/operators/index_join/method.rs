@@ -13,12 +13,11 @@ use itertools::Itertools;
 use super::marker::IndexedExpr;
 use crate::plan::aggregate::Extreme;
 use crate::plan::expr::as_column;
-use crate::plan::is_exact;
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{
     Comparison, Lookup, has_exact_rank, left_to_test, only_side, over_input,
 };
-use crate::plan::{Expr, Plan};
+use crate::plan::{Expr, Plan, is_exact};
 
 /// Its left input is held, and its right streams.
 #[derive(Debug)]

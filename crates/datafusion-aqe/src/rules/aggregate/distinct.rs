@@ -12,6 +12,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
@@ -23,15 +24,15 @@ use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use itertools::Itertools;
 
 use super::finest_first::expanded_states;
-use super::{twice, unchanged};
+use super::{candidate, twice, unchanged};
 use crate::memory::shares;
 use crate::operators::TableKind;
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{binary, column};
 use crate::plan::{Expr, Plan};
 use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spread};
-use crate::rules::step::{Planned, Then, done};
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek};
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::Peeked;
 use crate::rules::{PlanningContext, exchange};
 use crate::safety::{can_fail, can_regroup};
@@ -44,6 +45,8 @@ const MOST_SETS_FOR_SPEED: usize = 4;
 const MANY_GROUPS: usize = 1000;
 /// From here on, merging the sets on one thread costs more than partitioning their values.
 const MANY_VALUES: usize = 1_000_000;
+/// Rows for each value, below which grouping them before the shuffle saves nothing.
+const LEAST_SHRINKAGE: f64 = 4.0;
 /// In the partial and the final set, with a margin for a sample that counts too few.
 const BYTES_PER_NUMBER: f64 = 48.0;
 pub(super) const BYTES_PER_TEXT: f64 = 160.0;
@@ -125,6 +128,21 @@ impl Split {
         Aggregate::try_new(PhysicalGroupBy::new(keys, nulls, sets, true), &self.others, input)
     }
 
+    /// DataFusion gives up on partial groups that do not shrink, but not with grouping sets.
+    fn first_stage(
+        &self,
+        context: &PlanningContext,
+        written: &Aggregate,
+        input: Plan,
+        shrinks: bool,
+    ) -> Result<Plan> {
+        let first = self.first(written, Arc::clone(&input))?;
+        match shrinks || self.has_whole_groups || self.set_count() == 1 {
+            true => Ok(first.plan),
+            false => first.merging(expanded_states(context, &first, input, TableKind::Rows)?),
+        }
+    }
+
     /// The written aggregate's calls, over the rows of [`Self::first`].
     fn second(&self, written: &Aggregate, first: Plan) -> Result<Aggregate> {
         let (schema, key_count) = (first.schema(), written.keys().len());
@@ -176,58 +194,67 @@ fn is_same_with_groups(call: &Call, schema: &Schema) -> bool {
         && (call.filter.is_none() || !arguments.iter().any(|value| can_fail(value, schema)))
 }
 
-pub(super) fn applies_to(aggregate: &Aggregate) -> bool {
-    Split::of(aggregate).is_some()
+pub(in crate::rules) struct DistinctSplit {
+    aggregate: Aggregate,
+    split: Split,
 }
 
-pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Planned<Plan> {
-    let rewrite = Decision::new(DecisionKind::DistinctSplit, aggregate.describe());
-    let is_on = context.options.enable_distinct_split;
-    let split = Split::of(&aggregate);
-    let Some(split) =
-        split.filter(|_| context.permits(&rewrite, is_on, "aqe.enable_distinct_split"))
-    else {
-        return exchange::resolve(context, aggregate.plan);
-    };
-    peek(&context, Arc::clone(aggregate.input()), LARGE_SAMPLE).then(move |peeked| {
-        let keys = aggregate.keys();
+#[async_trait]
+impl Rule for DistinctSplit {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let aggregate =
+            candidate(node, site, |it| !it.groups().has_grouping_set() && Split::of(it).is_some())?;
+        Some(Self { split: Split::of(&aggregate)?, aggregate })
+    }
+
+    fn decision(&self) -> Option<Decision> {
+        Some(Decision::new(DecisionKind::DistinctSplit, self.aggregate.describe()))
+    }
+
+    async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let Self { aggregate, split } = *self;
+        let peeked = peek(context, Arc::clone(aggregate.input()), LARGE_SAMPLE).await?;
+        let (keys, schema) = (aggregate.keys(), aggregate.input().schema());
         let spread = peeked.spread(&keys)?;
-        let values_in_set = |value: &Expr| {
-            Ok(peeked.spread(&[&keys[..], std::slice::from_ref(value)].concat())?.groups)
-        };
-        let values = split.values.iter().map(values_in_set).collect::<Result<Vec<_>>>()?;
+        let (mut values, mut bytes) = (Vec::new(), 0.0);
+        for value in &split.values {
+            let count = peeked.spread(&[&keys[..], std::slice::from_ref(value)].concat())?.groups;
+            bytes += count
+                * if value.data_type(&schema)?.is_primitive() {
+                    BYTES_PER_NUMBER
+                } else {
+                    BYTES_PER_TEXT
+                };
+            values.push(count);
+        }
         let all_values = values.iter().sum();
-        let rewrite = with_spread(rewrite, &spread)
-            .count("sets", values.len())
-            .count("est_values", all_values as usize);
-        let width = |value: &Expr| match value.data_type(&aggregate.input().schema()) {
-            Ok(number) if number.is_primitive() => BYTES_PER_NUMBER,
-            _ => BYTES_PER_TEXT,
-        };
-        let bytes =
-            split.values.iter().zip(&values).map(|(value, count)| width(value) * count).sum();
         let verdict = match context.machine.pool_size.is_some_and(|size| may_outgrow(bytes, size)) {
             true => Ok(()),
-            false => check_speed(&context, &aggregate, &split, &peeked, spread.groups, all_values),
+            false => check_speed(context, &aggregate, &split, &peeked, spread.groups, all_values),
         };
-        let input = peeked.input.into_plan();
-        if let Err(objection) = verdict {
-            context.decline(rewrite, objection);
-            return unchanged(context, &aggregate, input);
-        }
-        context.decide(rewrite);
-        let first = split.first(&aggregate, Arc::clone(&input))?;
-        // DataFusion gives up on partial groups that do not shrink, but not with grouping sets.
-        let shrinks = values.iter().any(|values| values * 4.0 < spread.rows);
-        let first = match shrinks || split.has_whole_groups || split.set_count() == 1 {
-            true => first.plan,
-            false => first.merging(expanded_states(&context, &first, input, TableKind::Rows)?)?,
+        let input = peeked.into_plan();
+        let outcome = match verdict {
+            Err(objection) => unchanged(&aggregate, input, objection)?,
+            Ok(()) => {
+                let shrinks = values.iter().any(|values| values * LEAST_SHRINKAGE < spread.rows);
+                let first = exchange::resolve(
+                    context,
+                    split.first_stage(context, &aggregate, input, shrinks)?,
+                )
+                .await?;
+                let second = split.second(&aggregate, first)?.plan;
+                Outcome::rewritten(twice::as_written(
+                    &aggregate,
+                    exchange::resolve(context, second).await?,
+                )?)
+                .settled()
+            }
         };
-        exchange::resolve(Arc::clone(&context), first).then(move |first| {
-            exchange::resolve(context, split.second(&aggregate, first)?.plan)
-                .then(move |second| done(twice::as_written(&aggregate, second)?))
-        })
-    })
+        Ok(outcome
+            .with_spread(&spread)
+            .count("sets", values.len() as f64)
+            .count("est_values", all_values))
+    }
 }
 
 fn check_speed(
@@ -243,7 +270,7 @@ fn check_speed(
     let is_grouped = !aggregate.keys().is_empty();
     let is_fast = is_grouped && aggregate.calls().iter().all(has_fast_form);
     let has_many_sets = is_grouped && groups >= scale.of(MANY_GROUPS) as f64;
-    let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * 4.0 >= rows;
+    let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * LEAST_SHRINKAGE >= rows;
     if !peeked.is_large(context) {
         Err(SMALL_INPUT)
     } else if is_fast {

@@ -11,6 +11,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
 use datafusion::physical_expr::expressions::{CastExpr, Literal, lit};
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
@@ -25,14 +26,14 @@ use crate::plan::{Expr, Plan, bare};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::{combinations, estimate};
-use crate::rules::peek::{is_plain_key, with_spread};
-use crate::rules::step::{Planned, Then, done};
+use crate::rules::peek::is_plain_key;
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::{Subplan, is_plain_scan};
 use crate::safety::{can_fail, is_movable};
 use crate::stats::spread::Spread;
 
 /// Below this, the sample costs more than a smaller join saves.
-const LEAST_ROWS: usize = 1_000_000;
+const ROWS_WORTH_A_SAMPLE: usize = 1_000_000;
 const LEAST_SHRINKAGE: f64 = 3.0;
 
 /// An aggregate over a join, all of whose arguments come from one side.
@@ -48,8 +49,9 @@ pub(in crate::rules) struct GroupJoin {
     calls: Vec<Call>,
 }
 
-impl GroupJoin {
-    pub fn of(context: &PlanningContext, plan: &Plan) -> Option<Self> {
+#[async_trait]
+impl Rule for GroupJoin {
+    fn find(plan: &Plan, site: &Site) -> Option<Self> {
         let written = Aggregate::of(plan).filter(|a| a.groups().is_single() && !a.is_ordered())?;
         let (mut input, mut projections) = (written.input(), Vec::new());
         while let Some(projection) = bare::<ProjectionExec>(input) {
@@ -65,13 +67,36 @@ impl GroupJoin {
         if !is_plain_scan(join.left) || !is_plain_scan(join.right) {
             return None;
         }
-        let least_rows = context.options.scale.of(LEAST_ROWS) as f64;
+        let least_rows = site.options.scale.of(ROWS_WORTH_A_SAMPLE) as f64;
         let sides = [JoinSide::Right, JoinSide::Left].into_iter();
         sides.filter_map(|side| Self::summing(side, &written, &join, &over_join)).find(|it| {
             estimate(&it.summed).rows >= least_rows.max(estimate(&it.kept).unfiltered_rows)
         })
     }
 
+    fn decision(&self) -> Option<Decision> {
+        let join = self.spec.describe(&self.kept.schema(), &self.summed.schema());
+        Some(Decision::new(DecisionKind::EarlyAggregate, join))
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        // A sample is dropped, which leaves the scan free to take the other side's filter.
+        let (side, keys) = (Subplan::estimated(Arc::clone(&self.summed)), self.keys());
+        let columns = keys.iter().flat_map(columns_of).collect();
+        let Some(sample) = side.sample(context, columns).await else {
+            return Ok(Outcome::unreported(node));
+        };
+        let most_groups = combinations(&keys, &side.estimate);
+        let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most_groups)?;
+        let outcome = match spread.groups * LEAST_SHRINKAGE > spread.rows {
+            true => Outcome::declined(node, Objection::new("its keys hardly repeat")),
+            false => Outcome::rewritten(self.build()?),
+        };
+        Ok(outcome.with_spread(&spread))
+    }
+}
+
+impl GroupJoin {
     fn summing(
         side: JoinSide,
         written: &Aggregate,
@@ -121,34 +146,6 @@ impl GroupJoin {
 
     fn keys(&self) -> Vec<Expr> {
         self.spec.keys.iter().map(|key| column(&self.summed.schema(), key.right)).collect()
-    }
-
-    /// A raw plan with the aggregate moved, if a sample shows that this pays.
-    pub fn rewrite(self, context: Arc<PlanningContext>) -> Planned<Option<Plan>> {
-        let join = self.spec.describe(&self.kept.schema(), &self.summed.schema());
-        let rewrite = Decision::new(DecisionKind::EarlyAggregate, join);
-        let is_on = context.options.enable_early_aggregate;
-        if !context.permits(&rewrite, is_on, "aqe.enable_early_aggregate") {
-            return done(None);
-        }
-        if !context.capabilities.can_look_ahead {
-            context.decline(rewrite, Objection::by("aqe.mode", "it needs a sample"));
-            return done(None);
-        }
-        // A sample is dropped, which leaves the scan free to take the other side's filter.
-        let (side, keys) = (Subplan::estimated(Arc::clone(&self.summed)), self.keys());
-        side.sample(keys.iter().flat_map(columns_of).collect()).then(move |sample| {
-            let Some(sample) = sample else { return done(None) };
-            let most_groups = combinations(&keys, &side.estimate);
-            let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most_groups)?;
-            let rewrite = with_spread(rewrite, &spread);
-            if spread.groups * LEAST_SHRINKAGE > spread.rows {
-                context.decline(rewrite, Objection::new("its keys hardly repeat"));
-                return done(None);
-            }
-            context.decide(rewrite);
-            done(Some(self.build()?))
-        })
     }
 
     fn build(&self) -> Result<Plan> {

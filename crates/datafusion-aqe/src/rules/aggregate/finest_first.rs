@@ -11,23 +11,29 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::{task_memory, unchanged};
+use super::{candidate, task_memory, unchanged};
 use crate::operators::{Expand, GroupTable, StreamExec, TableKind};
 use crate::plan::Plan;
 use crate::plan::aggregate::Aggregate;
 use crate::plan::expr::column;
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::estimator::estimate;
-use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek, with_spread};
-use crate::rules::step::{Planned, Then};
-use crate::rules::{PlanningContext, empty, exchange};
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek};
+use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::{PlanningContext, empty};
 use crate::safety::can_regroup;
 
-pub(super) fn applies_to(aggregate: &Aggregate) -> bool {
+/// Below these, the rows do not shrink enough to pay for a further table. If no set has all keys, the
+/// finest table is larger than any that the query needs.
+const LEAST_SHRINKAGE: f64 = 4.0;
+const LEAST_SHRINKAGE_OF_EXTRA_TABLE: f64 = 64.0;
+
+fn applies_to(aggregate: &Aggregate) -> bool {
     let (keys, schema) = (aggregate.keys(), aggregate.input().schema());
     aggregate.groups().groups().len() > 1
         && !keys.is_empty()
@@ -35,34 +41,46 @@ pub(super) fn applies_to(aggregate: &Aggregate) -> bool {
         && keys.iter().all(|key| is_plain_key(key, &schema))
 }
 
-pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Planned<Plan> {
-    let sets = aggregate.groups().groups();
-    let rewrite =
-        Decision::new(DecisionKind::FinestFirst, aggregate.describe()).count("sets", sets.len());
-    if !context.permits(&rewrite, context.options.enable_finest_first, "aqe.enable_finest_first") {
-        return exchange::resolve(context, aggregate.plan);
+pub(in crate::rules) struct FinestFirst(Aggregate);
+
+#[async_trait]
+impl Rule for FinestFirst {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        candidate(node, site, applies_to).map(Self)
     }
-    // Otherwise the finest table is an extra one, and larger than any that the query needs.
-    let least_shrinkage = if sets.iter().any(|nulls| !nulls.contains(&true)) { 4.0 } else { 64.0 };
-    peek(&context, Arc::clone(aggregate.input()), LARGE_SAMPLE).then(move |peeked| {
-        let spread = peeked.spread(&aggregate.keys())?;
+
+    fn decision(&self) -> Option<Decision> {
+        let sets = self.0.groups().groups().len();
+        Some(Decision::new(DecisionKind::FinestFirst, self.0.describe()).count("sets", sets))
+    }
+
+    async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let aggregate = self.0;
+        let peeked = peek(context, Arc::clone(aggregate.input()), LARGE_SAMPLE).await?;
+        let (spread, is_large) = (peeked.spread(&aggregate.keys())?, peeked.is_large(context));
+        let has_finest = aggregate.groups().groups().iter().any(|nulls| !nulls.contains(&true));
+        let least = if has_finest { LEAST_SHRINKAGE } else { LEAST_SHRINKAGE_OF_EXTRA_TABLE };
         // Each task may meet every group.
-        let shrinkage = f64::max(least_shrinkage, 2.0 * context.machine.cores as f64);
-        let objection = match peeked.is_large(&context) {
-            true => (spread.groups * shrinkage > spread.rows).then_some(Objection::new(
-                "the finest grouping is not much smaller than the input",
-            )),
-            false => Some(SMALL_INPUT),
+        let shrinkage = least.max(2.0 * context.machine.cores as f64);
+        let input = peeked.input.into_plan();
+        let outcome = if !is_large {
+            unchanged(&aggregate, input, SMALL_INPUT)?
+        } else if spread.groups * shrinkage > spread.rows {
+            unchanged(
+                &aggregate,
+                input,
+                Objection::new("the finest grouping is not much smaller than the input"),
+            )?
+        } else {
+            Outcome::rewritten(aggregate.merging(expanded_states(
+                context,
+                &aggregate,
+                input,
+                TableKind::Hash,
+            )?)?)
         };
-        let (rewrite, input) = (with_spread(rewrite, &spread), peeked.input.into_plan());
-        if let Some(objection) = objection {
-            context.decline(rewrite, objection);
-            return unchanged(context, &aggregate, input);
-        }
-        context.decide(rewrite);
-        let states = expanded_states(&context, &aggregate, input, TableKind::Hash)?;
-        exchange::resolve(context, aggregate.merging(states)?)
-    })
+        Ok(outcome.with_spread(&spread))
+    }
 }
 
 /// What the first half of `aggregate` gives, by way of its finest groups in a table of this `kind`.

@@ -11,10 +11,11 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::{task_memory, twice, unchanged};
+use super::{candidate, task_memory, twice};
 use crate::config::AdaptiveOptions;
 use crate::operators::{GroupTable, StreamExec, TableKind, can_index_array, has_cheap_codes};
 use crate::plan::aggregate::Aggregate;
@@ -22,8 +23,8 @@ use crate::plan::expr::as_column;
 use crate::plan::{Plan, as_final_aggregate};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::estimator::estimate;
-use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek, with_spread};
-use crate::rules::step::{Planned, Then, done};
+use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::is_plain_scan;
 use crate::rules::{PlanningContext, exchange};
 use crate::safety::can_regroup;
@@ -31,7 +32,7 @@ use crate::stats::estimate::Estimate;
 use crate::stats::spread::Spread;
 
 /// A table saves a few nanoseconds a row, and the look takes about a millisecond.
-const LEAST_ROWS: usize = 2_000_000;
+const ROWS_WORTH_ANOTHER_TABLE: usize = 2_000_000;
 /// A hash table with fewer groups stays in cache.
 const MANY_GROUPS: usize = 65_536;
 const MOST_GROUPS_OF_DICTIONARY: f64 = 128.0;
@@ -39,13 +40,14 @@ const MOST_GROUPS_OF_DICTIONARY: f64 = 128.0;
 const MOST_SLOTS_PER_GROUP: f64 = 8.0;
 const MOST_SLOTS: f64 = 4e9;
 
-pub(super) fn applies_to(aggregate: &Aggregate, options: &AdaptiveOptions) -> bool {
+fn applies_to(aggregate: &Aggregate, options: &AdaptiveOptions) -> bool {
     let (keys, input) = (aggregate.keys(), aggregate.input());
     !keys.is_empty()
+        && !aggregate.groups().has_grouping_set()
         && is_plain_scan(input)
         && keys.iter().all(|key| is_plain_key(key, &input.schema()))
         && aggregate.partial.aggr_expr().iter().all(|call| !call.is_distinct() && can_regroup(call))
-        && estimate(input).rows >= options.scale.of(LEAST_ROWS) as f64
+        && estimate(input).rows >= options.scale.of(ROWS_WORTH_ANOTHER_TABLE) as f64
 }
 
 /// `None` stands for DataFusion's own operator.
@@ -93,59 +95,65 @@ fn keys_of(aggregate: &Aggregate, input: &Estimate, spread: Spread) -> Result<Ke
     Ok(Keys { types, range: range(), spread })
 }
 
-pub(super) fn resolve(context: Arc<PlanningContext>, aggregate: Aggregate) -> Planned<Plan> {
-    let rewrite = Decision::new(DecisionKind::GroupTable, aggregate.describe());
-    if !context.permits(&rewrite, context.options.enable_group_tables, "aqe.enable_group_tables") {
-        return exchange::resolve(context, aggregate.plan);
+pub(in crate::rules) struct ChooseTable(Aggregate);
+
+#[async_trait]
+impl Rule for ChooseTable {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        candidate(node, site, |it| applies_to(it, site.options)).map(Self)
     }
-    if !context.capabilities.can_look_ahead {
-        context.decline(rewrite, Objection::by("aqe.mode", "its input would have to be stored"));
-        return exchange::resolve(context, aggregate.plan);
+
+    fn decision(&self) -> Option<Decision> {
+        Some(Decision::new(DecisionKind::GroupTable, self.0.describe().operator("GroupTableExec")))
     }
-    peek(&context, Arc::clone(aggregate.input()), SMALL_SAMPLE).then(move |peeked| {
+
+    async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let aggregate = self.0;
+        let peeked = peek(context, Arc::clone(aggregate.input()), SMALL_SAMPLE).await?;
         let spread = peeked.spread(&aggregate.keys())?;
         let many_groups = context.options.scale.of(MANY_GROUPS) as f64;
-        let mut tables = keys_of(&aggregate, &peeked.input.estimate, spread)?
+        let tables = keys_of(&aggregate, &peeked.input.estimate, spread)?
             .choose(context.machine.cores, many_groups);
-        let input = peeked.input.into_plan();
-        let mut states = aggregate.states_of(Arc::clone(&input))?;
-        let whole = aggregate.merging(Arc::clone(&states))?;
-        // The second half cannot spill from an array.
-        let pool_size = context.machine.pool_size;
-        let is_foreseeable =
-            aggregate.partial.aggr_expr().iter().all(|call| twice::has_small_state(call));
-        tables.merge.take_if(|_| {
-            pool_size.is_some() && (!is_foreseeable || exchange::may_outgrow(&whole, pool_size))
-        });
-        let rewrite = with_spread(rewrite, &spread).count("run_length", spread.run_length as usize);
-        if tables == (Tables { partial: None, merge: None }) {
-            context.decline(rewrite, Objection::new("a hash table suits its keys best"));
-            return unchanged(context, &aggregate, input);
-        }
-        let [first, second] =
-            [&tables.partial, &tables.merge].map(|kind| kind.clone().unwrap_or(TableKind::Hash));
-        context.decide(Decision {
-            subject: format!("{} ({first}, then {second})", rewrite.subject),
-            ..rewrite
-        });
+        let outcome = with_tables(context, &aggregate, peeked.into_plan(), tables, spread.groups)?;
+        Ok(outcome.with_spread(&spread).count("run_length", spread.run_length))
+    }
+}
 
-        let size = Estimate { rows: spread.groups, ..estimate(&whole) };
-        if let Some(kind) = tables.partial {
-            let mut table = GroupTable::try_new(&aggregate.partial, kind, task_memory(&context))?;
-            if context.options.enable_narrow_data {
-                table = table.with_narrow_decimals(&input.schema())?;
-            }
-            states = StreamExec::raw(Arc::new(table), input, size.clone());
+fn with_tables(
+    context: &PlanningContext,
+    aggregate: &Aggregate,
+    input: Plan,
+    mut tables: Tables,
+    groups: f64,
+) -> Result<Outcome> {
+    let mut states = aggregate.states_of(Arc::clone(&input))?;
+    let whole = aggregate.merging(Arc::clone(&states))?;
+    // The second half cannot spill from an array.
+    let pool_size = context.machine.pool_size;
+    let is_foreseeable =
+        aggregate.partial.aggr_expr().iter().all(|call| twice::has_small_state(call));
+    tables.merge.take_if(|_| {
+        pool_size.is_some() && (!is_foreseeable || exchange::may_outgrow(&whole, pool_size))
+    });
+    if tables == (Tables { partial: None, merge: None }) {
+        return Ok(Outcome::declined(whole, Objection::new("a hash table suits its keys best")));
+    }
+    let [first, second] =
+        [&tables.partial, &tables.merge].map(|kind| kind.clone().unwrap_or(TableKind::Hash));
+    let size = Estimate { rows: groups, ..estimate(&whole) };
+    if let Some(kind) = tables.partial {
+        let mut table = GroupTable::try_new(&aggregate.partial, kind, task_memory(context))?;
+        if context.allows(DecisionKind::NarrowData) {
+            table = table.with_narrow_decimals(&input.schema())?;
         }
-        let merged = aggregate.merging(Arc::clone(&states))?;
-        match tables.merge.zip(as_final_aggregate(&merged)) {
-            Some((kind, half)) => {
-                let table = GroupTable::try_new(half, kind, usize::MAX)?;
-                done(StreamExec::raw(Arc::new(table), states, size))
-            }
-            None => exchange::resolve(context, merged),
-        }
-    })
+        states = StreamExec::raw(Arc::new(table), input, size.clone());
+    }
+    let mut merged = aggregate.merging(Arc::clone(&states))?;
+    if let Some((kind, half)) = tables.merge.zip(as_final_aggregate(&merged)) {
+        merged =
+            StreamExec::raw(Arc::new(GroupTable::try_new(half, kind, usize::MAX)?), states, size);
+    }
+    Ok(Outcome { detail: format!(" ({first}, then {second})"), ..Outcome::rewritten(merged) })
 }
 
 #[cfg(test)]

@@ -14,18 +14,22 @@ mod tasks;
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
+use super::aggregate::stops_early;
 use super::estimator::estimate;
 use super::layout::{Layout, partitions_for};
 use super::peek::{LARGE_SAMPLE, SMALL_SAMPLE, peek};
-use super::step::{Planned, Then, done};
 use super::subplan::{Subplan, is_plain_scan};
+use super::window::is_sorted_again;
 use super::{PlanningContext, empty};
 use crate::memory::shares;
-use crate::plan::aggregate::is_sorted_by;
+use crate::plan::aggregate::{Aggregate, is_sorted_by};
 use crate::plan::{Plan, as_final_aggregate, nodes, only_child, window_exprs};
 use crate::report::{Decision, DecisionKind};
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::stats::estimate::{Certainty, Estimate};
 pub(super) use tasks::exchange_keys;
 use tasks::{GroupTasks, overhead_of};
@@ -56,6 +60,35 @@ fn has_list_states(plan: &Plan) -> bool {
     })
 }
 
+pub(super) struct StoredShuffle;
+
+#[async_trait]
+impl Rule for StoredShuffle {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        exchange_keys(node)?;
+        // The window above takes this one into its own tasks.
+        let is_taken_above = site.capabilities.streams && is_sorted_again(node, site.reader);
+        (!is_taken_above && !Aggregate::of(node).is_some_and(|it| stops_early(&it, site)))
+            .then_some(Self)
+    }
+
+    fn may_gain(
+        node: &Plan,
+        &Site { config, options, capabilities, pool_size, .. }: &Site,
+    ) -> bool {
+        let has_spare_partitions =
+            || config.execution.target_partitions > capabilities.cores(config, options);
+        exchange_keys(node).is_some()
+            && (!capabilities.streams
+                || options.enable_coalesce && has_spare_partitions()
+                || may_outgrow(node, pool_size))
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        resolve(context, node).await.map(Outcome::unreported)
+    }
+}
+
 struct Exchange {
     context: Arc<PlanningContext>,
     tasks: GroupTasks,
@@ -65,76 +98,72 @@ struct Exchange {
 }
 
 /// `plan`, whose input is decided, over a stored shuffle if the backend, the pool or skew calls for one.
-pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan) -> Planned<Plan> {
-    let Some((tasks, input)) = GroupTasks::of(&context, &plan)? else { return done(plan) };
-    let (pool_size, streams) = (context.machine.pool_size, context.capabilities.streams_shuffles);
+pub(super) async fn resolve(context: &Arc<PlanningContext>, plan: Plan) -> Result<Plan> {
+    let Some((tasks, input)) = GroupTasks::of(context, &plan)? else { return Ok(plan) };
+    let (pool_size, streams) = (context.machine.pool_size, context.capabilities.streams);
     if streams && is_sorted_by(&input, &tasks.keys) {
-        return done(plan);
+        return Ok(plan);
     }
     // An aggregate or a window's sort takes all of the pool before it spills, and starves the rest.
     let is_at_risk = context.can_spill && may_outgrow(&plan, pool_size);
     let pool_share = pool_size.filter(|_| is_at_risk).map(|size| shares::GROUPING_TASKS.of(size));
-    if streams && pool_share.is_none() && !tasks.may_be_hot(&context, &input) {
-        return done(plan);
+    if streams && pool_share.is_none() && !tasks.may_be_hot(context, &input) {
+        return Ok(plan);
     }
     let groups_keep_size = as_final_aggregate(&plan).is_some() && !has_list_states(&plan);
-    let exchange = Exchange { context, tasks, output: estimate(&plan), pool_share };
-    match pool_share {
-        _ if !streams => exchange.shuffled(Subplan::estimated(input)),
-        Some(share) => exchange.in_memory_while_it_fits(input, share, groups_keep_size),
-        None => exchange.in_memory_unless_hot(input),
-    }
+    let exchange =
+        Exchange { context: Arc::clone(context), tasks, output: estimate(&plan), pool_share };
+    // It would pin the stages that its input reads.
+    drop(plan);
+    let (input, is_stored) = match pool_share {
+        _ if !streams => (Subplan::estimated(input), true),
+        Some(share) => exchange.outgrows(input, share, groups_keep_size).await?,
+        None => exchange.is_hot(input).await?,
+    };
+    if is_stored { exchange.shuffled(input).await } else { exchange.tasks.over(input.into_plan()) }
 }
 
 impl GroupTasks {
     fn may_be_hot(&self, context: &PlanningContext, input: &Plan) -> bool {
         let is_large = || estimate(input).bytes() > context.options.skew_threshold.bytes() as f64;
-        let is_on = context.options.enable_skew_split && context.options.enable_key_statistics;
+        let is_on =
+            context.allows(DecisionKind::SkewSplit) && context.options.enable_key_statistics;
         is_on && self.can_merge_pieces() && is_plain_scan(input) && is_large()
     }
 }
 
 impl Exchange {
-    fn in_memory_while_it_fits(
-        self,
+    /// With the input that it has looked at.
+    async fn outgrows(
+        &self,
         input: Plan,
         share: usize,
         groups_keep_size: bool,
-    ) -> Planned<Plan> {
+    ) -> Result<(Subplan, bool)> {
         let limit = share / self.tasks.overhead;
-        Subplan::estimated(input).sample_ahead(limit, LARGE_SAMPLE).then(move |peeked| {
-            let width = peeked.input.estimate.row_width();
-            // Partial groups that are passed on unmerged may be far more than the groups.
-            let fits = peeked.input.stage().is_some()
-                || groups_keep_size
-                    && peeked.spread(&self.tasks.keys)?.groups * width < limit as f64;
-            if fits {
-                done(self.tasks.over(peeked.input.into_plan())?)
-            } else {
-                self.shuffled(peeked.input)
-            }
-        })
+        let peeked =
+            Subplan::estimated(input).sample_ahead(&self.context, limit, LARGE_SAMPLE).await?;
+        let width = peeked.input.estimate.row_width();
+        // Partial groups that are passed on unmerged may be far more than the groups.
+        let fits = peeked.input.stage().is_some()
+            || groups_keep_size && peeked.spread(&self.tasks.keys)?.groups * width < limit as f64;
+        Ok((peeked.input, !fits))
     }
 
-    fn in_memory_unless_hot(self, input: Plan) -> Planned<Plan> {
-        peek(&self.context, input, SMALL_SAMPLE).then(move |peeked| {
-            let hottest = peeked.spread(&self.tasks.keys)?.hottest_share;
-            let bytes = hottest * peeked.input.estimate.bytes();
-            let is_hot = hottest * self.context.machine.cores as f64 > HOT_LOAD
-                && bytes > self.context.options.skew_threshold.bytes() as f64;
-            if is_hot {
-                self.shuffled(peeked.input)
-            } else {
-                done(self.tasks.over(peeked.input.into_plan())?)
-            }
-        })
+    async fn is_hot(&self, input: Plan) -> Result<(Subplan, bool)> {
+        let peeked = peek(&self.context, input, SMALL_SAMPLE).await?;
+        let hottest = peeked.spread(&self.tasks.keys)?.hottest_share;
+        let bytes = hottest * peeked.input.estimate.bytes();
+        let is_hot = hottest * self.context.machine.cores as f64 > HOT_LOAD
+            && bytes > self.context.options.skew_threshold.bytes() as f64;
+        Ok((peeked.input, is_hot))
     }
 
     fn task_limit(&self) -> Option<usize> {
         self.pool_share.map(|share| (share / self.context.tasks_per_pool()).max(1))
     }
 
-    fn shuffled(self, input: Subplan) -> Planned<Plan> {
+    async fn shuffled(self, input: Subplan) -> Result<Plan> {
         let need = (input.estimate.bytes() as usize).saturating_mul(self.tasks.overhead);
         let fitting = partitions_for(need, self.task_limit().unwrap_or(usize::MAX));
         let partitions = match (self.context.stated_partitions(), self.pool_share) {
@@ -142,16 +171,17 @@ impl Exchange {
             (stated, _) => fitting.max(stated.unwrap_or(self.context.tasks_per_pool())),
         };
         let shuffle = self.tasks.shuffle_into(partitions, 0);
-        input.store_anew(Some(shuffle)).then(|input| self.in_tasks(input))
+        let input = input.store_anew(&self.context, Some(shuffle)).await?;
+        self.in_tasks(input).await
     }
 
-    fn in_tasks(self, input: Subplan) -> Planned<Plan> {
+    async fn in_tasks(self, input: Subplan) -> Result<Plan> {
         let task_limit = self.task_limit();
         let Self { context, tasks, mut output, pool_share } = self;
         let schema = tasks.schema();
         let Some(stage) = input.stage().filter(|_| !input.is_empty()) else {
             context.decide(empty::decision(&tasks.subject));
-            return done(empty::nothing(schema));
+            return Ok(empty::nothing(schema));
         };
         let (lanes, need) =
             (context.tasks_per_pool(), stage.size().bytes.saturating_mul(tasks.overhead));
@@ -167,12 +197,11 @@ impl Exchange {
         output.rows = output.rows.min(input.estimate.rows);
         output.work = 2.0 * input.estimate.rows;
         let layout = Layout { context: Arc::clone(&context), operator: tasks, task_limit };
-        Arc::new(layout).parts(vec![input], 0).map_done(move |parts| {
-            // Or a sort above it could take the whole pool between two of its tasks.
-            let grant = context.join_memory.as_ref().zip(pool_share).and_then(|(memory, share)| {
-                memory.try_grant(share.min(need).min(memory.unpromised() / 2), 0)
-            });
-            context.seal(schema, parts, lanes, grant, output)
-        })
+        let parts = layout.parts(vec![input], 0).await?;
+        // Or a sort above it could take the whole pool between two of its tasks.
+        let grant = context.join_memory.as_ref().zip(pool_share).and_then(|(memory, share)| {
+            memory.try_grant(share.min(need).min(memory.unpromised() / 2), 0)
+        });
+        Ok(context.seal(schema, parts, lanes, grant, output))
     }
 }

@@ -11,10 +11,10 @@ use datafusion::physical_plan::windows::WindowAggExec;
 
 use crate::byte_size::ByteSize;
 use crate::operators::StreamExec;
-use crate::plan::expr::{as_column, column, key_names};
+use crate::plan::expr::{as_column, column, column_names, key_names};
 use crate::plan::window::unpartitioned;
 use crate::plan::{Expr, Plan, as_final_aggregate, nodes, only_child, window_exprs, with_child};
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::rules::layout::{KeyedOperator, Load, Task};
 use crate::rules::{PlanningContext, empty};
 use crate::stage::{ReadSpec, Shuffle, Stage};
@@ -54,7 +54,7 @@ pub(super) struct GroupTasks {
     operator: Plan,
     /// Over that input.
     pub keys: Vec<Expr>,
-    pub subject: String,
+    pub subject: Subject,
     pub overhead: usize,
 }
 
@@ -64,7 +64,9 @@ impl GroupTasks {
         let Some((mut keys, mut input)) = exchange_keys(plan).zip(only_child(plan)) else {
             return Ok(None);
         };
-        let subject = format!("{} by {}", plan.name(), key_names(&keys));
+        let role = if window_exprs(plan).is_some() { Role::Window } else { Role::Aggregate };
+        let subject = Subject::new(role, format!("{} by {}", plan.name(), key_names(&keys)))
+            .columns(column_names(&keys));
         while let Some(lower) = window_exprs(plan).and_then(|_| same_partitions(input, &keys)) {
             (keys, input) = lower;
         }
@@ -120,7 +122,7 @@ fn replace_below(top: &Plan, old: &Plan, new: Plan) -> Result<Plan> {
 impl KeyedOperator for GroupTasks {
     type Method = Method;
 
-    fn subject(&self) -> &str {
+    fn subject(&self) -> &Subject {
         &self.subject
     }
 
@@ -171,7 +173,7 @@ impl KeyedOperator for GroupTasks {
         }
         // What is left of a partition that was divided again is one key, with no others to stand out from.
         let is_hot = load.bytes() > memory.max(self.context.options.skew_threshold.bytes());
-        let may_split = self.can_merge_pieces() && self.context.options.enable_skew_split;
+        let may_split = self.can_merge_pieces() && self.context.allows(DecisionKind::SkewSplit);
         if !may_split || split_to.is_none() && !is_hot {
             return Vec::new();
         }

@@ -22,6 +22,7 @@ use crate::config::AdaptiveOptions;
 use crate::memory::shares;
 use crate::report::Objection;
 use crate::rules::Machine;
+use crate::rules::costs::BYTES_FOR_UNIT_COST;
 use crate::stats::estimate::Estimate;
 
 /// A table this small is built before a shuffle would be set up.
@@ -29,19 +30,8 @@ const NEGLIGIBLE_ROWS: usize = 131_072;
 const COST_TO_INDEX_ROW: f64 = 0.5;
 const COST_TO_HASH_ROW: f64 = 12.0;
 const COST_TO_GROUP_ROW: f64 = 4.0;
-/// Copying this many bytes costs as much as one probe.
-const BYTES_FOR_UNIT_COST: f64 = 12.0;
 /// Wider rows are mostly strings, of which a shuffle moves only the views.
 const MOST_SHUFFLED_WIDTH: f64 = 32.0;
-
-/// Costs are in units of one probe of a small hash table.
-pub(crate) fn hashing_cost(rows: f64, row_width: f64) -> f64 {
-    rows * (3.0 + row_width / BYTES_FOR_UNIT_COST)
-}
-
-pub(crate) fn cost_to_hash(side: &Estimate) -> f64 {
-    hashing_cost(side.rows, side.row_width())
-}
 
 fn cost_to_shuffle(side: &Estimate) -> f64 {
     side.rows * (1.0 + side.row_width().min(MOST_SHUFFLED_WIDTH) / BYTES_FOR_UNIT_COST)
@@ -113,6 +103,7 @@ pub(crate) fn check(
 mod tests {
     use super::*;
     use crate::byte_size::ByteSize;
+    use crate::rules::costs::cost_to_hash;
     use crate::rules::made_up::made_up;
 
     fn sides<'a>(build: &'a Estimate, probe: &'a Estimate) -> Sides<'a> {

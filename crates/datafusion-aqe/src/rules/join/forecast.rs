@@ -11,7 +11,6 @@ use super::skew_split::{self, Shuffled};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::Demand;
 use crate::rules::layout::{Load, skew};
-use crate::rules::step::{Planned, Then, done, side_by_side};
 use crate::rules::subplan::Subplan;
 use crate::stats::estimate::Estimate;
 use crate::stats::keys::{KeyProfile, hash_keys, partition_of, spread_nulls};
@@ -22,47 +21,38 @@ const MOST_GROWTH: f64 = 16.0;
 
 impl Join {
     /// Whether the first rows show a key that would overload one partition of a streaming join.
-    pub(super) fn looks_skewed(&self, held: &Subplan, streamed: &Subplan) -> Planned<bool> {
+    pub(super) async fn looks_skewed(&self, held: &Subplan, streamed: &Subplan) -> Result<bool> {
         let (options, cores) = (&self.context.options, self.context.machine.cores);
         let could_matter = held.estimate.bytes() + streamed.estimate.bytes() + self.output.bytes()
             > options.skew_threshold.bytes() as f64 / MOST_GROWTH;
         if !could_matter || cores == 1 || self.demand == Demand::FirstRows {
-            return done(false);
+            return Ok(false);
         }
         let rewrite = Decision::new(DecisionKind::SkewSplit, &self.subject);
         if !options.enable_key_statistics {
             self.context.decline(rewrite, Objection::turned_off("aqe.enable_key_statistics"));
-            return done(false);
+            return Ok(false);
         }
         let [left, right] = self.by_role([held, streamed]);
-        let forecast = |(input, side): (&Subplan, JoinSide)| {
-            let (join, input) = (self.clone(), input.clone());
-            move || {
-                input.sample(join.spec.key_columns(side)).then(move |sample| {
-                    done(ShuffleForecast::of(
-                        &join,
-                        side,
-                        &input.estimate,
-                        &sample.unwrap_or_default(),
-                    )?)
-                })
-            }
-        };
-        let join = self.clone();
-        side_by_side([(left, JoinSide::Left), (right, JoinSide::Right)].map(forecast)).map_done(
-            move |sides| {
-                let loads = skew_split::loads(sides[0].shuffled(), sides[1].shuffled());
-                let options = &join.context.options;
-                let target = options.advisory_partition_size.bytes().max(1);
-                let can_split = |load: &Load| skew_split::cut(&join.spec, load, target).is_some();
-                let verdict = skew::check(&loads, can_split, options);
-                if let Err(objection) = verdict {
-                    let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
-                    join.context.decline(rewrite.bytes("est_largest_load", largest), objection);
-                }
-                verdict.is_ok()
-            },
-        )
+        let [of_left, of_right] =
+            [JoinSide::Left, JoinSide::Right].map(|side| self.spec.key_columns(side));
+        let samples =
+            Subplan::sample_both(&self.context, [(left, of_left), (right, of_right)]).await?;
+        let sides = samples.into_iter().zip([(JoinSide::Left, left), (JoinSide::Right, right)]);
+        let sides: Vec<_> = sides
+            .map(|(sample, (side, input))| {
+                ShuffleForecast::of(self, side, &input.estimate, &sample.unwrap_or_default())
+            })
+            .try_collect()?;
+        let loads = skew_split::loads(sides[0].shuffled(), sides[1].shuffled());
+        let target = options.advisory_partition_size.bytes().max(1);
+        let can_split = |load: &Load| skew_split::cut(&self.spec, load, target).is_some();
+        let verdict = skew::check(&loads, can_split, options);
+        if let Err(objection) = verdict {
+            let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
+            self.context.decline(rewrite.bytes("est_largest_load", largest), objection);
+        }
+        Ok(verdict.is_ok())
     }
 }
 

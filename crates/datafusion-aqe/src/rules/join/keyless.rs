@@ -18,12 +18,11 @@ use super::Join;
 use crate::plan::expr::column;
 use crate::plan::join::JoinKey;
 use crate::plan::{Plan, select};
-use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::Subplan;
 
 const KEY: &str = "#constant_key";
 
-pub(super) fn out_of_core(mut join: Join, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+pub(super) async fn out_of_core(mut join: Join, held: Subplan, streamed: Subplan) -> Result<Plan> {
     let [left, right] = join.by_role([&held, &streamed]).map(|side| side.schema().fields().len());
     join.spec.keys = vec![JoinKey { left, right }];
     let (held, streamed) = (with_key(held)?, with_key(streamed)?);
@@ -31,10 +30,9 @@ pub(super) fn out_of_core(mut join: Join, held: Subplan, streamed: Subplan) -> P
     join.wanted.iter_mut().filter(|at| **at >= left).for_each(|at| *at += 1);
     let at = left.min(join.output.columns.len());
     join.output.columns.splice(at..at, held.estimate.columns.last().cloned());
-    join.shuffled(held, streamed).then(|joined| {
-        let own = joined.schema().fields().iter().positions(|f| f.name() != KEY).collect_vec();
-        done(select(joined, &own)?)
-    })
+    let joined = join.shuffled(held, streamed).await?;
+    let own = joined.schema().fields().iter().positions(|f| f.name() != KEY).collect_vec();
+    select(joined, &own)
 }
 
 fn with_key(input: Subplan) -> Result<Subplan> {

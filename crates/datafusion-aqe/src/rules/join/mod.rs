@@ -28,7 +28,6 @@ use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::step::{Planned, Then, done};
 use super::subplan::{Rows, Subplan};
 use super::{Demand, PlanningContext, empty};
 use crate::operators::{BalanceExec, StageReadExec};
@@ -36,10 +35,10 @@ use crate::plan::join::{JoinMethod, JoinSpec};
 use crate::plan::source::as_file_scan;
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, nodes};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind, Objection, Subject};
 use crate::stats::estimate::Estimate;
 use pairs::Sides;
-pub(super) use pairs::{LEAST_PAIRS, Nearest, forecast};
+pub(super) use pairs::{Nearest, forecast};
 use room::Room;
 pub(super) use room::is_roomy_for;
 
@@ -48,7 +47,7 @@ pub(super) use room::is_roomy_for;
 pub(super) struct Join {
     pub context: Arc<PlanningContext>,
     pub spec: JoinSpec,
-    pub subject: String,
+    pub subject: Subject,
     pub hashed: JoinSide,
     /// The side that DataFusion would hash if it knew no sizes.
     pub written_first: JoinSide,
@@ -66,47 +65,36 @@ pub(super) struct Join {
 
 impl Join {
     /// The decided join. Its columns are the left input's and then the right's.
-    pub fn plan(self, left: Subplan, right: Subplan) -> Planned<Plan> {
-        if self.spec.null_aware {
-            self.not_in(left, right)
-        } else {
-            self.with_held_side(left, right)
+    pub async fn plan(self, left: Subplan, right: Subplan) -> Result<Plan> {
+        match self.spec.null_aware {
+            true => Box::pin(self.not_in(left, right)).await,
+            false => self.with_held_side(left, right).await,
         }
     }
 
-    fn with_held_side(self, left: Subplan, right: Subplan) -> Planned<Plan> {
+    async fn with_held_side(self, left: Subplan, right: Subplan) -> Result<Plan> {
         let [held, streamed] = self.by_role([left, right]);
-        Sides { join: self, held, streamed }.with_fewer_pairs().then(
-            |Sides { join, held, streamed }| {
-                let [left, right] = join.by_role([&held, &streamed]);
-                match join.without_empty_side(left, right)? {
-                    Some(plan) => done(plan),
-                    None => {
-                        join.room_for(&held).then(|room| join.choose_method(held, streamed, room))
-                    }
-                }
-            },
-        )
+        let sides = Sides { join: self, held, streamed };
+        let Sides { join, held, streamed } = Box::pin(sides.with_fewer_pairs()).await?;
+        if let Some(plan) = join.without_empty_side(&held, &streamed)? {
+            return Ok(plan);
+        }
+        let room = join.room_for(&held).await?;
+        Box::pin(join.choose_method(held, streamed, room)).await
     }
 
-    fn choose_method(self, held: Subplan, streamed: Subplan, room: Room) -> Planned<Plan> {
-        let (streams, can_spill) =
-            (self.context.capabilities.streams_shuffles, self.context.can_spill);
+    async fn choose_method(self, held: Subplan, streamed: Subplan, room: Room) -> Result<Plan> {
+        let (streams, can_spill) = (self.context.capabilities.streams, self.context.can_spill);
         let (is_keyless, partitioned) = (self.spec.keys.is_empty(), self.partitioned_method());
         let spills_by_itself = self.spec.kind == JoinType::Inner && self.index_bytes_per_row == 0;
         let method = match room {
             Room::TooLittle if is_keyless && !spills_by_itself && can_spill => {
-                return keyless::out_of_core(self, held, streamed);
+                return keyless::out_of_core(self, held, streamed).await;
             }
             _ if is_keyless => JoinMethod::Broadcast,
             Room::Enough(_) if self.is_broadcast(&held, &streamed) => JoinMethod::Broadcast,
-            Room::Enough(_) if streams => {
-                return self.looks_skewed(&held, &streamed).then(
-                    move |is_skewed| match is_skewed {
-                        true => self.shuffled(held, streamed),
-                        false => done(self.in_memory(partitioned, held, streamed, room)?),
-                    },
-                );
+            Room::Enough(_) if streams && !self.looks_skewed(&held, &streamed).await? => {
+                partitioned
             }
             // A sort-merge join spills by itself.
             Room::TooLittle if partitioned == JoinMethod::SortMerge && streams => partitioned,
@@ -117,11 +105,15 @@ impl Join {
                 partitioned
             }
             Room::TooLittle if streams && held.stage().is_none() => {
-                return self.measure_first(held, streamed);
+                return Box::pin(self.measure_first(held, streamed)).await;
             }
-            _ => return self.shuffled(held, streamed),
+            _ => {
+                // Its tasks ask for memory of their own.
+                drop(room);
+                return self.shuffled(held, streamed).await;
+            }
         };
-        done(self.in_memory(method, held, streamed, room)?)
+        self.in_memory(method, held, streamed, room)
     }
 
     /// Turns left and right into hashed and streamed, and back.
@@ -268,7 +260,8 @@ impl Join {
         with_size(decision, "probe", &streamed.estimate)
     }
 
-    fn without_empty_side(&self, left: &Subplan, right: &Subplan) -> Result<Option<Plan>> {
+    fn without_empty_side(&self, held: &Subplan, streamed: &Subplan) -> Result<Option<Plan>> {
+        let [left, right] = self.by_role([held, streamed]);
         let (side, empty_input, other) = match (left.is_empty(), right.is_empty()) {
             (true, _) => (JoinSide::Left, left, right),
             (_, true) => (JoinSide::Right, right, left),

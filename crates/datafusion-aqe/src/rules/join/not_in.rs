@@ -10,7 +10,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::JoinSide;
+use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::expressions::{is_not_null, is_null};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 
@@ -18,61 +18,56 @@ use super::{Join, Room};
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
 use crate::plan::expr::column;
 use crate::plan::{Plan, select};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::empty;
-use crate::rules::step::{Planned, Then, done};
+use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::rules::subplan::Subplan;
+use crate::rules::{PlanningContext, empty};
 
 impl Join {
-    pub(super) fn not_in(self, left: Subplan, right: Subplan) -> Planned<Plan> {
+    pub(super) async fn not_in(mut self, mut left: Subplan, right: Subplan) -> Result<Plan> {
         let may_stay = self.context.capabilities.tasks_share_memory && right.stage().is_none();
-        let room = if may_stay { self.room_for(&left) } else { done(Room::TooLittle) };
-        room.map_done(|room| matches!(room, Room::Enough(_))).then(|stays| match stays {
-            true => self.with_held_side(left, right),
-            false => right.store().then(|right| self.into_anti_join(left, right)),
-        })
+        let stays = may_stay && matches!(self.room_for(&left).await?, Room::Enough(_));
+        let Some(&key) = self.spec.keys.first().filter(|_| !stays) else {
+            return self.with_held_side(left, right).await;
+        };
+        let right = right.store(&self.context).await?;
+        if has_null(&self.context, &right, key.right).await? {
+            let subject =
+                Subject::new(Role::Empty, format!("NOT IN with a NULL, as {}", self.subject));
+            self.context.decide(Decision::new(DecisionKind::Empty, subject).count("rows", 0));
+            return Ok(empty::nothing(left.schema()));
+        }
+        if !right.is_empty() {
+            left = self.without_nulls(left, key.left).await?;
+        }
+        self.spec.null_aware = false;
+        if left.stage().is_none() {
+            self.hashed = JoinSide::Right;
+        }
+        self.with_held_side(left, right).await
     }
 
-    fn into_anti_join(mut self, left: Subplan, right: Subplan) -> Planned<Plan> {
-        let Some(&key) = self.spec.keys.first() else { return self.with_held_side(left, right) };
-        has_null(&right, key.right).then(move |has_null| {
-            if has_null {
-                let subject = format!("NOT IN with a NULL, as {}", self.subject);
-                self.context.decide(Decision::new(DecisionKind::Empty, subject).count("rows", 0));
-                return done(empty::nothing(left.schema()));
-            }
-            let left = match right.is_empty() {
-                true => done(left),
-                false => self.without_nulls(left, key.left),
-            };
-            left.then(|left| {
-                self.spec.null_aware = false;
-                if left.stage().is_none() {
-                    self.hashed = JoinSide::Right;
-                }
-                self.with_held_side(left, right)
-            })
-        })
-    }
-
-    fn without_nulls(&self, left: Subplan, key: usize) -> Planned<Subplan> {
+    async fn without_nulls(&self, left: Subplan, key: usize) -> Result<Subplan> {
         let schema = left.schema();
         if !schema.field(key).is_nullable() {
-            return done(left);
+            return Ok(left);
         }
         let (estimate, was_stored) = (left.estimate.clone(), left.stage().is_some());
         let rest = filter_by_position(left.into_plan(), is_not_null(column(&schema, key))?)?;
         let rest = Subplan::planned(rest, estimate);
-        if was_stored && self.hashed == JoinSide::Left { rest.store() } else { done(rest) }
+        if was_stored && self.hashed == JoinSide::Left {
+            rest.store(&self.context).await
+        } else {
+            Ok(rest)
+        }
     }
 }
 
-fn has_null(input: &Subplan, key: usize) -> Planned<bool> {
+async fn has_null(context: &Arc<PlanningContext>, input: &Subplan, key: usize) -> Result<bool> {
     if !input.schema().field(key).is_nullable() {
-        return done(false);
+        return Ok(false);
     }
     let keys = select(input.clone().into_plan(), &[key])?;
     let nulls = filter_in_place(Arc::clone(&keys), is_null(column(&keys.schema(), 0))?)?;
     let first = Subplan::estimated(Arc::new(GlobalLimitExec::new(nulls, 0, Some(1))));
-    first.store().map_done(|first| !first.is_empty())
+    Ok(!first.store(context).await?.is_empty())
 }

@@ -13,7 +13,6 @@ use datafusion::common::{JoinSide, Result, ScalarValue};
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 
-use super::broadcast::cost_to_hash;
 use super::tasks::JoinTasks;
 use super::{Join, Room};
 use crate::memory::{MemoryGrant, shares};
@@ -22,8 +21,8 @@ use crate::plan::join::JoinMethod;
 use crate::plan::{Plan, project_as};
 use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
+use crate::rules::costs::cost_to_hash;
 use crate::rules::layout::{Layout, partitions_for};
-use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::rules::subplan::Subplan;
 
 /// Tasks need no more than this each to be efficient, however large the pool.
@@ -32,65 +31,39 @@ const AMPLE_TASK_BYTES: usize = 256 << 20;
 const LEAST_TASK_BYTES: usize = 32 << 10;
 
 impl Join {
-    pub(super) fn shuffled(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
-        self.shuffle_held(held).then(|held| self.shuffle_streamed(held, streamed))
+    pub(super) async fn shuffled(self, held: Subplan, streamed: Subplan) -> Result<Plan> {
+        let held = self.shuffle_held(held).await?;
+        self.shuffle_streamed(held, streamed).await
     }
 
     /// For a held side that may not fit. If it turns out to, the other side is not stored.
-    pub(super) fn measure_first(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
-        self.shuffle_held(held).then(|held| {
-            self.room_for(&held).then(|room| match room {
-                Room::Enough(_) if !held.is_empty() => self.choose_method(held, streamed, room),
-                _ => self.shuffle_streamed(held, streamed),
-            })
-        })
+    pub(super) async fn measure_first(self, held: Subplan, streamed: Subplan) -> Result<Plan> {
+        let held = self.shuffle_held(held).await?;
+        let room = self.room_for(&held).await?;
+        if matches!(room, Room::Enough(_)) && !held.is_empty() {
+            return self.choose_method(held, streamed, room).await;
+        }
+        drop(room);
+        self.shuffle_streamed(held, streamed).await
     }
 
-    fn shuffle_held(&self, held: Subplan) -> Planned<Subplan> {
+    async fn shuffle_held(&self, held: Subplan) -> Result<Subplan> {
         let context = &self.context;
         let need = self.table_need(held.estimate.size());
         let of_pool = |size| shares::JOIN_TASKS.of(size) / context.tasks_per_pool();
         let task_guess = context.machine.pool_size.map_or(usize::MAX, of_pool);
         // A key stands out only among as many partitions as there are cores to keep busy.
         let fitting = partitions_for(need, task_guess).max(context.tasks_per_pool());
-        self.shuffle_side(held, self.hashed, context.stated_partitions().unwrap_or(fitting))
+        self.shuffle_side(held, self.hashed, context.stated_partitions().unwrap_or(fitting)).await
     }
 
     /// Either side may turn out empty or small: the first before the other is shuffled at all.
-    fn shuffle_streamed(self, held: Subplan, streamed: Subplan) -> Planned<Plan> {
+    async fn shuffle_streamed(mut self, mut held: Subplan, mut streamed: Subplan) -> Result<Plan> {
+        if let Some(plan) = self.simpler(&mut held, &mut streamed).await? {
+            return Ok(plan);
+        }
         let partitions = held.stage().map_or(1, |stage| stage.partitions.len());
-        self.unless_simpler(held, streamed, move |join, held, streamed| {
-            join.shuffle_side(streamed, join.hashed.negate(), partitions)
-                .then(|streamed| join.both_shuffled(held, streamed))
-        })
-    }
-
-    fn shuffle_side(&self, input: Subplan, side: JoinSide, partitions: usize) -> Planned<Subplan> {
-        let shuffle = self.shuffle(side, &input.schema(), partitions, 0);
-        input.store_anew(Some(shuffle))
-    }
-
-    /// The join without an empty side, or as a broadcast, or else `otherwise`.
-    fn unless_simpler(
-        self,
-        held: Subplan,
-        streamed: Subplan,
-        otherwise: impl FnOnce(Self, Subplan, Subplan) -> Planned<Plan> + Send + 'static,
-    ) -> Planned<Plan> {
-        let [left, right] = self.by_role([&held, &streamed]);
-        if let Some(plan) = self.without_empty_side(left, right)? {
-            return done(plan);
-        }
-        if !self.is_broadcast(&held, &streamed) {
-            return otherwise(self, held, streamed);
-        }
-        self.room_for(&held).then(|room| match room {
-            Room::Enough(_) => done(self.in_memory(JoinMethod::Broadcast, held, streamed, room)?),
-            Room::TooLittle => otherwise(self, held, streamed),
-        })
-    }
-
-    fn both_shuffled(mut self, mut held: Subplan, mut streamed: Subplan) -> Planned<Plan> {
+        streamed = self.shuffle_side(streamed, self.hashed.negate(), partitions).await?;
         if self.context.config().optimizer.join_reordering
             && !self.holds_nearest()
             && cost_to_hash(&streamed.estimate) < cost_to_hash(&held.estimate)
@@ -98,22 +71,41 @@ impl Join {
             std::mem::swap(&mut held, &mut streamed);
             self.hashed = self.hashed.negate();
         }
-        self.unless_simpler(held, streamed, |join, held, streamed| {
-            let need = held.stage().map_or(0, |stage| join.table_need(stage.size()));
-            TaskMemory::for_tables(Arc::clone(&join.context), need)
-                .then(move |memory| join.in_tasks(held, streamed, need, memory))
-        })
+        match self.simpler(&mut held, &mut streamed).await? {
+            Some(plan) => Ok(plan),
+            None => Box::pin(self.in_tasks(held, streamed)).await,
+        }
     }
 
-    fn in_tasks(
-        self,
-        held: Subplan,
-        streamed: Subplan,
-        need: usize,
-        memory: TaskMemory,
-    ) -> Planned<Plan> {
-        let (context, TaskMemory { lanes, task_limit, grant }) =
-            (Arc::clone(&self.context), memory);
+    async fn shuffle_side(
+        &self,
+        input: Subplan,
+        side: JoinSide,
+        partitions: usize,
+    ) -> Result<Subplan> {
+        let shuffle = self.shuffle(side, &input.schema(), partitions, 0);
+        input.store_anew(&self.context, Some(shuffle)).await
+    }
+
+    /// The join without an empty side, or as a broadcast, which takes both inputs.
+    async fn simpler(&self, held: &mut Subplan, streamed: &mut Subplan) -> Result<Option<Plan>> {
+        let without_empty_side = self.without_empty_side(held, streamed)?;
+        if without_empty_side.is_some() || !self.is_broadcast(held, streamed) {
+            return Ok(without_empty_side);
+        }
+        match self.room_for(held).await? {
+            Room::TooLittle => Ok(None),
+            room => {
+                self.in_memory(JoinMethod::Broadcast, held.take(), streamed.take(), room).map(Some)
+            }
+        }
+    }
+
+    async fn in_tasks(self, held: Subplan, streamed: Subplan) -> Result<Plan> {
+        let context = Arc::clone(&self.context);
+        let need = held.stage().map_or(0, |stage| self.table_need(stage.size()));
+        let TaskMemory { lanes, task_limit, grant } =
+            TaskMemory::for_tables(&context, need).await?;
         let exceeds_memory = task_limit.is_some_and(|limit| need > limit * lanes);
         // Sorting each task's rows is slower than hashing them, and needs memory of its own.
         let is_sort_merge = self.partitioned_method() == JoinMethod::SortMerge && !exceeds_memory;
@@ -139,19 +131,17 @@ impl Join {
         output.work = left.estimate.rows + right.estimate.rows + output.rows;
         let operator = JoinTasks { join: self, method };
         let layout = Layout { context: Arc::clone(&context), operator, task_limit };
-        Arc::new(layout).parts(vec![left, right], 0).then(move |parts| {
-            // No projection reaches through the seal, so its parts compute only the wanted columns.
-            let narrow = Arc::new(schema.project(&wanted)?);
-            let columns = schema.fields().iter().enumerate().map(|(at, field)| {
-                match wanted.binary_search(&at) {
-                    Ok(position) => Ok(column(&narrow, position)),
-                    Err(_) => Ok(lit(ScalarValue::try_from(field.data_type())?)),
-                }
+        let parts = layout.parts(vec![left, right], 0).await?;
+        // No projection reaches through the seal, so its parts compute only the wanted columns.
+        let narrow = Arc::new(schema.project(&wanted)?);
+        let columns =
+            schema.fields().iter().enumerate().map(|(at, field)| match wanted.binary_search(&at) {
+                Ok(position) => Ok(column(&narrow, position)),
+                Err(_) => Ok(lit(ScalarValue::try_from(field.data_type())?)),
             });
-            let columns = columns.collect::<Result<_>>()?;
-            let grant = grant.filter(|_| !is_sort_merge);
-            done(project_as(context.seal(narrow, parts, lanes, grant, output), columns, &schema)?)
-        })
+        let columns = columns.collect::<Result<_>>()?;
+        let grant = grant.filter(|_| !is_sort_merge);
+        project_as(context.seal(narrow, parts, lanes, grant, output), columns, &schema)
     }
 }
 
@@ -164,27 +154,23 @@ struct TaskMemory {
 
 impl TaskMemory {
     /// For tables that `need` this much together.
-    fn for_tables(context: Arc<PlanningContext>, need: usize) -> Planned<Self> {
+    async fn for_tables(context: &PlanningContext, need: usize) -> Result<Self> {
         let cores = context.tasks_per_pool();
-        let Some(memory) = context.join_memory.clone() else {
-            return done(Self { lanes: cores, task_limit: None, grant: None });
+        let Some(memory) = &context.join_memory else {
+            return Ok(Self { lanes: cores, task_limit: None, grant: None });
         };
         // The rest is for the joins that its output flows into.
         let ample = need.clamp(LEAST_TASK_BYTES, AMPLE_TASK_BYTES) * cores;
         let wanted = (memory.unpromised() / 3 * 2).min(ample);
-        let room = match wanted.saturating_sub(memory.broker.free()) {
-            0 => done(()),
-            bytes => ask(|reply| Request::Evict { bytes, kept: None, reply }),
-        };
-        room.map_done(move |()| {
-            let mut sizes = std::iter::successors(Some(wanted), |size| {
-                Some(size / 2).filter(|s| *s >= LEAST_TASK_BYTES)
-            });
-            let (size, grant) =
-                sizes.find_map(|size| Some((size, memory.try_grant(size, 0)?))).unzip();
-            let size = size.unwrap_or(0).max(LEAST_TASK_BYTES);
-            let lanes = (size / LEAST_TASK_BYTES).min(cores);
-            Self { lanes, task_limit: Some(size / lanes), grant }
-        })
+        if let lacking @ 1.. = wanted.saturating_sub(memory.broker.free()) {
+            context.measure.evict(lacking, None).await?;
+        }
+        let mut sizes = std::iter::successors(Some(wanted), |size| {
+            Some(size / 2).filter(|s| *s >= LEAST_TASK_BYTES)
+        });
+        let (size, grant) = sizes.find_map(|size| Some((size, memory.try_grant(size, 0)?))).unzip();
+        let size = size.unwrap_or(0).max(LEAST_TASK_BYTES);
+        let lanes = (size / LEAST_TASK_BYTES).min(cores);
+        Ok(Self { lanes, task_limit: Some(size / lanes), grant })
     }
 }

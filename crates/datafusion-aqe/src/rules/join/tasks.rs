@@ -10,7 +10,7 @@ use super::skew_split::{self, Pieces, Shuffled};
 use crate::plan::expr::column;
 use crate::plan::join::{JoinMethod, JoinSpec};
 use crate::plan::{Plan, select};
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Subject};
 use crate::rules::empty;
 use crate::rules::layout::{KeyedOperator, Load, Task};
 use crate::stage::{ReadSpec, Shuffle, Stage};
@@ -60,7 +60,7 @@ impl Join {
 impl KeyedOperator for JoinTasks {
     type Method = TaskKind;
 
-    fn subject(&self) -> &str {
+    fn subject(&self) -> &Subject {
         &self.join.subject
     }
 
@@ -111,9 +111,12 @@ impl KeyedOperator for JoinTasks {
             pairs.map(|(left, right)| Task { method, reads: vec![left, right] }).collect_vec()
         };
         let decision = |kind, what: &str| {
-            Decision::new(kind, format!("{what} {partition} of {subject}"))
-                .bytes("left", left.bytes)
-                .bytes("right", right.bytes)
+            Decision::new(
+                kind,
+                Subject { text: format!("{what} {partition} of {subject}"), ..subject.clone() },
+            )
+            .bytes("left", left.bytes)
+            .bytes("right", right.bytes)
         };
         let Fit::Hashing(mut hashed) = fit(load, *usual, memory) else {
             let of_left = Pieces { left: pieces_to_fit(left, memory), right: 1 };

@@ -10,8 +10,9 @@
 use std::ops::Range;
 
 use crate::config::AdaptiveOptions;
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind, Objection, Subject};
 use crate::rules::Machine;
+use crate::rules::gate::turned_off;
 use crate::stats::estimate::{Certainty, Estimate};
 
 /// The size to merge up to, for a shuffle of `total` bytes.
@@ -68,7 +69,7 @@ pub(crate) fn merge(
 }
 
 pub(crate) fn decision(
-    subject: &str,
+    subject: &Subject,
     before: usize,
     after: usize,
     bytes: usize,
@@ -83,12 +84,9 @@ pub(crate) fn decision(
 
 /// Why a shuffle's partitions were left as they are.
 pub(crate) fn objection(options: &AdaptiveOptions) -> Objection {
-    match options.enable_coalesce {
-        true => {
-            Objection::by("aqe.advisory_partition_size", "no two neighbours fit in the target size")
-        }
-        false => Objection::turned_off("aqe.enable_coalesce"),
-    }
+    let too_large =
+        Objection::by("aqe.advisory_partition_size", "no two neighbours fit in the target size");
+    turned_off(DecisionKind::Coalesce, options).unwrap_or(too_large)
 }
 
 /// What processing a row is taken to be worth, in bytes of partition size: a batch to the megabyte.

@@ -19,7 +19,7 @@ use itertools::Itertools;
 
 use super::PlanningContext;
 use crate::plan::Plan;
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Subject};
 use crate::stage::{ReadSpec, Shuffle, Stage};
 use crate::stats::Size;
 
@@ -60,9 +60,9 @@ pub(crate) struct Task<Method> {
 /// An operator that needs all the rows of a key together: a join, an aggregate or a window.
 pub(crate) trait KeyedOperator: Send + Sync + 'static {
     /// A way to compute a task, such as which side of a join to hash.
-    type Method: Copy + Ord + Send;
+    type Method: Copy + Ord + Send + Sync;
 
-    fn subject(&self) -> &str;
+    fn subject(&self) -> &Subject;
 
     fn usual_method(&self) -> Self::Method;
 
@@ -173,13 +173,13 @@ mod tests {
     use crate::rules::made_up::context_with;
 
     /// An operator of one input that needs as much memory as it reads, and can be cut anywhere.
-    struct Divisible;
+    struct Divisible(Subject);
 
     impl KeyedOperator for Divisible {
         type Method = ();
 
-        fn subject(&self) -> &str {
-            "test"
+        fn subject(&self) -> &Subject {
+            &self.0
         }
 
         fn usual_method(&self) {}
@@ -228,8 +228,8 @@ mod tests {
             output_bytes: 0,
         };
         let layout = Layout {
-            context: context_with(1, &Default::default()),
-            operator: Divisible,
+            context: context_with(1, &Default::default(), |_, rows| rows as usize),
+            operator: Divisible(String::new().into()),
             task_limit,
         };
         let tasks = layout.tasks(&megabytes.iter().map(load).collect_vec(), elsewhere);

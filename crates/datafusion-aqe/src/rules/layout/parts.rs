@@ -1,26 +1,50 @@
 //! Builds the plans for a layout's tasks, and shuffles again the partitions that are too large.
 
-use std::sync::Arc;
-
 use datafusion::common::{Result, internal_datafusion_err};
 use itertools::Itertools;
 
 use super::{KeyedOperator, Layout, Load, Task, partitions_for};
 use crate::operators::StageReadExec;
 use crate::plan::Plan;
-use crate::rules::step::{Planned, Then, in_turn};
+use crate::rules::fragment::optimize;
 use crate::rules::subplan::Subplan;
 use crate::stage::Stage;
 
 const MAX_DIVISIONS: u64 = 4;
 
+struct Division {
+    /// A plan for each method, and its number of tasks.
+    raw: Vec<(Plan, usize)>,
+    /// The reads of each partition that is to be shuffled again, and the memory that it needs.
+    too_large: Vec<(Vec<Subplan>, usize)>,
+}
+
 impl<Operator: KeyedOperator> Layout<Operator> {
     /// Optimized plans that together give the operator's rows. `inputs` were shuffled with `seed`.
-    pub(in crate::rules) fn parts(
-        self: Arc<Self>,
+    pub(in crate::rules) async fn parts(
+        &self,
         inputs: Vec<Subplan>,
         seed: u64,
-    ) -> Planned<Vec<Plan>> {
+    ) -> Result<Vec<Plan>> {
+        let Division { raw, too_large } = self.divide(inputs, seed)?;
+        let mut parts = Vec::new();
+        for (plan, tasks) in raw {
+            parts.push(optimize(&self.context, plan, tasks).await?);
+        }
+        for (reads, need) in too_large {
+            let (partitions, mut inputs) =
+                (partitions_for(need, self.task_limit.unwrap_or(usize::MAX)), Vec::new());
+            for (number, read) in reads.into_iter().enumerate() {
+                let shuffle = self.operator.shuffle(number, &read.schema(), partitions, seed + 1);
+                inputs.push(read.store_anew(&self.context, Some(shuffle)).await?);
+            }
+            parts.extend(Box::pin(self.parts(inputs, seed + 1)).await?);
+        }
+        Ok(parts)
+    }
+
+    /// It takes `inputs`, so that each partition is freed once its own reader is done.
+    fn divide(&self, inputs: Vec<Subplan>, seed: u64) -> Result<Division> {
         let stages: Option<Vec<&Stage>> =
             inputs.iter().map(|input| Some(&**input.stage()?)).collect();
         let stages = stages.ok_or_else(|| internal_datafusion_err!("a shuffle did not finish"))?;
@@ -28,14 +52,14 @@ impl<Operator: KeyedOperator> Layout<Operator> {
         let total_rows = stages.iter().map(|stage| stage.size().rows).sum();
         let divided =
             loads.iter().positions(|load| self.should_divide(load, total_rows, seed)).collect_vec();
-        let by_method = self.tasks(&loads, &divided).into_iter().sorted_by_key(|task| task.method);
-        let parts: Vec<_> = by_method
-            .collect_vec()
-            .chunk_by(|a, b| a.method == b.method)
-            .map(|tasks| self.part(tasks, &inputs, &stages))
-            .try_collect()?;
-
-        let divisions = divided.into_iter().map(|partition| {
+        let tasks = self
+            .tasks(&loads, &divided)
+            .into_iter()
+            .sorted_by_key(|task| task.method)
+            .collect_vec();
+        let by_method = tasks.chunk_by(|a, b| a.method == b.method);
+        let raw = by_method.map(|tasks| Ok((self.part(tasks, &inputs, &stages)?, tasks.len())));
+        let too_large = divided.into_iter().map(|partition| {
             let load = &loads[partition];
             let reads =
                 inputs.iter().zip(&stages).zip(&load.inputs).map(|((input, stage), size)| {
@@ -44,11 +68,9 @@ impl<Operator: KeyedOperator> Layout<Operator> {
                         StageReadExec::part(stage, partition..partition + 1, estimate.clone());
                     Subplan::planned(read.into_plan(), estimate)
                 });
-            let (layout, reads) = (Arc::clone(&self), reads.collect_vec());
-            let need = self.operator.least_memory_for(load);
-            move || layout.divide(reads, need, seed + 1)
+            (reads.collect(), self.operator.least_memory_for(load))
         });
-        in_turn(divisions).map_done(|more| parts.into_iter().chain(more.concat()).collect())
+        Ok(Division { raw: raw.collect::<Result<_>>()?, too_large: too_large.collect() })
     }
 
     /// One plan with a partition for each of `tasks`, which share a method.
@@ -63,17 +85,7 @@ impl<Operator: KeyedOperator> Layout<Operator> {
             let keys = self.operator.shuffle(number, &stage.schema, specs.len(), 0).keys;
             StageReadExec::laid_out(stage, &specs, keys, input.estimate.clone()).into_plan()
         });
-        let plan = self.operator.plan(tasks[0].method, reads.collect())?;
-        self.context.runnable(plan, tasks.len())
-    }
-
-    fn divide(self: Arc<Self>, reads: Vec<Subplan>, need: usize, seed: u64) -> Planned<Vec<Plan>> {
-        let partitions = partitions_for(need, self.task_limit.unwrap_or(usize::MAX));
-        let shuffles = reads.into_iter().enumerate().map(|(number, read)| {
-            let shuffle = self.operator.shuffle(number, &read.schema(), partitions, seed);
-            || read.store_anew(Some(shuffle))
-        });
-        in_turn(shuffles.collect_vec()).then(move |inputs| self.parts(inputs, seed))
+        self.operator.plan(tasks[0].method, reads.collect())
     }
 
     /// A partition that kept nearly all the rows through a second hash is one key.

@@ -5,7 +5,8 @@
 
 use super::Load;
 use crate::config::AdaptiveOptions;
-use crate::report::Objection;
+use crate::report::{DecisionKind, Objection};
+use crate::rules::gate::turned_off;
 
 /// Which partitions are over both skew limits.
 pub(crate) fn skewed(loads: &[Load], options: &AdaptiveOptions) -> Vec<bool> {
@@ -35,9 +36,7 @@ pub(crate) fn check(
         Err(Objection::by("aqe.skew_factor", "no partition is far enough over the median"))
     } else if !overloaded.any(|(load, _)| can_split(load)) {
         Err(Objection::new("this type of join cannot cut its large side"))
-    } else if !options.enable_skew_split {
-        Err(Objection::turned_off("aqe.enable_skew_split"))
     } else {
-        Ok(())
+        turned_off(DecisionKind::SkewSplit, options).map_or(Ok(()), Err)
     }
 }

@@ -7,6 +7,7 @@ use datafusion::common::{JoinSide, Result, internal_datafusion_err};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::projection::ProjectionExec;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::{JoinInput, Region};
@@ -18,72 +19,69 @@ use crate::plan::join::{JoinKey, JoinSpec};
 use crate::plan::{Expr, Plan, bare, filter, project_as};
 use crate::rules::join::Join;
 use crate::rules::reorder::{ColumnId, JoinStep, Tree, TreeJoin};
-use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::Subplan;
 use crate::rules::{Demand, empty};
 use crate::safety::can_fail;
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 
-/// An input that has been taken out of a region, and what is left of the region.
-pub(super) struct Assembled {
-    pub region: Region,
-    pub joined: JoinInput,
-}
-
 impl Region {
     /// The region's output, in its written columns.
-    pub(super) fn into_plan(self, tree: Arc<Tree>) -> Planned<Plan> {
-        let demand = self.demand;
-        self.assemble(tree, demand).then(|Assembled { region, joined }| {
-            let Self { context, graph, written, .. } = region;
-            written.report(&context, &graph, &joined.label);
-            if joined.subplan.is_empty() {
-                return done(empty::nothing(graph.schema));
-            }
-            let columns = graph.output.iter().map(|&id| position(&joined.columns, id));
-            let columns: Vec<_> = columns.try_collect()?;
-            done(pick(joined.subplan.into_plan(), &columns, &graph.schema)?)
-        })
+    pub(super) async fn into_plan(mut self, tree: &Tree) -> Result<Plan> {
+        let joined = self.assemble(tree, self.demand).await?;
+        let Self { context, graph, written, .. } = self;
+        written.report(&context, &graph, &joined.label);
+        if joined.subplan.is_empty() {
+            return Ok(empty::nothing(graph.schema));
+        }
+        let columns: Vec<_> =
+            graph.output.iter().map(|&id| position(&joined.columns, id)).try_collect()?;
+        pick(joined.subplan.into_plan(), &columns, &graph.schema)
     }
 
     /// Takes the inputs of `tree` out of the region, and gives their join as one input.
-    pub(super) fn assemble(mut self, tree: Arc<Tree>, demand: Demand) -> Planned<Assembled> {
+    pub(super) async fn assemble(&mut self, tree: &Tree, demand: Demand) -> Result<JoinInput> {
         // A filter gathers a whole batch of survivors before it passes any on, which a LIMIT waits for.
-        let mut streamed = &tree;
+        let mut streamed = tree;
         while let Some(join) = &streamed.join {
             streamed = join.streamed_tree();
         }
         let stops_early = |set| demand == Demand::FirstRows && set == streamed.set;
         self.apply_filters(|set| tree.set.contains(set) && !stops_early(set))?;
-        self.subtree(tree, demand)
+        self.subtree(tree, demand).await
     }
 
-    fn subtree(mut self, tree: Arc<Tree>, demand: Demand) -> Planned<Assembled> {
-        let Some(join) = tree.join.clone() else {
+    async fn subtree(&mut self, tree: &Tree, demand: Demand) -> Result<JoinInput> {
+        let Some(join) = &tree.join else {
             let index = self.inputs.iter().position(|input| input.set == tree.set);
             let index = index.ok_or_else(|| internal_datafusion_err!("a join input is missing"))?;
-            let resolved = self.inputs.remove(index).resolve(&self.context, demand);
-            return resolved.map_done(|joined| Assembled { region: self, joined });
+            return self.inputs.remove(index).resolve(&self.context, demand).await;
         };
-        let hashed = join.hashed;
-        let demand_on = move |side| if side == hashed { Demand::AllRows } else { demand };
-        let left = self.subtree(Arc::clone(&join.left), demand_on(JoinSide::Left));
-        left.then(move |Assembled { region, joined: left }| {
-            let right = region.subtree(Arc::clone(&join.right), demand_on(JoinSide::Right));
-            right.then(move |Assembled { region, joined: right }| {
-                region.join(&tree, &join, left, right, demand)
-            })
-        })
+        let demand_on = |side| if side == join.hashed { Demand::AllRows } else { demand };
+        let left = Box::pin(self.subtree(&join.left, demand_on(JoinSide::Left))).await?;
+        let right = Box::pin(self.subtree(&join.right, demand_on(JoinSide::Right))).await?;
+        self.join(tree, join, left, right, demand).await
     }
 
-    fn join(
-        mut self,
+    /// Boxed here, so that it takes no room in each level of [`Self::subtree`].
+    fn join<'a>(
+        &'a mut self,
+        tree: &'a Tree,
+        join: &'a TreeJoin,
+        left: JoinInput,
+        right: JoinInput,
+        demand: Demand,
+    ) -> BoxFuture<'a, Result<JoinInput>> {
+        Box::pin(self.decide_join(tree, join, left, right, demand))
+    }
+
+    async fn decide_join(
+        &mut self,
         tree: &Tree,
         join: &TreeJoin,
         left: JoinInput,
         right: JoinInput,
         demand: Demand,
-    ) -> Planned<Assembled> {
+    ) -> Result<JoinInput> {
         self.written.record(&left, &right);
         let step = self.graph.step(left.set, right.set)?;
         let nearest = self.nearest(&step, &left, &right);
@@ -140,12 +138,11 @@ impl Region {
         };
         // The rest of each input, such as its key sets, is freed before the join asks for memory.
         let [left, right] = [left, right].map(|input| input.subplan);
-        let set = tree.set;
-        decided.plan(left, right).then(move |plan| {
-            let joined = JoinInput::decided(set, label, columns, Subplan::planned(plan, estimate));
-            let joined = self.filter_and_narrow(joined, then)?;
-            done(Assembled { region: self, joined })
-        })
+        let plan = decided.plan(left, right).await?;
+        self.filter_and_narrow(
+            JoinInput::decided(tree.set, label, columns, Subplan::planned(plan, estimate)),
+            then,
+        )
     }
 
     /// Applies the conditions that a join completes, and drops the columns that nothing else reads.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{JoinInput, Region};
 use crate::operators::RuntimeFilter;
 use crate::plan::expr::column;
-use crate::report::{Decision, DecisionKind, Objection, Quantity};
+use crate::report::{Decision, DecisionKind, Objection, Quantity, Role, Subject};
 use crate::rules::Demand;
 use crate::rules::join::broadcast::is_dense;
 use crate::rules::reorder::{ColumnId, KeyLink, RelationSet};
@@ -20,6 +20,10 @@ use crate::stats::estimate::Estimate;
 const WORTH_COPYING: f64 = 0.5;
 /// Keys that span less of the other input's keys than this are worth gathering for that alone.
 const NARROW_SPAN: f64 = 0.26;
+
+/// A filter on several keys together is tried if those on each leave more, of a side so much larger.
+const SHARE_NOT_WORTH_COMBINING: f64 = 0.1;
+const LEAST_RATIO_TO_COMBINE: f64 = 4.0;
 
 /// A filter that one input could put on another.
 struct Offer {
@@ -45,7 +49,7 @@ impl Region {
         let covered = covered
             .filter(|share| *share < NARROW_SPAN && self.demand == Demand::AllRows)
             .fold(1.0, f64::min);
-        self.context.options.enable_runtime_filters
+        self.context.allows(DecisionKind::RuntimeFilter)
             && !links.is_empty()
             && runtime_filter::is_worth_trying(
                 &from.subplan.estimate,
@@ -88,8 +92,8 @@ impl Region {
             (&self.inputs[source].subplan.estimate, &self.inputs[target].subplan.estimate);
         if links.len() > 1
             && self.missing_keys.is_empty()
-            && kept > 0.1
-            && from.rows * 4.0 < to.rows * kept
+            && kept > SHARE_NOT_WORTH_COMBINING
+            && from.rows * LEAST_RATIO_TO_COMBINE < to.rows * kept
         {
             offers.extend(self.offer(source, target, links));
         }
@@ -160,13 +164,14 @@ impl Region {
     /// Reports the finished inputs that share a key with `target` and will not filter it.
     fn decline_others(&self, target: usize, offers: &[Offer]) {
         let (options, to) = (&self.context.options, &self.inputs[target]);
-        let objection = if !options.enable_runtime_filters {
-            Objection::turned_off("aqe.enable_runtime_filters")
-        } else if !options.enable_key_statistics {
-            Objection::turned_off("aqe.enable_key_statistics")
-        } else {
-            Objection::new("it would remove little")
-        };
+        let objection =
+            if let Some(objection) = self.context.objection_to(DecisionKind::RuntimeFilter) {
+                objection
+            } else if !options.enable_key_statistics {
+                Objection::turned_off("aqe.enable_key_statistics")
+            } else {
+                Objection::new("it would remove little")
+            };
         let unused = self
             .inputs
             .iter()
@@ -190,10 +195,12 @@ impl Region {
             return Ok(());
         }
         for Offer { source, targets, filter } in &offers {
-            let keys =
-                targets.iter().map(|column| self.graph.columns.field(column.0).name()).join(", ");
-            let subject =
-                format!("{keys} by a {} from {}", filter.set.kind(), self.inputs[*source].label);
+            let keys = targets.iter().map(|column| self.graph.columns.field(column.0).name());
+            let (kind, source) = (filter.set.kind(), &self.inputs[*source].label);
+            let text = format!("{} by a {kind} from {source}", keys.clone().join(", "));
+            let subject = Subject::new(Role::RuntimeFilter, text)
+                .columns(keys)
+                .tables([&self.inputs[target].label]);
             self.context.decide(
                 Decision::new(DecisionKind::RuntimeFilter, subject)
                     .count("keys", filter.set.distinct)

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::common::Result;
+
 use super::lookahead;
 use crate::memory::Claim;
 use crate::plan::source::is_remote_scan;
@@ -11,7 +13,6 @@ use crate::rules::estimator::{self, estimate};
 use crate::rules::reorder::{ColumnId, RelationSet};
 use crate::rules::resolve::resolve;
 use crate::rules::selectivity::share_within_bounds;
-use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::{Rows, Subplan, can_sample};
 use crate::rules::{Demand, PlanningContext, empty};
 use crate::safety::is_repeatable;
@@ -92,7 +93,7 @@ impl JoinInput {
             && estimate.bytes() > context.lookahead_budget as f64;
         let is_still_large =
             self.progress.is_large && estimate.rows > self.subplan.estimate.rows / 2.0;
-        !context.capabilities.can_look_ahead || !is_still_large && !is_known_large
+        !context.capabilities.streams || !is_still_large && !is_known_large
     }
 
     /// What it did without its newest filters says little of what it will do with them.
@@ -115,64 +116,54 @@ impl JoinInput {
     }
 
     /// Corrects its estimate from a few of its rows.
-    pub fn sample(mut self) -> Planned<Self> {
+    pub async fn sample(mut self, context: Arc<PlanningContext>) -> Result<Self> {
         self.progress.is_sampled = true;
-        self.subplan.sample(Vec::new()).map_done(|sample| {
-            let (Some(sample), Rows::Planned(plan)) = (sample, &self.subplan.rows) else {
-                return self;
-            };
-            let estimate = &mut self.subplan.estimate;
-            // Groups recur, so for an aggregate that is only an upper bound.
-            let aggregates = nodes(plan).any(|node| as_final_aggregate(node).is_some());
-            let most = if aggregates { estimate.rows } else { estimate.unfiltered_rows };
-            // Where the rows are sorted by a bounded column, its range says more than their first few.
-            let filters = nodes(plan).filter_map(as_plain_filter);
-            let bounded: f64 = filters
-                .map(|f| {
-                    share_within_bounds(f.predicate(), &estimator::estimate(f.input()).columns)
-                })
-                .product();
-            if bounded == 1.0 || !sample.looks_sorted(estimate.unfiltered_rows) {
-                estimate.rows = sample.rows_of_whole().min(most);
-            }
-            self
-        })
+        let sample = self.subplan.sample(&context, Vec::new()).await;
+        let (Some(sample), Rows::Planned(plan)) = (sample, &self.subplan.rows) else {
+            return Ok(self);
+        };
+        let estimate = &mut self.subplan.estimate;
+        // Groups recur, so for an aggregate that is only an upper bound.
+        let aggregates = nodes(plan).any(|node| as_final_aggregate(node).is_some());
+        let most = if aggregates { estimate.rows } else { estimate.unfiltered_rows };
+        // Where the rows are sorted by a bounded column, its range says more than their first few.
+        let filters = nodes(plan).filter_map(as_plain_filter);
+        let bounded: f64 = filters
+            .map(|f| share_within_bounds(f.predicate(), &estimator::estimate(f.input()).columns))
+            .product();
+        if bounded == 1.0 || !sample.looks_sorted(estimate.unfiltered_rows) {
+            estimate.rows = sample.rows_of_whole().min(most);
+        }
+        Ok(self)
     }
 
     /// Decides the joins inside it.
-    pub fn resolve(mut self, context: &Arc<PlanningContext>, demand: Demand) -> Planned<Self> {
+    pub async fn resolve(mut self, context: &Arc<PlanningContext>, demand: Demand) -> Result<Self> {
         let was_resolved = std::mem::replace(&mut self.progress.is_resolved, true);
         let (Rows::Planned(plan), false) = (&mut self.subplan.rows, was_resolved) else {
-            return done(self);
+            return Ok(self);
         };
         let is_simple = can_sample(plan);
         let raw = std::mem::replace(plan, empty::nothing(plan.schema()));
-        resolve(context, raw, demand).map_done(move |plan| {
-            if !is_simple {
-                let unfiltered_rows = self.subplan.estimate.unfiltered_rows;
-                self.subplan.estimate = Estimate { unfiltered_rows, ..estimate(&plan) };
-            }
-            self.subplan.rows = Rows::Planned(plan);
-            self
-        })
-    }
-
-    /// Runs it to its end.
-    pub fn store(mut self) -> Planned<Self> {
-        self.subplan.take().store().map_done(move |stored| Self { subplan: stored, ..self })
+        let plan = resolve(context, raw, demand).await?;
+        if !is_simple {
+            let unfiltered_rows = self.subplan.estimate.unfiltered_rows;
+            self.subplan.estimate = Estimate { unfiltered_rows, ..estimate(&plan) };
+        }
+        self.subplan.rows = Rows::Planned(plan);
+        Ok(self)
     }
 
     /// Runs it until it ends or proves larger than was thought, within `share` of the budget.
-    pub fn run(self, context: Arc<PlanningContext>, share: usize) -> Planned<Self> {
-        self.resolve(&context, Demand::AllRows).then(move |resolved| {
-            match context.capabilities.can_look_ahead && !resolved.subplan.is_empty() {
-                true => resolved.look_ahead(&context, share),
-                false => resolved.store(),
-            }
-        })
+    pub async fn run(self, context: Arc<PlanningContext>, share: usize) -> Result<Self> {
+        let resolved = self.resolve(&context, Demand::AllRows).await?;
+        match context.capabilities.streams && !resolved.subplan.is_empty() {
+            true => resolved.look_ahead(&context, share).await,
+            false => Ok(Self { subplan: resolved.subplan.store(&context).await?, ..resolved }),
+        }
     }
 
-    fn look_ahead(mut self, context: &PlanningContext, share: usize) -> Planned<Self> {
+    async fn look_ahead(mut self, context: &Arc<PlanningContext>, share: usize) -> Result<Self> {
         // A paused request would time out.
         let restart = match &self.subplan.rows {
             Rows::Planned(plan) if nodes(plan).any(is_remote_scan) && is_repeatable(plan) => {
@@ -184,23 +175,19 @@ impl JoinInput {
         let wanted =
             lookahead::byte_limit(&self.subplan.estimate, context.options.scale).max(least);
         self.progress.claim = None;
-        let (claim, budget) = (
-            context.looked_ahead.claim_up_to(wanted.min(share), context.lookahead_budget),
-            context.lookahead_budget,
-        );
-        self.subplan.take().look_ahead(claim.bytes).map_done(move |look| {
-            self.subplan = look.subplan;
-            if !self.is_finished() {
-                let progress = &mut self.progress;
-                progress.is_large =
-                    2 * look.seen.bytes > budget || claim.bytes <= progress.seen_bytes;
-                (progress.is_sampled, progress.seen_bytes) = (true, look.seen.bytes);
-                match restart {
-                    Some(plan) => self.subplan.rows = Rows::Planned(plan),
-                    None => progress.claim = Some(claim),
-                }
+        let budget = context.lookahead_budget;
+        let claim = context.looked_ahead.claim_up_to(wanted.min(share), budget);
+        let look = self.subplan.take().look_ahead(context, claim.bytes).await?;
+        self.subplan = look.subplan;
+        if !self.is_finished() {
+            let progress = &mut self.progress;
+            progress.is_large = 2 * look.seen.bytes > budget || claim.bytes <= progress.seen_bytes;
+            (progress.is_sampled, progress.seen_bytes) = (true, look.seen.bytes);
+            match restart {
+                Some(plan) => self.subplan.rows = Rows::Planned(plan),
+                None => progress.claim = Some(claim),
             }
-            self
-        })
+        }
+        Ok(self)
     }
 }

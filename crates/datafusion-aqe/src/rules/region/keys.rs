@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
+use datafusion::common::Result;
 
 use super::Region;
 use crate::rules::reorder::ColumnId;
-use crate::rules::step::{Planned, Request, Then, ask, side_by_side};
 use crate::stage::Stage;
+use crate::stage::tasks::side_by_side;
 use crate::stats::keys::KeySet;
 
 pub(super) struct MissingKeys {
@@ -39,17 +39,16 @@ impl Region {
         None
     }
 
-    pub(super) fn gather_missing_keys(mut self) -> Planned<Self> {
-        let missing = std::mem::take(&mut self.missing_keys);
-        let requests = missing.iter().map(|keys| {
-            let (stage, columns) = (Arc::clone(&keys.stage), keys.positions.clone());
-            || ask(|reply| Request::GatherKeys { stage, columns, reply })
-        });
-        side_by_side(requests.collect_vec()).map_done(|sets| {
-            for (keys, set) in missing.into_iter().zip(sets) {
-                self.inputs[keys.input].key_sets.insert(keys.columns, set.map(Arc::new));
+    pub(super) async fn gather_missing_keys(&mut self) -> Result<()> {
+        let gathered = side_by_side(self.missing_keys.drain(..).map(|keys| {
+            let context = Arc::clone(&self.context);
+            async move {
+                Ok((context.measure.keys(&context, &keys.stage, &keys.positions).await?, keys))
             }
-            self
-        })
+        }));
+        for (set, keys) in gathered.await? {
+            self.inputs[keys.input].key_sets.insert(keys.columns, set.map(Arc::new));
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::config::Scale;
 use crate::rules::Demand;
-use crate::rules::join::broadcast::cost_to_hash;
+use crate::rules::costs::cost_to_hash;
 use crate::stats::estimate::{Certainty, Estimate};
 
 /// So little work that running it at once, beside the others, beats waiting for a filter.
@@ -17,6 +17,10 @@ const SMALL_WORK: usize = 131_072;
 const SHRUNK: f64 = 0.8;
 /// A sample decodes whole pages, so that of a smaller input costs nearly as much as running it.
 const WORK_WORTH_A_SAMPLE: usize = 300_000;
+/// An input is run on a guess if all inputs together take this many times its work.
+const WORK_THAT_DWARFS_A_GUESS: f64 = 12.0;
+/// One that other filters shrink beyond this is small whatever its own predicates keep.
+const MOST_WORK_PER_SAMPLED_ROW: f64 = 200.0;
 const MIN_BYTE_LIMIT: usize = 4 << 20;
 
 pub(crate) struct Candidate {
@@ -80,9 +84,13 @@ pub(crate) fn choose(inputs: &[Candidate], demand: Demand, scale: Scale) -> Choi
     let best = shrunk.iter().copied().min_by(|a, b| price(a).total_cmp(&price(b)));
     // A wrong guess about it would cost less than the samples.
     let total_work: f64 = all().map(|input| estimate(&input).work).sum();
-    let is_safe_guess = best.is_some_and(|best| estimate(&best).work * 12.0 < total_work);
+    let is_safe_guess =
+        best.is_some_and(|best| estimate(&best).work * WORK_THAT_DWARFS_A_GUESS < total_work);
     let unsampled = all()
-        .filter(|&i| inputs[i].can_sample && inputs[i].most_rows * 200.0 > estimate(&i).work)
+        .filter(|&i| {
+            inputs[i].can_sample
+                && inputs[i].most_rows * MOST_WORK_PER_SAMPLED_ROW > estimate(&i).work
+        })
         .filter(|i| estimate(i).work > scale.of(WORK_WORTH_A_SAMPLE) as f64)
         .collect_vec();
     match best {

@@ -20,21 +20,25 @@ mod order;
 mod searched;
 
 use std::collections::HashMap;
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::{Result, internal_datafusion_err};
+use futures::TryStreamExt;
+use futures::stream::FuturesUnordered;
 use itertools::Itertools;
 
-use super::join::broadcast::{self, cost_to_hash, is_dense};
+use super::costs::cost_to_hash;
+use super::join::broadcast::{self, is_dense};
 use super::join::is_roomy_for;
 use super::reader::{Reader, Use};
-use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin};
-use super::step::{Planned, Then, as_tasks, done, repeat, side_by_side};
+use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin, flatten};
 use super::{Demand, PlanningContext, empty};
 use crate::plan::Plan;
+use crate::plan::join::JoinNode;
+use crate::rules::rule::{Outcome, Rule, Site};
+use crate::stage::tasks::{side_by_side, spawn};
 use crate::stats::estimate::{Certainty, Estimate};
-use assemble::Assembled;
 use input::JoinInput;
 use keys::MissingKeys;
 use lookahead::{Candidate, Choice};
@@ -44,6 +48,8 @@ use order::WrittenOrder;
 const ROUND_COST_RATIO: f64 = 3.0;
 /// A hashed input that costs less than this never waits for a later round.
 const CHEAP_TO_HASH: usize = 1_000_000;
+/// A join that has exploded is taken to end with this many times the rows that it had.
+const GROWTH_OF_ABANDONED: f64 = 4.0;
 
 struct Region {
     context: Arc<PlanningContext>,
@@ -74,58 +80,81 @@ enum Move {
     Stream(Arc<Tree>),
 }
 
-pub(super) fn resolve(
-    context: Arc<PlanningContext>,
-    flattened: Flattened,
-    Reader { demand, grouped_by, uses, .. }: Reader,
-) -> Planned<Plan> {
-    let Flattened { graph, inputs } = flattened;
-    let inputs = inputs
-        .into_iter()
-        .enumerate()
-        .map(|(n, written)| JoinInput::new(&context, n, written.plan, written.columns))
-        .collect_vec();
-    let written = WrittenOrder::of(&inputs);
-    let grouped_by = grouped_by.iter().filter_map(|&at| graph.output.get(at).copied()).collect();
-    let (observed, missing_keys) = Default::default();
-    let region = Region {
-        context,
-        graph,
-        demand,
-        grouped_by,
-        uses,
-        inputs,
-        observed,
-        written,
-        missing_keys,
-    };
-    // As a task, so that nested regions do not add up on the stack.
-    let plan = || region.measure_searches().then(|region| repeat(region, Region::make_move));
-    as_tasks([|| plan().map_done(Continue)])
-        .then(|mut plans| done(plans.pop().ok_or_else(|| internal_datafusion_err!("no plan"))?))
+pub(super) struct Joins {
+    flattened: Result<Flattened>,
+    reader: Reader,
+}
+
+#[async_trait]
+impl Rule for Joins {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        Some(Self { flattened: flatten(node).transpose()?, reader: site.reader.clone() })
+    }
+
+    fn may_gain(node: &Plan, _: &Site) -> bool {
+        JoinNode::of(node).is_some()
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        // It would pin the stages that the inputs read.
+        drop(node);
+        let region = Region::new(Arc::clone(context), self.flattened?, self.reader);
+        // As a task, so that nested regions do not add up on the stack.
+        Ok(Outcome::unreported(spawn(Box::pin(region.plan())).await?).settled())
+    }
 }
 
 impl Region {
-    fn make_move(mut self) -> Planned<ControlFlow<Plan, Self>> {
-        if let Some(input) = self.inputs.iter().find(|input| self.empties_all(input)) {
-            let rewrite = empty::decision(format!("joins with {}", input.label));
-            self.context.decide(rewrite.count("inputs_dropped", self.inputs.len() - 1));
-            return done(Break(empty::nothing(self.graph.schema)));
+    fn new(
+        context: Arc<PlanningContext>,
+        Flattened { graph, inputs }: Flattened,
+        reader: Reader,
+    ) -> Self {
+        let inputs = inputs.into_iter().enumerate();
+        let inputs =
+            inputs.map(|(n, it)| JoinInput::new(&context, n, it.plan, it.columns)).collect_vec();
+        Self {
+            grouped_by: reader
+                .grouped_by
+                .iter()
+                .filter_map(|&at| graph.output.get(at).copied())
+                .collect(),
+            written: WrittenOrder::of(&inputs),
+            demand: reader.demand,
+            uses: reader.uses,
+            observed: HashMap::new(),
+            missing_keys: Vec::new(),
+            context,
+            graph,
+            inputs,
         }
-        let moved = match self.choose_move()? {
-            Move::Stream(tree) => return self.into_plan(tree).map_done(Break),
-            Move::GatherKeys => self.gather_missing_keys(),
-            Move::StoreAgain(input) => {
-                self.inputs.remove(input).store().map_done(|input| self.with([input]))
+    }
+
+    async fn plan(mut self) -> Result<Plan> {
+        self.measure_searches().await?;
+        loop {
+            if let Some(input) = self.inputs.iter().find(|input| self.empties_all(input)) {
+                let rewrite = empty::decision(format!("joins with {}", input.label));
+                self.context.decide(rewrite.count("inputs_dropped", self.inputs.len() - 1));
+                return Ok(empty::nothing(self.graph.schema));
             }
-            Move::Sample(sets) => {
-                let samples = self.take(&sets).into_iter().map(|input| || input.sample());
-                side_by_side(samples).map_done(|inputs| self.with(inputs))
+            match self.choose_move()? {
+                Move::Stream(tree) => return self.into_plan(&tree).await,
+                Move::GatherKeys => self.gather_missing_keys().await?,
+                Move::StoreAgain(input) => {
+                    let input = &mut self.inputs[input].subplan;
+                    *input = input.take().store(&self.context).await?;
+                }
+                Move::Sample(sets) => {
+                    let inputs = self.take(&sets).into_iter();
+                    let sampled =
+                        side_by_side(inputs.map(|it| it.sample(Arc::clone(&self.context))));
+                    self.put_back(sampled.await?);
+                }
+                Move::Run(sets) => self.run_inputs(&sets).await?,
+                Move::RunJoin(tree) => self.run_join(&tree).await?,
             }
-            Move::Run(sets) => self.run_inputs(&sets),
-            Move::RunJoin(tree) => self.run_join(tree),
-        };
-        moved.map_done(Continue)
+        }
     }
 
     /// A choice that was made without some key set does not count.
@@ -156,7 +185,7 @@ impl Region {
         for &index in &pending {
             let estimate = self.filtered_estimate(index);
             let input = &self.inputs[index];
-            let can_sample = self.context.capabilities.can_look_ahead && input.can_sample();
+            let can_sample = self.context.capabilities.streams && input.can_sample();
             let own = &input.subplan.estimate;
             let most_rows =
                 own.unfiltered_rows * (estimate.rows / own.rows.max(f64::MIN_POSITIVE)).min(1.0);
@@ -227,7 +256,7 @@ impl Region {
             broadcast::Sides { build: estimate, probe: &probe, has_dense_keys, regrouped: None };
         let mut others =
             self.inputs.iter().filter(|other| other.set != input.set && !other.is_finished());
-        context.capabilities.streams_shuffles
+        context.capabilities.streams
             && estimate.certainty == Certainty::Informed
             && is_roomy_for(context, estimate)
             && broadcast::check(&sides, &context.options, context.machine).is_err()
@@ -239,35 +268,31 @@ impl Region {
     }
 
     /// Keeps the inputs in written order, so that decisions do not depend on which ended first.
-    fn with(mut self, inputs: impl IntoIterator<Item = JoinInput>) -> Self {
+    fn put_back(&mut self, inputs: impl IntoIterator<Item = JoinInput>) {
         self.inputs.extend(inputs);
         self.inputs.sort_by_key(|input| input.set.first());
-        self
     }
 
     /// Runs the inputs side by side. If one turns out to empty the region, the rest are cancelled.
-    fn run_inputs(mut self, sets: &[RelationSet]) -> Planned<Self> {
+    async fn run_inputs(&mut self, sets: &[RelationSet]) -> Result<()> {
         self.apply_filters(|set| sets.contains(&set))?;
         let share = self.context.lookahead_budget / sets.len().max(1);
-        let runs = self.take(sets).into_iter().map(|input| {
-            let (context, is_required) =
-                (Arc::clone(&self.context), self.graph.is_required(input.set));
-            move || {
-                input.run(context, share).map_done(move |input| {
-                    if is_required && input.subplan.is_empty() {
-                        Break(input)
-                    } else {
-                        Continue(input)
-                    }
-                })
+        let runs =
+            self.take(sets).into_iter().map(|it| spawn(it.run(Arc::clone(&self.context), share)));
+        let mut running: FuturesUnordered<_> = runs.collect();
+        while let Some(input) = running.try_next().await? {
+            let is_last = self.empties_all(&input);
+            self.put_back([input]);
+            if is_last {
+                break;
             }
-        });
-        as_tasks(runs.collect_vec()).map_done(|inputs| self.with(inputs))
+        }
+        Ok(())
     }
 
     /// Runs a join of several inputs, which becomes one. If it explodes and costs little to start
     /// again, it is abandoned, and the order is chosen anew in the light of that.
-    fn run_join(self, tree: Arc<Tree>) -> Planned<Self> {
+    async fn run_join(&mut self, tree: &Tree) -> Result<()> {
         let inside = self.inputs.iter().filter(|input| tree.set.contains(input.set)).collect_vec();
         // The kept inputs stay charged while their tables are, so they need a guess's margin.
         let has_room_for_copies = |input: &JoinInput| {
@@ -289,17 +314,18 @@ impl Region {
             may_abandon.then(|| inside.into_iter().map(JoinInput::finished_copy).collect_vec());
         let joins_before = self.written.joins_run();
 
-        self.assemble(tree, Demand::AllRows).then(move |Assembled { mut region, joined }| {
-            let ran = joined.run(Arc::clone(&region.context), region.context.lookahead_budget);
-            ran.map_done(move |joined| match kept.filter(|_| !joined.is_finished()) {
-                None => region.with([joined]),
-                Some(kept) => {
-                    region.observed.insert(joined.set, 4.0 * joined.subplan.estimate.rows);
-                    region.written.forget_after(joins_before);
-                    region.with(kept)
-                }
-            })
-        })
+        let joined = self.assemble(tree, Demand::AllRows).await?;
+        let joined = joined.run(Arc::clone(&self.context), self.context.lookahead_budget).await?;
+        match kept.filter(|_| !joined.is_finished()) {
+            None => self.put_back([joined]),
+            Some(kept) => {
+                self.observed
+                    .insert(joined.set, GROWTH_OF_ABANDONED * joined.subplan.estimate.rows);
+                self.written.forget_after(joins_before);
+                self.put_back(kept);
+            }
+        }
+        Ok(())
     }
 }
 

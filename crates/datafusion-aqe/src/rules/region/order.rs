@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{JoinInput, Region};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
 use crate::rules::reorder::{ColumnId, JoinGraph, Operand, RelationSet, Search, Tree};
 use crate::rules::{Demand, PlanningContext};
 use crate::stats::estimate::ColumnEstimate;
@@ -14,8 +14,7 @@ impl PlanningContext {
         if !self.config().optimizer.join_reordering {
             return Some(Objection::turned_off("datafusion.optimizer.join_reordering"));
         }
-        (!self.options.enable_join_reordering)
-            .then_some(Objection::turned_off("aqe.enable_join_reordering"))
+        self.objection_to(DecisionKind::Reorder)
     }
 }
 
@@ -83,6 +82,7 @@ pub(super) struct WrittenOrder {
     run: Vec<RelationSet>,
     /// Each relation's name and row count, as it was when it was first joined.
     inputs: Vec<Option<InputFigure>>,
+    tables: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -93,7 +93,8 @@ struct InputFigure {
 
 impl WrittenOrder {
     pub fn of(inputs: &[JoinInput]) -> Self {
-        Self { run: Vec::new(), inputs: vec![None; inputs.len()] }
+        let tables = inputs.iter().map(|input| input.label.clone()).collect();
+        Self { run: Vec::new(), inputs: vec![None; inputs.len()], tables }
     }
 
     pub fn joins_run(&self) -> usize {
@@ -120,11 +121,13 @@ impl WrittenOrder {
     pub fn report(&self, context: &PlanningContext, graph: &JoinGraph, order: &str) {
         let with_rows =
             |decision: Decision, input: &InputFigure| decision.count(&input.figure, input.rows);
-        let rewrite = self
-            .inputs
-            .iter()
-            .flatten()
-            .fold(Decision::new(DecisionKind::Reorder, order), with_rows);
+        let rewrite = self.inputs.iter().flatten().fold(
+            Decision::new(
+                DecisionKind::Reorder,
+                Subject::new(Role::Join, order.to_owned()).tables(&self.tables),
+            ),
+            with_rows,
+        );
         if self.run.iter().any(|set| !graph.written.contains(set)) {
             context.decide(rewrite);
         } else if self.run.len() > 1 {

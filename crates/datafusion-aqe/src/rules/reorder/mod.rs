@@ -22,17 +22,25 @@ pub(crate) use search::{Operand, Search, Tree, TreeJoin};
 mod tests {
     use std::sync::Arc;
 
+    use crate::plan::Plan;
     use crate::plan::source::label;
-    use crate::rules::made_up::{Log, context_with, drive, plan_over};
+    use crate::rules::made_up::{Log, context_with, plan_over};
     use crate::rules::resolve::resolve_query;
 
     /// Each stage comes out as estimated, but for that of the column `surprise`.
-    fn decisions(cores: u16, rows: [i64; 3], sql: &str, surprise: (&str, usize)) -> Vec<String> {
+    fn decisions(
+        cores: u16,
+        rows: [i64; 3],
+        sql: &str,
+        surprise: (&'static str, usize),
+    ) -> Vec<String> {
         let log = Arc::<Log>::default();
-        let rule = resolve_query(&context_with(cores, &log), &plan_over(rows, sql));
-        drive(rule, &|plan, estimate| {
+        let context = context_with(cores, &log, move |plan: &Plan, estimate| {
             if label(plan) == surprise.0 { surprise.1 } else { estimate as usize }
         });
+        let (plan, runtime) =
+            (plan_over(rows, sql), tokio::runtime::Builder::new_current_thread().build());
+        runtime.unwrap().block_on(resolve_query(&context, plan)).unwrap();
         log.lines()
     }
 

@@ -8,7 +8,7 @@ use datafusion::common::{JoinSide, JoinType};
 use itertools::Itertools;
 
 use super::graph::{ColumnId, JoinGraph, RelationSet};
-use crate::rules::join::broadcast::hashing_cost;
+use crate::rules::costs::hashing_cost;
 use crate::rules::selectivity::kept_share;
 use crate::stats::cardinality::{JoinFacts, JoinSize};
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};

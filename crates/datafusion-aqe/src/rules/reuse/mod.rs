@@ -24,13 +24,14 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::Result;
 use itertools::Itertools;
 
 use candidates::{Candidate, Shape, find_candidates};
 use cost::{TOO_COSTLY, sharing_cost};
 use fuse::fuse;
-pub(super) use shared::resolve_copy;
+pub(super) use shared::ReadCopy;
 use view::{Fused, View};
 
 use crate::compat::fragile_types;
@@ -39,6 +40,9 @@ use crate::operators::{ReuseExec, SharedPlan};
 use crate::plan::names::TableNames;
 use crate::plan::{Plan, as_final_aggregate, is_wrapper, map_children, nodes};
 use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::PlanningContext;
+use crate::rules::gate::turned_off;
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::safety::is_repeatable;
 use crate::stats::sharing_cost::SharingCost;
 
@@ -57,15 +61,29 @@ impl NodeId {
     }
 }
 
-pub(crate) fn has_candidates(plan: &Plan, options: &AdaptiveOptions) -> bool {
-    options.enable_stage_reuse
-        && !plan_sharing(plan, options, &TableNames::default(), &mut |_, _| {}).is_empty()
+pub(super) struct MarkCopies;
+
+#[async_trait]
+impl Rule for MarkCopies {
+    fn find(_: &Plan, _: &Site) -> Option<Self> {
+        Some(Self)
+    }
+
+    fn may_gain(root: &Plan, site: &Site) -> bool {
+        !plan_sharing(root, site.options, &TableNames::default(), &mut |_, _| {}).is_empty()
+    }
+
+    async fn apply(self: Box<Self>, root: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let decline = &mut |rewrite, objection| context.decline(rewrite, objection);
+        mark_copies(&root, &context.options, &context.optimizer.tables, decline)
+            .map(Outcome::unreported)
+    }
 }
 
 type Decline<'a> = dyn FnMut(Decision, Objection) + 'a;
 
 /// `plan` with each copy that is worth sharing wrapped in a [`ReuseExec`].
-pub(crate) fn mark_copies(
+fn mark_copies(
     plan: &Plan,
     options: &AdaptiveOptions,
     tables: &TableNames,
@@ -115,10 +133,11 @@ fn plan_sharing<'a>(
         let copies = alike.map(|c| c.plan).filter(|copy| !taken.contains(&NodeId::of(copy)));
         let copies = copies.filter(|copy| is_repeatable(copy) && !nodes(copy).any(is_wrapper));
         let copies = copies.collect_vec();
-        if let ([first, _, ..], false) = (&copies[..], options.enable_stage_reuse) {
+        if let ([first, _, ..], Some(objection)) =
+            (&copies[..], turned_off(DecisionKind::Reuse, options))
+        {
             let rewrite =
                 Decision::new(DecisionKind::Reuse, format!("copies over {}", tables.label(first)));
-            let objection = Objection::turned_off("aqe.enable_stage_reuse");
             decline(rewrite.count("copies", copies.len()), objection);
             continue;
         }

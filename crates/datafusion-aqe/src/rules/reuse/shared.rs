@@ -2,41 +2,52 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::Result;
-use itertools::Itertools;
 
 use super::TOO_COSTLY;
 use crate::operators::{FenceExec, ReuseExec, SharedPlan, StageReadExec};
 use crate::plan::expr::column;
 use crate::plan::{Plan, as_final_aggregate, filter, nodes, project_as};
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::rules::estimator::estimate;
 use crate::rules::reorder::flatten;
 use crate::rules::resolve::resolve;
-use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::{Subplan, can_sample};
 use crate::rules::{Demand, PlanningContext};
 use crate::stage::Stage;
+use crate::stage::tasks::side_by_side;
 use crate::stats::estimate::Certainty;
 
-pub(crate) fn resolve_copy(
-    context: Arc<PlanningContext>,
+/// The rows of a shared join may take one part in so many of the look-ahead budget.
+const SHARED_JOINS_IN_BUDGET: usize = 4;
+
+pub(in crate::rules) struct ReadCopy {
     copy: ReuseExec,
     demand: Demand,
-) -> Planned<Plan> {
-    let is_one_row = as_final_aggregate(&copy.own).is_some_and(|it| it.group_expr().is_empty());
-    if demand == Demand::FirstRows && !is_one_row && copy.shared.try_withdraw() {
-        return resolve(&context, copy.own, demand);
+}
+
+#[async_trait]
+impl Rule for ReadCopy {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        Some(Self { copy: node.downcast_ref::<ReuseExec>()?.clone(), demand: site.reader.demand })
     }
-    let (for_all, shared, table) =
-        (Arc::clone(&context), Arc::clone(&copy.shared), context.optimizer.tables.label(&copy.own));
-    let share = Box::new(|| share_if_it_pays(for_all, shared, table));
-    ask(|reply| Request::Share(Arc::clone(&copy.shared), share, reply)).then(move |result| {
-        match result {
-            Some(stage) => done(read(&copy, &stage)?),
-            None => resolve(&context, copy.own, demand),
-        }
-    })
+
+    async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let Self { copy, demand } = *self;
+        let is_one_row = as_final_aggregate(&copy.own).is_some_and(|it| it.group_expr().is_empty());
+        let is_withdrawn = demand == Demand::FirstRows && !is_one_row && copy.shared.try_withdraw();
+        let share =
+            || share_if_it_pays(context, &copy.shared, context.optimizer.tables.label(&copy.own));
+        let result =
+            if is_withdrawn { &None } else { copy.shared.result.get_or_try_init(share).await? };
+        let plan = match result {
+            Some(stage) => read(&copy, stage)?,
+            None => resolve(context, Arc::clone(&copy.own), demand).await?,
+        };
+        Ok(Outcome::unreported(plan).settled())
+    }
 }
 
 /// One copy's rows and columns, out of the shared result.
@@ -52,51 +63,36 @@ fn read(copy: &ReuseExec, result: &Stage) -> Result<Plan> {
     Ok(if copy.rows.is_some() { FenceExec::over(own) } else { own })
 }
 
-fn share_if_it_pays(
-    context: Arc<PlanningContext>,
-    shared: Arc<SharedPlan>,
+/// `None` if it does not, or if its rows turn out too many.
+async fn share_if_it_pays(
+    context: &Arc<PlanningContext>,
+    shared: &SharedPlan,
     table: String,
-) -> Planned<Option<Arc<Stage>>> {
-    let Some(readers) = shared.try_start() else { return done(None) };
+) -> Result<Option<Arc<Stage>>> {
+    let Some(readers) = shared.try_start() else { return Ok(None) };
+    let mut byte_limit = usize::MAX;
     // An aggregate or window has done its work by its first row. A join's rows are most of its cost.
-    if flatten(&shared.plan)?.is_none() || !context.capabilities.can_look_ahead {
-        return run(context, &shared.plan, table, readers, usize::MAX);
-    }
-    error_in_guesses(&shared.plan).then(move |error| {
-        let (cost, byte_limit) = (shared.cost.corrected(error), context.lookahead_budget / 4);
-        if cost.pays() {
-            return run(context, &shared.plan, table, readers, byte_limit);
+    if flatten(&shared.plan)?.is_some() && context.capabilities.streams {
+        let cost = shared.cost.corrected(error_in_guesses(context, &shared.plan).await?);
+        if !cost.pays() {
+            context.decline(cost.decision(&table), TOO_COSTLY);
+            return Ok(None);
         }
-        context.decline(cost.decision(&table), TOO_COSTLY);
-        done(None)
-    })
-}
-
-/// `None` if it passes `byte_limit`.
-fn run(
-    context: Arc<PlanningContext>,
-    plan: &Plan,
-    table: String,
-    readers: usize,
-    byte_limit: usize,
-) -> Planned<Option<Arc<Stage>>> {
-    let expected = estimate(plan);
-    resolve(&context, Arc::clone(plan), Demand::AllRows)
-        .then(move |plan| Subplan::planned(plan, expected).look_ahead(byte_limit))
-        .map_done(move |look| {
-            let stage = look.subplan.stage()?;
-            context.decide(
-                Decision::new(DecisionKind::Reuse, format!("stage {} over {table}", stage.id))
-                    .count("readers", readers)
-                    .count("rows", look.seen.rows)
-                    .bytes("size", look.seen.bytes),
-            );
-            Some(Arc::clone(stage))
-        })
+        byte_limit = context.lookahead_budget / SHARED_JOINS_IN_BUDGET;
+    }
+    let expected = estimate(&shared.plan);
+    let plan = resolve(context, Arc::clone(&shared.plan), Demand::AllRows).await?;
+    let look = Subplan::planned(plan, expected).look_ahead(context, byte_limit).await?;
+    Ok(look.subplan.stage().cloned().inspect(|stage| {
+        let subject =
+            Subject::new(Role::Stage(stage.id), format!("stage {} over {table}", stage.id));
+        let rewrite = Decision::new(DecisionKind::Reuse, subject).count("readers", readers);
+        context.decide(rewrite.count("rows", look.seen.rows).bytes("size", look.seen.bytes));
+    }))
 }
 
 /// How many times more rows the filters over `plan`'s scans keep than was guessed, by samples.
-fn error_in_guesses(plan: &Plan) -> Planned<f64> {
+async fn error_in_guesses(context: &Arc<PlanningContext>, plan: &Plan) -> Result<f64> {
     let (mut filtered_scans, mut rest) = (Vec::new(), vec![plan]);
     while let Some(node) = rest.pop() {
         if !can_sample(node) {
@@ -108,12 +104,12 @@ fn error_in_guesses(plan: &Plan) -> Planned<f64> {
         }
     }
     filtered_scans.retain(|scan| scan.estimate.certainty == Certainty::Guessed);
-    let error = |scan: Subplan| {
-        let guess = scan.estimate.rows.max(1.0);
-        move || {
-            scan.sample(Vec::new()).map_done(move |sample| Some(sample?.rows_of_whole() / guess))
+    let errors = side_by_side(filtered_scans.into_iter().map(|scan| {
+        let context = Arc::clone(context);
+        async move {
+            let sample = scan.sample(&context, Vec::new()).await;
+            Ok(sample.map_or(1.0, |it| it.rows_of_whole() / scan.estimate.rows.max(1.0)))
         }
-    };
-    side_by_side(filtered_scans.into_iter().map(error).collect_vec())
-        .map_done(|errors| errors.into_iter().flatten().product())
+    }));
+    Ok(errors.await?.into_iter().product())
 }

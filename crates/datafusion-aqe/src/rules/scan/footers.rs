@@ -8,12 +8,12 @@ use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 
 use crate::plan::scan::Scan;
+use crate::rules::rule::Site;
 
 /// A value takes about as long to decode as this many more bytes, however well it is packed.
 const BYTES_FOR_A_VALUE: f64 = 2.0;
 
-#[derive(Clone)]
-pub(crate) struct Footers(pub Arc<FileMetadataCache>);
+pub(super) struct Footers(Arc<FileMetadataCache>);
 
 /// For each row of a scan, on average.
 #[derive(Debug, Clone, Copy, Default)]
@@ -23,6 +23,11 @@ pub(super) struct ColumnCost {
 }
 
 impl Footers {
+    /// `None` at planning.
+    pub(super) fn at(site: &Site) -> Option<Self> {
+        site.context?.measure.footers().map(Self)
+    }
+
     /// `None` too if its provider has chosen a part of the file.
     pub(super) fn of(&self, file: &PartitionedFile) -> Option<Arc<ParquetMetaData>> {
         self.of_whole(file).filter(|_| file.range.is_none() && file.extensions.is_empty())

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr as LogicalExpr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
@@ -24,7 +24,6 @@ use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::selectivity::kept_share;
-use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::safety::{can_fail, is_movable};
 
 /// A row filter that keeps less, by a guess or by the sample, also spares the provider's own
@@ -43,8 +42,7 @@ pub(super) fn condition_to_judge(
     let given = given_conditions(table)?;
     let is_doubtful = |it| kept_share(it, &size.columns) >= LEAST_KEPT_SHARE;
     let whole = conjunction([Arc::clone(predicate), Arc::clone(&given)]);
-    let is_worth_it = context.options.enable_row_filters
-        && context.capabilities.can_look_ahead
+    let is_worth_it = context.allows(DecisionKind::RowFilter)
         && !context.config().execution.parquet.pushdown_filters
         && !is_remote_scan(scan)
         && is_movable(&whole)
@@ -68,23 +66,21 @@ fn given_conditions(table: &TableScanExec) -> Option<Expr> {
 }
 
 /// `scan`, with its row filter only if that pays.
-pub(super) fn judge(context: Arc<PlanningContext>, scan: Plan, predicate: Expr) -> Planned<Plan> {
-    let (plan, columns) = (Arc::clone(&scan), columns_of(&predicate));
-    ask(|reply| Request::Sample { plan, columns, reply }).then(move |sample| {
-        let Some(sample) = sample else { return done(scan) };
-        let parts = split_conjunction(&predicate).into_iter().cloned().collect_vec();
-        let trials =
-            sample.places.iter().map(|it| Trial::of(parts.clone(), &it.iter().collect_vec()));
-        // Sorted rows may all be kept in one place, and none in another.
-        let trials: Vec<_> = trials.try_collect()?;
-        let best = trials.into_iter().min_by(|a, b| a.decoding.total_cmp(&b.decoding));
-        let is_wasted = |it: &Trial| it.decoding > MOST_DECODING && it.kept >= LEAST_KEPT_SHARE;
-        let Some(best) = best.filter(is_wasted) else { return done(scan) };
-        let rewrite = Decision::new(DecisionKind::RowFilter, context.optimizer.tables.label(&scan));
-        context.decline(
-            rewrite.with("est_kept", Quantity::Share(best.kept)),
-            Objection::new(TOO_MANY_KEPT),
-        );
-        done(TableScanExec::without_needless_row_filter(&scan)?)
-    })
+pub(super) async fn judge(context: &PlanningContext, scan: Plan, predicate: &Expr) -> Result<Plan> {
+    let Some(sample) = context.measure.sample(context, &scan, columns_of(predicate)).await else {
+        return Ok(scan);
+    };
+    let parts = split_conjunction(predicate).into_iter().cloned().collect_vec();
+    let trials = sample.places.iter().map(|it| Trial::of(parts.clone(), &it.iter().collect_vec()));
+    // Sorted rows may all be kept in one place, and none in another.
+    let trials: Vec<_> = trials.try_collect()?;
+    let best = trials.into_iter().min_by(|a, b| a.decoding.total_cmp(&b.decoding));
+    let is_wasted = |it: &Trial| it.decoding > MOST_DECODING && it.kept >= LEAST_KEPT_SHARE;
+    let Some(best) = best.filter(is_wasted) else { return Ok(scan) };
+    let rewrite = Decision::new(DecisionKind::RowFilter, context.optimizer.tables.label(&scan));
+    context.decline(
+        rewrite.with("est_kept", Quantity::Share(best.kept)),
+        Objection::new(TOO_MANY_KEPT),
+    );
+    TableScanExec::without_needless_row_filter(&scan)
 }

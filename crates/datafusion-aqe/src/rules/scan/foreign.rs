@@ -12,6 +12,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
@@ -20,7 +21,6 @@ use datafusion::physical_expr::{create_physical_expr, split_conjunction};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use itertools::Itertools;
 
@@ -31,11 +31,11 @@ use crate::operators::{KeyFilterExpr, RuntimeFilter};
 use crate::plan::source::{as_file_scan, as_memory_scan};
 use crate::plan::table_scan::{TableRead, TableScanExec};
 use crate::plan::{Expr, Plan, as_plain_filter, filter, nodes, with_child};
-use crate::report::{Decision, DecisionKind, Objection, Quoting};
+use crate::report::{Decision, DecisionKind, Objection, Quoting, Role, Subject};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::runtime_filter::{KeyBounds, is_narrower};
-use crate::rules::step::{Planned, Request, Then, ask, done, side_by_side};
 use crate::safety::{is_foreign, operator_can_fail};
 use crate::stats::estimate::Certainty;
 use crate::stats::keys::{MOST_LISTED, MOST_PRUNED_BY};
@@ -45,53 +45,26 @@ const LEAST_ROWS_TO_RESCAN: usize = 100_000;
 /// The provider's own words are left out, since they may quote the keys.
 const REFUSED: Objection = Objection::new("the table refused a scan with the keys");
 
-/// `fragment`, with the keys offered and each provider's scan opened.
-pub(crate) fn offer_keys(context: Arc<PlanningContext>, fragment: Plan) -> Planned<Plan> {
-    offer_beneath(context, fragment, RowFilters::Optional)
+/// Whether the operators from a fragment's root down to `filter` count on the row filter that a provider
+/// turned on. A top-k tightens it as it runs, and a filter may fail on the rows that it removes.
+fn needs_row_filter(above: &[&Plan], filter: &Plan) -> bool {
+    let readers = above.iter().copied().chain([filter]).rev();
+    let mut readers = readers.take_while(|node| !node.is::<AggregateExec>());
+    readers.any(|node| node.fetch().is_some() || node.is::<FilterExec>() && operator_can_fail(node))
 }
 
-/// Whether the operators above a scan count on the row filter that its provider turned on.
-#[derive(Clone, Copy, PartialEq)]
-enum RowFilters {
-    Optional,
-    Needed,
-}
+/// Shows a provider's operators, which were one leaf so far.
+pub(in crate::rules) struct OpenScan;
 
-impl RowFilters {
-    /// A top-k tightens them as it runs, and a filter may fail on the rows that they remove.
-    fn beneath(self, node: &Plan) -> Self {
-        if node.is::<AggregateExec>() {
-            Self::Optional
-        } else if node.fetch().is_some() || node.is::<FilterExec>() && operator_can_fail(node) {
-            Self::Needed
-        } else {
-            self
-        }
+#[async_trait]
+impl Rule for OpenScan {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        site.context.and(node.is::<TableScanExec>().then_some(Self))
     }
-}
 
-fn offer_beneath(
-    context: Arc<PlanningContext>,
-    fragment: Plan,
-    row_filters: RowFilters,
-) -> Planned<Plan> {
-    let row_filters = row_filters.beneath(&fragment);
-    if let Some(offer) = Offer::of(&context, &fragment, row_filters) {
-        return offer.make();
+    async fn apply(self: Box<Self>, scan: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        TableScanExec::open_all(scan).map(Outcome::unreported)
     }
-    let has_work = |input: &Plan| {
-        nodes(input).any(|node| Offer::of(&context, node, RowFilters::Optional).is_some())
-    };
-    let inputs = fragment.children().into_iter().cloned().collect_vec();
-    if !inputs.iter().any(has_work) {
-        return done(TableScanExec::open_all(fragment)?);
-    }
-    let offered = inputs.into_iter().map(|input| {
-        let context = Arc::clone(&context);
-        move || offer_beneath(context, input, row_filters)
-    });
-    side_by_side(offered.collect_vec())
-        .then(|inputs| done(replace_children_if_necessary(fragment, inputs)?))
 }
 
 /// Whether it is someone else's scan, or the top of one.
@@ -101,17 +74,18 @@ pub(crate) fn is_foreign_scan(node: &Plan) -> bool {
     node.is::<TableScanExec>() || is_foreign(node) && nodes(node).all(is_part)
 }
 
-struct Offer {
-    context: Arc<PlanningContext>,
-    filter: Plan,
+pub(in crate::rules) struct Offer {
     scan: Plan,
     keys: Vec<RuntimeFilter>,
     /// What the scan's own row filter tests, if it is to be judged.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     judged_by: Option<Expr>,
 }
 
-impl Offer {
-    fn of(context: &Arc<PlanningContext>, node: &Plan, row_filters: RowFilters) -> Option<Self> {
+#[async_trait]
+impl Rule for Offer {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        site.context?;
         let own = as_plain_filter(node).filter(|own| is_foreign_scan(own.input()))?;
         let parts = split_conjunction(own.predicate()).into_iter();
         let keys = parts.filter_map(|it| it.downcast_ref()).flat_map(KeyFilterExpr::filters);
@@ -119,57 +93,63 @@ impl Offer {
         // Predicates find their columns by name.
         let is_plain = nodes(&scan).all(|it| it.fetch().is_none() && repeated_names(it).is_empty());
         #[cfg(feature = "parquet")]
-        let judged_by = forced_row_filter::condition_to_judge(context, &scan, own.predicate());
+        let judged_by =
+            forced_row_filter::condition_to_judge(site.context?, &scan, own.predicate());
         #[cfg(not(feature = "parquet"))]
         let judged_by = None;
-        let judged_by = judged_by.filter(|_| row_filters == RowFilters::Optional);
-        ((!keys.is_empty() || judged_by.is_some()) && is_plain).then(|| Self {
-            judged_by,
-            context: Arc::clone(context),
-            filter: Arc::clone(node),
+        let judged_by = judged_by.filter(|_| !needs_row_filter(site.above, node));
+        ((!keys.is_empty() || judged_by.is_some()) && is_plain).then_some(Self {
             scan,
             keys,
+            judged_by,
         })
     }
 
-    fn make(self) -> Planned<Plan> {
-        let written = TableScanExec::open_all(Arc::clone(&self.scan))?;
-        if self.keys.is_empty() {
-            return self.finish(written);
+    async fn apply(
+        self: Box<Self>,
+        filter: Plan,
+        context: &Arc<PlanningContext>,
+    ) -> Result<Outcome> {
+        let mut scan = TableScanExec::open_all(Arc::clone(&self.scan))?;
+        if !self.keys.is_empty() && context.permits(&self.pruning(context)) {
+            if let Some(read) = self.read_with_keys(context, &scan) {
+                match read.scan().await {
+                    Ok(anew) => scan = self.better_of(context, scan, anew),
+                    Err(_) => context.decline(self.pruning(context), REFUSED),
+                }
+            }
+            scan = self.push_into(context, scan);
         }
-        if !self.context.options.enable_key_pruning {
-            self.context.decline(self.decision(), Objection::turned_off("aqe.enable_key_pruning"));
-            return self.finish(written);
+        #[cfg(feature = "parquet")]
+        if let Some((predicate, closed)) =
+            self.judged_by.zip(self.scan.downcast_ref::<TableScanExec>())
+        {
+            let judged =
+                forced_row_filter::judge(context, closed.with_plan(scan), &predicate).await?;
+            scan = TableScanExec::open_all(judged)?;
         }
-        match self.read_with_keys(&written) {
-            None => self.push_into(written),
-            Some(read) => ask(|reply| Request::Rescan(read, reply)).then(move |anew| {
-                let best = match anew {
-                    Some(anew) => self.better_of(written, anew),
-                    None => {
-                        self.context.decline(self.decision(), REFUSED);
-                        written
-                    }
-                };
-                self.push_into(best)
-            }),
-        }
+        with_child(&filter, scan).map(Outcome::unreported)
     }
+}
 
-    fn decision(&self) -> Decision {
+impl Offer {
+    fn pruning(&self, context: &PlanningContext) -> Decision {
         let schema = self.scan.schema();
         let bounds = self.keys.iter().filter_map(|it| KeyBounds::of(it, &schema, MOST_LISTED));
         let columns = bounds.map(|it| schema.field(it.column).name()).unique().join(", ");
-        let table = self.context.optimizer.tables.label(&self.scan);
-        Decision::new(DecisionKind::KeyPruning, format!("{table} by {columns}"))
+        let table = context.optimizer.tables.label(&self.scan);
+        Decision::new(
+            DecisionKind::KeyPruning,
+            Subject::new(Role::Scan, format!("{table} by {columns}")).tables([table]),
+        )
     }
 
-    fn read_with_keys(&self, written: &Plan) -> Option<TableRead> {
+    fn read_with_keys(&self, context: &PlanningContext, written: &Plan) -> Option<TableRead> {
         let scan = self.scan.downcast_ref::<TableScanExec>();
         let read = scan.map(|it| &it.read).filter(|it| it.session.is_some())?;
         let size = estimate(&self.scan);
         let is_small = size.certainty > Certainty::Unknown
-            && size.rows < self.context.options.scale.of(LEAST_ROWS_TO_RESCAN) as f64;
+            && size.rows < context.options.scale.of(LEAST_ROWS_TO_RESCAN) as f64;
         if files_of(written).map_or(is_small, |files| files < 2) {
             return None;
         }
@@ -183,7 +163,7 @@ impl Offer {
         let offered = offered.collect_vec();
         let Ok(answers) = read.table.supports_filters_pushdown(&offered.iter().collect_vec())
         else {
-            self.context.decline(self.decision(), REFUSED);
+            context.decline(self.pruning(context), REFUSED);
             return None;
         };
         let taken = offered.into_iter().zip(answers);
@@ -194,25 +174,25 @@ impl Offer {
     }
 
     /// A scan of the same files would only test each row twice.
-    fn better_of(&self, written: Plan, anew: Plan) -> Plan {
+    fn better_of(&self, context: &PlanningContext, written: Plan, anew: Plan) -> Plan {
         let files = files_of(&written).map(|before| [before, files_of(&anew).unwrap_or(0)]);
         if anew.schema() != written.schema() || files.is_some_and(|[before, after]| after >= before)
         {
             return written;
         }
-        self.context.decide(match files {
+        context.decide(match files {
             Some([before, after]) => {
-                self.decision().count("files_before", before).count("files_after", after)
+                self.pruning(context).count("files_before", before).count("files_after", after)
             }
             None => self
-                .decision()
+                .pruning(context)
                 .count("keys", self.keys.iter().map(|it| it.set.distinct).min().unwrap_or(0)),
         });
-        self.note_quoting(&anew);
+        note_quoting(context, &anew);
         anew
     }
 
-    fn push_into(self, scan: Plan) -> Planned<Plan> {
+    fn push_into(&self, context: &PlanningContext, scan: Plan) -> Plan {
         let (schema, known) = (scan.schema(), estimate(&self.scan));
         // Only a provider of its own kind can do more with a long list than test each row by it.
         let most_listed = if files_of(&scan).is_some() { MOST_PRUNED_BY } else { MOST_LISTED };
@@ -221,48 +201,30 @@ impl Offer {
         let predicate = conjunction(bounds.map(|it| it.on(schema.field(it.column).name())));
         // DataFusion's rule would push such a filter's own predicate a second time.
         let has_filter = nodes(&scan).any(|node| node.is::<FilterExec>());
-        let scan = match predicate.filter(|_| !has_filter) {
+        match predicate.filter(|_| !has_filter) {
             // The filter above decides every row, so a scan that refuses is read as it is.
-            Some(predicate) => self.pushed(Arc::clone(&scan), &predicate).unwrap_or(scan),
+            Some(predicate) => pushed(context, Arc::clone(&scan), &predicate).unwrap_or(scan),
             None => scan,
-        };
-        self.finish(scan)
-    }
-
-    /// Puts the filter back above `scan`.
-    fn finish(self, scan: Plan) -> Planned<Plan> {
-        match self.judged_by.zip(self.scan.downcast_ref::<TableScanExec>()) {
-            #[cfg(feature = "parquet")]
-            Some((predicate, closed)) => {
-                forced_row_filter::judge(self.context, closed.with_plan(scan), predicate).then(
-                    move |scan| done(with_child(&self.filter, TableScanExec::open_all(scan)?)?),
-                )
-            }
-            _ => done(with_child(&self.filter, scan)?),
         }
     }
+}
 
-    fn pushed(&self, scan: Plan, predicate: &LogicalExpr) -> Result<Plan> {
-        let columns = DFSchema::try_from(scan.schema())?;
-        let predicate =
-            create_physical_expr(predicate, &columns, &ExecutionProps::new(), &Default::default())?;
-        let offered = filter(Arc::clone(&scan), predicate)?;
-        let pushed = FilterPushdown::new().optimize(offered, self.context.config())?;
-        let pushed = as_plain_filter(&pushed).map_or(&pushed, FilterExec::input);
-        if !Arc::ptr_eq(pushed, &scan) {
-            self.note_quoting(pushed);
-        }
-        Ok(Arc::clone(pushed))
+fn pushed(context: &PlanningContext, scan: Plan, predicate: &LogicalExpr) -> Result<Plan> {
+    let columns = DFSchema::try_from(scan.schema())?;
+    let predicate =
+        create_physical_expr(predicate, &columns, &ExecutionProps::new(), &Default::default())?;
+    let offered = filter(Arc::clone(&scan), predicate)?;
+    let pushed = FilterPushdown::new().optimize(offered, context.config())?;
+    let pushed = as_plain_filter(&pushed).map_or(&pushed, FilterExec::input);
+    if !Arc::ptr_eq(pushed, &scan) {
+        note_quoting(context, pushed);
     }
+    Ok(Arc::clone(pushed))
+}
 
-    fn note_quoting(&self, scan: &Plan) {
-        let has_filter = nodes(scan).any(|node| node.is::<FilterExec>());
-        self.context.log.note_quoting(if has_filter {
-            Quoting::ScansAndFilters
-        } else {
-            Quoting::Scans
-        });
-    }
+fn note_quoting(context: &PlanningContext, scan: &Plan) {
+    let has_filter = nodes(scan).any(|node| node.is::<FilterExec>());
+    context.log.note_quoting(if has_filter { Quoting::ScansAndFilters } else { Quoting::Scans });
 }
 
 /// `None` if it reads no files that we can see.

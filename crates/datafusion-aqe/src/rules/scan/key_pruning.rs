@@ -10,9 +10,11 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, Schema};
+use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
@@ -25,14 +27,17 @@ use super::FilteredScan;
 use super::footers::Footers;
 use super::selection::{Selected, Selections};
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
+use crate::plan::Plan;
 use crate::plan::expr::as_column;
-use crate::plan::source::{is_remote, label, table_columns};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::plan::source::{is_remote, table_columns};
+use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
+use crate::rules::rule::{Outcome, Rule, Site};
 
 /// A selection of rows stops a top-k from skipping row groups, so it must be worth more than a little.
 const MOST_KEPT_SHARE: f64 = 0.8;
-const LEAST_ROWS: usize = 100_000;
+/// Fewer are read in the time that their pages take to test.
+const ROWS_WORTH_PRUNING: usize = 100_000;
 /// One core tests the files while the others wait, so of many files these few are tried first.
 const TRIED_FILES: usize = 100;
 const MOST_KEPT_OF_TRIED: f64 = 0.95;
@@ -43,12 +48,37 @@ struct KeyedColumn<'a> {
     has_key_in: Box<dyn Fn(RangeInclusive<i64>) -> bool + 'a>,
 }
 
+pub(in crate::rules) struct KeyPruning {
+    filtered: FilteredScan,
+    selections: Selections,
+    decision: Decision,
+}
+
+#[async_trait]
+impl Rule for KeyPruning {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let (footers, filtered) = (Footers::at(site)?, FilteredScan::of(node)?);
+        let (selections, decision) = select(site, &footers, &filtered)?;
+        Some(Self { filtered, selections, decision })
+    }
+
+    fn decision(&self) -> Option<Decision> {
+        Some(self.decision.clone())
+    }
+
+    async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        self.filtered
+            .over(self.selections.apply(self.filtered.scan.clone())?)
+            .map(Outcome::rewritten)
+    }
+}
+
 /// The rows of each file that may hold a key, if that leaves out much of the scan.
-pub(super) fn select(
-    context: &PlanningContext,
+fn select(
+    site: &Site,
     footers: &Footers,
     filtered: &FilteredScan,
-) -> Option<Selections> {
+) -> Option<(Selections, Decision)> {
     let FilteredScan { scan, leaf, predicate } = filtered;
     let (read, schema) = (table_columns(leaf), scan.config.file_schema());
     let filters = split_conjunction(predicate)
@@ -87,23 +117,20 @@ pub(super) fn select(
     }
     let selections = of_every(1);
     let (kept, all) = (selections.kept_rows(), selections.all_rows());
-    if all < context.options.scale.of(LEAST_ROWS) || kept as f64 > MOST_KEPT_SHARE * all as f64 {
+    if all < site.options.scale.of(ROWS_WORTH_PRUNING) || kept as f64 > MOST_KEPT_SHARE * all as f64
+    {
         return None;
     }
     let names = leaf.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
     let row_bytes =
         footers.cost_of(scan, &names.iter().map(String::as_str).collect_vec())?.stored_bytes;
-    let subject = format!("{} by {}", label(leaf), columns.iter().map(|it| it.name).join(", "));
-    let rewrite = Decision::new(DecisionKind::KeyPruning, subject)
+    let keys = columns.iter().map(|it| it.name).join(", ");
+    let rewrite = filtered
+        .decision(DecisionKind::KeyPruning, |table| format!("{table} by {keys}"))
         .count("rows_read", kept)
         .bytes("est_read", (kept as f64 * row_bytes) as usize)
         .bytes("est_skipped", ((all - kept) as f64 * row_bytes) as usize);
-    if !context.options.enable_key_pruning {
-        context.decline(rewrite, Objection::turned_off("aqe.enable_key_pruning"));
-        return None;
-    }
-    context.decide(rewrite);
-    Some(selections)
+    Some((selections, rewrite))
 }
 
 /// The rows that DataFusion's own pruning leaves, if the filter asks for a column to equal an integer.

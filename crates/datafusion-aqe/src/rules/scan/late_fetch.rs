@@ -11,10 +11,10 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{case, is_not_null, is_null, lit};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, conjunction};
@@ -23,28 +23,26 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::FilteredScan;
-use crate::config::AdaptiveOptions;
 use crate::operators::Hint;
 use crate::plan::aggregate::is_sorted_by;
 use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::scan::{Scan, hiding_values};
-use crate::plan::source::{is_remote, label, reading};
+use crate::plan::source::{is_remote, reading};
 use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, is_exact, is_flat, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
+use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::estimator::estimate;
-use crate::rules::step::{Planned, Then, done};
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::Subplan;
 use crate::safety::{can_fail, has_floats, is_repeatable};
 
-const LEAST_ROWS: usize = 200_000;
 /// With more winners, hardly a page could be left undecoded.
 const LEAST_ROWS_FOR_EACH_WINNER: usize = 2048;
 /// The sort and filter columns are decoded twice.
 const LEAST_COST_RATIO: usize = 3;
 
 pub(in crate::rules) struct WideTopK {
-    sort: Plan,
     winners: usize,
     /// Between the sort and the filter.
     projection: Option<Plan>,
@@ -56,8 +54,9 @@ pub(in crate::rules) struct WideTopK {
     narrow: Vec<usize>,
 }
 
-impl WideTopK {
-    pub fn of(plan: &Plan, config: &ConfigOptions, options: &AdaptiveOptions) -> Option<Self> {
+#[async_trait]
+impl Rule for WideTopK {
+    fn find(plan: &Plan, &Site { config, options, .. }: &Site) -> Option<Self> {
         let sort = bare::<SortExec>(plan).filter(|sort| !sort.preserve_partitioning())?;
         let winners = sort.fetch().filter(|rows| *rows > 0)?;
         let projection = bare::<ProjectionExec>(sort.input());
@@ -87,7 +86,8 @@ impl WideTopK {
         let cost = |at: usize| if schema.field(at).data_type().is_primitive() { 1 } else { 2 };
         let (of_narrow, of_all): (usize, usize) =
             (narrow.iter().copied().map(cost).sum(), (0..schema.fields().len()).map(cost).sum());
-        let least_rows = LEAST_ROWS.max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
+        let least_rows =
+            ROWS_WORTH_SKIPPING.max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
         let pays = of_all - of_narrow >= LEAST_COST_RATIO * of_narrow
             && narrow.iter().all(|&at| is_flat(schema.field(at).data_type()))
             // The first pass would have to tie -0.0 with 0.0, and the bound to follow it.
@@ -97,53 +97,46 @@ impl WideTopK {
             && is_repeatable(plan)
             && estimate(&filtered.leaf).rows >= options.scale.of(least_rows) as f64;
         let projection = projection.map(|_| Arc::clone(sort.input()));
-        pays.then(|| Self { sort: Arc::clone(plan), winners, projection, filtered, keys, narrow })
+        pays.then(|| Self { winners, projection, filtered, keys, narrow })
     }
 
-    /// A plan with the same rows as the top-k.
-    pub fn resolve(self, context: Arc<PlanningContext>) -> Planned<Plan> {
-        let rewrite = Decision::new(DecisionKind::LateFetch, label(&self.filtered.leaf))
-            .count("winners", self.winners)
-            .count("first_columns", self.narrow.len())
-            .count("late_columns", self.filtered.leaf.schema().fields().len() - self.narrow.len());
-        if !context.permits(&rewrite, context.options.enable_late_fetch, "aqe.enable_late_fetch") {
-            return done(self.sort);
-        }
-        let first_pass = self.first_pass()?.filter(|_| {
-            context.capabilities.can_look_ahead && !is_remote(&self.filtered.scan.config)
-        });
-        let Some(first_pass) = first_pass else {
-            context.decline(rewrite, Objection::new("its files are not to be read twice"));
-            return done(self.sort);
+    fn decision(&self) -> Option<Decision> {
+        let late = self.filtered.leaf.schema().fields().len() - self.narrow.len();
+        let rewrite = self
+            .filtered
+            .decision(DecisionKind::LateFetch, str::to_owned)
+            .count("winners", self.winners);
+        Some(rewrite.count("first_columns", self.narrow.len()).count("late_columns", late))
+    }
+
+    async fn apply(self: Box<Self>, sort: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let declined = |reason| Ok(Outcome::declined(Arc::clone(&sort), Objection::new(reason)));
+        let Some(first_pass) =
+            self.first_pass()?.filter(|_| !is_remote(&self.filtered.scan.config))
+        else {
+            return declined("its files are not to be read twice");
         };
-        Subplan::estimated(first_pass).store().then(move |keys| {
-            let keys = keys
-                .stage()
-                .filter(|stage| stage.size().rows == self.winners && stage.partitions.len() == 1);
-            let Some(last) = keys.and_then(|stage| stage.resident_batches()?.pop()) else {
-                context.decline(
-                    rewrite,
-                    Objection::new("its first pass found too few rows, or left memory"),
-                );
-                return done(self.sort);
-            };
-            // DataFusion's top-k skips the rows that tie with its last winner, and the bound would not.
-            if last.num_rows() > 1 && last.slice(0, 1) == last.slice(last.num_rows() - 1, 1) {
-                context.decline(rewrite, Objection::new("its winners all tie, so many rows may"));
-                return done(self.sort);
-            }
-            Subplan::estimated(self.second_pass(&last)?).store().then(move |rows| {
-                if rows.estimate.rows < self.winners as f64 {
-                    context
-                        .decline(rewrite, Objection::new("its files changed between the passes"));
-                    return done(self.sort);
-                }
-                context.decide(rewrite);
-                done(with_child(&self.sort, rows.into_plan())?)
-            })
-        })
+        let keys = Subplan::estimated(first_pass).store(context).await?;
+        let keys = keys
+            .stage()
+            .filter(|stage| stage.size().rows == self.winners && stage.partitions.len() == 1);
+        let Some(last) = keys.and_then(|stage| stage.resident_batches()?.pop()) else {
+            return declined("its first pass found too few rows, or left memory");
+        };
+        // DataFusion's top-k skips the rows that tie with its last winner, and the bound would not.
+        if last.num_rows() > 1 && last.slice(0, 1) == last.slice(last.num_rows() - 1, 1) {
+            return declined("its winners all tie, so many rows may");
+        }
+        let rows =
+            Subplan::estimated(with_child(&sort, self.second_pass(&last)?)?).store(context).await?;
+        if rows.estimate.rows < self.winners as f64 {
+            return declined("its files changed between the passes");
+        }
+        Ok(Outcome::rewritten(with_child(&sort, rows.into_plan())?).settled())
     }
+}
 
+impl WideTopK {
     /// The keys of the winners, in order.
     fn first_pass(&self) -> Result<Option<Plan>> {
         let Some(scan) = reading(&self.filtered.leaf, &self.narrow) else { return Ok(None) };
@@ -171,7 +164,7 @@ impl WideTopK {
         Ok(Some(Arc::new(SortExec::new(order, keys).with_fetch(Some(self.winners)))))
     }
 
-    /// The last row of `keys` is the last winner's.
+    /// The sort's new input. The last row of `keys` is the last winner's.
     fn second_pass(&self, keys: &RecordBatch) -> Result<Plan> {
         let (FilteredScan { scan, leaf, predicate }, schema) =
             (&self.filtered, self.filtered.leaf.schema());
@@ -184,8 +177,7 @@ impl WideTopK {
         let early = conjunction([Arc::clone(&bound)].into_iter().chain(self.filtered.safe_parts()));
         let rows = scan.clone().with_predicate(Hint::RowFilter.by(early))?.into_plan();
         let rows = filter(rows, binary(Arc::clone(predicate), Operator::And, bound))?;
-        let rows = self.projection.iter().try_fold(rows, |rows, own| with_child(own, rows))?;
-        with_child(&self.sort, rows)
+        self.projection.iter().try_fold(rows, |rows, own| with_child(own, rows))
     }
 }
 

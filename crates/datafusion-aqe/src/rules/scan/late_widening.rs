@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
@@ -23,16 +24,18 @@ use itertools::Itertools;
 
 use super::FilteredScan;
 use super::footers::Footers;
+use super::selection::selected_share;
 use crate::plan::expr::{as_column, binary, column, columns_of};
 use crate::plan::scan::Scan;
-use crate::plan::source::{label, table_columns};
+use crate::plan::source::table_columns;
 use crate::plan::{Expr, Plan, filter, is_flat, project_as};
 use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
+use crate::rules::costs::ROWS_WORTH_TUNING;
 use crate::rules::estimator::estimate;
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::selectivity::kept_share;
 
-const LEAST_ROWS: usize = 1_000_000;
 const MOST_GUESSED_SHARE: f64 = 0.3;
 /// Each file's schema is converted to check its types.
 const LEAST_ROWS_FOR_A_FILE: usize = 100_000;
@@ -134,75 +137,79 @@ impl Narrowed {
     }
 }
 
-/// A plan for `filtered`, if it has decimals that can stay narrow and is thought to drop most rows.
-pub(super) fn rewrite(
-    context: &PlanningContext,
-    footers: &Footers,
-    filtered: &FilteredScan,
-) -> Result<Option<Plan>> {
-    let (FilteredScan { scan, leaf, predicate }, schema) = (filtered, filtered.leaf.schema());
-    let parts = split_conjunction(predicate);
-    let read_wide = parts.iter().filter(|part| narrow_comparison(part).is_none());
-    let read_wide = read_wide.copied().flat_map(columns_of).collect_vec();
-    let in_files = scan.config.file_schema();
-    let Some(read) = table_columns(leaf).into_iter().collect::<Option<Vec<_>>>() else {
-        return Ok(None);
-    };
-    let can_narrow = |at: &usize| {
-        !read_wide.contains(at)
-            && in_files
-                .fields()
-                .get(read[*at])
-                .is_some_and(|it| narrow_type(it.data_type()).is_some())
-    };
-    let narrowed = (0..read.len()).filter(can_narrow).collect_vec();
-    let is_plain = scan.config.output_ordering.is_empty()
-        && scan.config.output_partitioning.is_none()
-        && filtered.takes_row_filter(context.config())
-        && scan.config.expr_adapter_factory.is_none();
-    if narrowed.is_empty() || !is_plain || !context.options.enable_narrow_data {
-        return Ok(None);
-    }
-    let (size, scale) = (estimate(leaf), context.options.scale);
-    let least_rows =
-        scale.of(LEAST_ROWS).max(scale.of(LEAST_ROWS_FOR_A_FILE) * scan.files().count());
-    let names =
-        Narrowed(narrowed.iter().map(|&at| in_files.field(read[at]).name().clone()).collect());
-    let pays = size.rows >= least_rows as f64
-        && kept_share(predicate, &size.columns) <= MOST_GUESSED_SHARE;
-    let Some(narrow) = pays.then(|| names.scan(scan, read, footers)).flatten().map(Scan::into_plan)
-    else {
-        return Ok(None);
-    };
-    if !narrow
-        .schema()
-        .fields()
-        .iter()
-        .map(|it| it.name())
-        .eq(schema.fields().iter().map(|it| it.name()))
-    {
-        return Ok(None);
-    }
-    let rewrite =
-        Decision::new(DecisionKind::NarrowData, format!("decimals read from {}", label(leaf)));
-    context.decide(
-        rewrite.count("columns", narrowed.len()).count("est_source_rows", size.rows as usize),
-    );
+/// A scan whose filter is thought to drop most rows, with decimals that can stay narrow.
+pub(in crate::rules) struct LateWidening {
+    filtered: FilteredScan,
+    narrow: Plan,
+    /// Its columns that have become narrow.
+    narrowed: Vec<usize>,
+}
 
-    let is_narrowed = |part: &Expr| columns_of(part).iter().any(|at| narrowed.contains(at));
-    let parts = parts
-        .into_iter()
-        .map(|part| narrow_comparison(part).filter(is_narrowed).unwrap_or(Arc::clone(part)));
-    let widened =
-        schema.fields().iter().enumerate().map(|(at, field)| match narrowed.contains(&at) {
-            true => Arc::new(CastExpr::new_with_target_field(
-                column(&schema, at),
-                Arc::clone(field),
-                None,
-            )),
-            false => column(&schema, at),
-        });
-    project_as(filter(narrow, conjunction(parts))?, widened.collect(), &schema).map(Some)
+#[async_trait]
+impl Rule for LateWidening {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let (footers, filtered) = (Footers::at(site)?, FilteredScan::of(node)?);
+        let FilteredScan { scan, leaf, predicate } = &filtered;
+        let parts = split_conjunction(predicate).into_iter();
+        let read_wide = parts
+            .filter(|part| narrow_comparison(part).is_none())
+            .flat_map(columns_of)
+            .collect_vec();
+        let (in_files, read) = (scan.config.file_schema(), table_columns(leaf));
+        let read = read.into_iter().collect::<Option<Vec<_>>>()?;
+        let can_narrow = |at: &usize| {
+            !read_wide.contains(at)
+                && in_files
+                    .fields()
+                    .get(read[*at])
+                    .is_some_and(|it| narrow_type(it.data_type()).is_some())
+        };
+        let narrowed = (0..read.len()).filter(can_narrow).collect_vec();
+        let is_plain = !narrowed.is_empty()
+            && scan.config.output_ordering.is_empty()
+            && scan.config.output_partitioning.is_none()
+            && filtered.takes_row_filter(site.config)
+            && scan.config.expr_adapter_factory.is_none()
+            && selected_share(scan).is_none();
+        let (size, scale) = (is_plain.then(|| estimate(leaf))?, site.options.scale);
+        let least_rows =
+            scale.of(ROWS_WORTH_TUNING).max(scale.of(LEAST_ROWS_FOR_A_FILE) * scan.files().count());
+        let names =
+            Narrowed(narrowed.iter().map(|&at| in_files.field(read[at]).name().clone()).collect());
+        let pays = size.rows >= least_rows as f64
+            && kept_share(predicate, &size.columns) <= MOST_GUESSED_SHARE;
+        let narrow = pays.then(|| names.scan(scan, read, &footers))??.into_plan();
+        let names_of =
+            |plan: &Plan| plan.schema().fields().iter().map(|it| it.name().clone()).collect_vec();
+        (names_of(&narrow) == names_of(leaf)).then_some(Self { filtered, narrow, narrowed })
+    }
+
+    fn decision(&self) -> Option<Decision> {
+        let rewrite = self
+            .filtered
+            .decision(DecisionKind::NarrowData, |table| format!("decimals read from {table}"));
+        let rows = estimate(&self.filtered.leaf).rows as usize;
+        Some(rewrite.count("columns", self.narrowed.len()).count("est_source_rows", rows))
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        let (Self { filtered, narrow, narrowed }, schema) = (*self, node.schema());
+        let is_narrowed = |part: &Expr| columns_of(part).iter().any(|at| narrowed.contains(at));
+        let parts = split_conjunction(&filtered.predicate).into_iter();
+        let parts = parts
+            .map(|part| narrow_comparison(part).filter(is_narrowed).unwrap_or(Arc::clone(part)));
+        let widened =
+            schema.fields().iter().enumerate().map(|(at, field)| match narrowed.contains(&at) {
+                true => Arc::new(CastExpr::new_with_target_field(
+                    column(&schema, at),
+                    Arc::clone(field),
+                    None,
+                )),
+                false => column(&schema, at),
+            });
+        project_as(filter(narrow, conjunction(parts))?, widened.collect(), &schema)
+            .map(Outcome::rewritten)
+    }
 }
 
 #[cfg(test)]

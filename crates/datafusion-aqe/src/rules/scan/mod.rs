@@ -1,45 +1,38 @@
 //! The rules for scans, and which scans' rows may be dealt to other partitions, in another order.
 
 #[cfg(feature = "parquet")]
-pub(crate) mod footers;
+mod footers;
 #[cfg(feature = "parquet")]
 mod forced_row_filter;
 pub(crate) mod foreign;
 #[cfg(feature = "parquet")]
-mod key_pruning;
+pub(super) mod key_pruning;
 #[cfg(feature = "parquet")]
 pub(super) mod late_fetch;
 #[cfg(feature = "parquet")]
-mod late_widening;
-pub(crate) mod overlap;
-#[cfg(feature = "parquet")]
-pub(crate) mod parquet;
+pub(super) mod late_widening;
+pub(super) mod overlap;
 #[cfg(feature = "parquet")]
 pub(super) mod row_filter;
 #[cfg(feature = "parquet")]
 mod selection;
 #[cfg(feature = "parquet")]
-mod split;
-mod subquery;
+pub(super) mod split;
+pub(super) mod subquery;
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
-use super::PlanningContext;
-use super::estimator::estimate;
-use crate::config::AdaptiveOptions;
+use super::rule::Site;
 use crate::plan::scan::Scan;
+use crate::plan::source::label;
 use crate::plan::{Expr, Plan, as_plain_filter, filter};
+use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::safety::is_known;
-
-/// A smaller scan is read in the time that adapting its query takes.
-const LEAST_ROWS: usize = 200_000;
 
 /// A file scan, and the filter directly above it.
 struct FilteredScan {
@@ -54,33 +47,22 @@ impl FilteredScan {
         let (leaf, predicate) = (Arc::clone(own.input()), Arc::clone(own.predicate()));
         Some(Self { scan: Scan::of(&leaf)?, leaf, predicate })
     }
-}
 
-#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
-pub(super) fn may_gain(node: &Plan, config: &ConfigOptions, options: &AdaptiveOptions) -> bool {
-    let filtered = FilteredScan::of(node);
-    #[cfg(feature = "parquet")]
-    if filtered.as_ref().is_some_and(|it| it.may_gain_by_row_filter(config, options))
-        || late_fetch::WideTopK::of(node, config, options).is_some()
-    {
-        return true;
+    /// The same filter, over `scan`.
+    fn over(&self, scan: Scan) -> Result<Plan> {
+        filter(scan.into_plan(), Arc::clone(&self.predicate))
     }
-    filtered.is_some_and(|it| {
-        it.scan.files().nth(1).is_some()
-            && !it.parts_with_subqueries().is_empty()
-            && estimate(&it.leaf).rows >= options.scale.of(LEAST_ROWS) as f64
-    })
+
+    /// `words` puts its table's name into the subject.
+    fn decision(&self, kind: DecisionKind, words: impl FnOnce(&str) -> String) -> Decision {
+        let table = label(&self.leaf);
+        Decision::new(kind, Subject::new(Role::Scan, words(&table)).tables([table]))
+    }
 }
 
-/// `fragment`, whose scalar subqueries have run, with their values given to its scans.
-pub(crate) fn with_subquery_values(context: &PlanningContext, fragment: Plan) -> Result<Plan> {
-    let changed = fragment.transform_up(|node| {
-        let filtered = FilteredScan::of(&node).filter(|it| !it.parts_with_subqueries().is_empty());
-        let Some(filtered) = filtered else { return Ok(Transformed::no(node)) };
-        let scan = subquery::skip_by_values(context, &filtered)?.into_plan();
-        Ok(Transformed::yes(filter(scan, filtered.predicate)?))
-    })?;
-    Ok(changed.data)
+/// Whether scans may be given other partitions than DataFusion's.
+fn may_divide(site: &Site) -> bool {
+    site.options.enable_scan_split && site.config.optimizer.repartition_file_scans
 }
 
 /// Gives a replacement for a source, if any. The second argument is what lies above it, root first.

@@ -9,28 +9,40 @@
 //! scan in 4 partitions   =>   FanIn to 4 partitions, over the scan in 12
 //! ```
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::datasource::physical_plan::FileGroup;
 
-use super::rearrange_scans;
+use super::{may_divide, rearrange_scans};
 use crate::operators::FanInExec;
 use crate::plan::scan::Scan;
-use crate::plan::source::{has_own_parquet_reader, is_remote};
-use crate::plan::{Plan, may_stop_early};
+use crate::plan::source::{has_own_parquet_reader, is_remote, is_remote_scan};
+use crate::plan::{Plan, may_stop_early, nodes};
+use crate::rules::PlanningContext;
+use crate::rules::rule::{Outcome, Rule, Site};
 
 const READERS_PER_PARTITION: usize = 3;
 const MOST_READERS: usize = 256;
 /// Each reader may hold a whole file, outside the memory pool.
 const LARGEST_FILE: u64 = 4 << 20;
 
-/// `optimized`, whose every node keeps its partitions.
-pub(crate) fn overlap_scans(optimized: Plan) -> Result<Plan> {
-    if may_stop_early(&optimized) {
-        return Ok(optimized);
+/// For an optimized fragment, whose every node keeps its partitions.
+pub(in crate::rules) struct OverlapReads;
+
+#[async_trait]
+impl Rule for OverlapReads {
+    fn find(root: &Plan, site: &Site) -> Option<Self> {
+        (may_divide(site) && nodes(root).any(is_remote_scan) && !may_stop_early(root))
+            .then_some(Self)
     }
-    rearrange_scans(&optimized, &|scan, _| {
-        Ok(is_remote(&scan.config).then(|| overlap(scan)).flatten())
-    })
+
+    async fn apply(self: Box<Self>, root: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        let overlapped =
+            |scan: &Scan, _: &[&Plan]| Ok(is_remote(&scan.config).then(|| overlap(scan)).flatten());
+        rearrange_scans(&root, &overlapped).map(Outcome::unreported)
+    }
 }
 
 fn overlap(scan: &Scan) -> Option<Plan> {

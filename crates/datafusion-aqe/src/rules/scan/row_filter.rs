@@ -11,6 +11,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
@@ -21,20 +22,20 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use itertools::Itertools;
 
 use super::FilteredScan;
-use super::footers::Footers;
+use super::footers::{ColumnCost, Footers};
 use super::key_pruning::rows_of_lookup;
+use super::selection::selected_share;
 use crate::compat::short_circuit::each_behind_the_last;
-use crate::config::AdaptiveOptions;
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
 use crate::plan::expr::{columns_of, passing_rows};
 use crate::plan::scan::Scan;
-use crate::plan::source::{is_remote, label};
+use crate::plan::source::is_remote;
 use crate::plan::{Expr, Plan, bare, is_flat, nodes};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::selectivity::kept_share;
-use crate::rules::step::{Planned, Request, Then, ask, done};
 use crate::safety::{can_fail, is_movable};
 
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
@@ -44,6 +45,7 @@ const MOST_GUESSED_SHARE: f64 = 0.1;
 /// Pages that hold a kept row are still read and decompressed.
 pub(super) const MOST_DECODING: f64 = 0.25;
 pub(super) const TOO_MANY_KEPT: &str = "too many of its rows are kept";
+const SHARE_LEFT_BY_GOOD_PRUNING: f64 = 0.25;
 const LEAST_COST_RATIO: f64 = 1.5;
 
 impl FilteredScan {
@@ -69,11 +71,7 @@ impl FilteredScan {
     }
 
     /// Whether its size and a guess make it worth a sample.
-    pub(super) fn may_gain_by_row_filter(
-        &self,
-        config: &ConfigOptions,
-        options: &AdaptiveOptions,
-    ) -> bool {
+    fn may_gain_by_row_filter(&self, &Site { config, options, .. }: &Site) -> bool {
         let others = self.leaf.schema().fields().len() - columns_of(&self.predicate).len();
         let is_promising = || {
             let size = estimate(&self.leaf);
@@ -98,57 +96,71 @@ fn has_row_filter(scan: &Scan) -> bool {
         .is_some_and(|all| split_conjunction(&all).into_iter().any(is_row_filter))
 }
 
-/// The row filter for `filtered`, if one pays. `sampled` is its scan without what it will skip.
-pub(super) fn choose(
-    context: Arc<PlanningContext>,
-    footers: &Footers,
-    filtered: &FilteredScan,
-    sampled: Scan,
-) -> Planned<Option<Expr>> {
-    let (schema, tested) = (filtered.leaf.schema(), columns_of(&filtered.predicate));
-    let names = schema.fields().iter().map(|field| field.name().as_str()).enumerate();
-    let (tested_names, other_names): (Vec<_>, Vec<_>) =
-        names.partition(|(at, _)| tested.contains(at));
-    let [of_tested, of_others] = [tested_names, other_names].map(|names| {
-        footers.cost_of(&filtered.scan, &names.into_iter().map(|(_, name)| name).collect_vec())
-    });
-    let Some((of_tested, of_others)) = of_tested.zip(of_others) else { return done(None) };
-    // A sample of a lookup would read all that the scan itself reads.
-    let values = rows_of_lookup(footers, filtered).map(|rows| rows * schema.fields().len());
-    if values.is_some_and(|it| it < context.options.scale.of(LEAST_LOOKUP_VALUES)) {
-        return done(None);
+pub(in crate::rules) struct RowFilter {
+    filtered: FilteredScan,
+    of_tested: ColumnCost,
+    of_others: ColumnCost,
+}
+
+#[async_trait]
+impl Rule for RowFilter {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let filtered = FilteredScan::of(node).filter(|it| it.may_gain_by_row_filter(site))?;
+        let (footers, schema, tested) =
+            (Footers::at(site)?, filtered.leaf.schema(), columns_of(&filtered.predicate));
+        let names = schema.fields().iter().map(|field| field.name().as_str()).enumerate();
+        let [of_tested, of_others] = [true, false].map(|is_tested| {
+            let names = names.clone().filter(|(at, _)| tested.contains(at) == is_tested);
+            footers.cost_of(&filtered.scan, &names.map(|(_, name)| name).collect_vec())
+        });
+        // A sample of a lookup would read all that the scan itself reads.
+        let values = rows_of_lookup(&footers, &filtered).map(|rows| rows * schema.fields().len());
+        let is_small = values.is_some_and(|it| it < site.options.scale.of(LEAST_LOOKUP_VALUES))
+            || selected_share(&filtered.scan).is_some_and(|it| it <= SHARE_LEFT_BY_GOOD_PRUNING);
+        (!is_small).then_some(Self { filtered, of_tested: of_tested?, of_others: of_others? })
     }
-    let rows = estimate(&filtered.leaf).rows;
-    let rewrite = Decision::new(DecisionKind::RowFilter, label(&filtered.leaf))
-        .bytes("est_tested_columns", (rows * of_tested.stored_bytes) as usize)
-        .bytes("est_other_columns", (rows * of_others.stored_bytes) as usize);
-    let objection = if !context.options.enable_row_filters {
-        Some(Objection::turned_off("aqe.enable_row_filters"))
-    } else if of_others.decoding < LEAST_COST_RATIO * of_tested.decoding {
-        Some(Objection::new("its other columns are cheap to decode"))
-    } else {
-        (!context.capabilities.can_look_ahead)
-            .then_some(Objection::by("aqe.mode", "it needs a sample"))
-    };
-    if let Some(objection) = objection {
-        context.decline(rewrite, objection);
-        return done(None);
+
+    fn may_gain(node: &Plan, site: &Site) -> bool {
+        FilteredScan::of(node).is_some_and(|it| it.may_gain_by_row_filter(site))
     }
-    // What statistics skip anyway says nothing of the rest.
-    let parts = filtered.safe_parts();
-    let plan = sampled.with_predicate(conjunction(parts.clone()))?.into_plan();
-    ask(|reply| Request::Sample { plan, columns: tested, reply }).then(move |sample| {
-        let Some(sample) = sample else { return done(None) };
+
+    fn decision(&self) -> Option<Decision> {
+        let (rewrite, rows) = (
+            self.filtered.decision(DecisionKind::RowFilter, str::to_owned),
+            estimate(&self.filtered.leaf).rows,
+        );
+        Some(
+            rewrite
+                .bytes("est_tested_columns", (rows * self.of_tested.stored_bytes) as usize)
+                .bytes("est_other_columns", (rows * self.of_others.stored_bytes) as usize),
+        )
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let Self { filtered, of_tested, of_others } = *self;
+        if of_others.decoding < LEAST_COST_RATIO * of_tested.decoding {
+            return Ok(Outcome::declined(
+                node,
+                Objection::new("its other columns are cheap to decode"),
+            ));
+        }
+        // What statistics skip anyway says nothing of the rest.
+        let parts = filtered.safe_parts();
+        let plan = filtered.scan.clone().with_predicate(conjunction(parts.clone()))?.into_plan();
+        let sample = context.measure.sample(context, &plan, columns_of(&filtered.predicate)).await;
+        let Some(sample) = sample else { return Ok(Outcome::unreported(node)) };
         let Trial { condition, kept, decoding } =
             Trial::of(parts, &sample.batches().collect_vec())?;
-        let rewrite = rewrite.with("est_kept", Quantity::Share(kept));
-        if decoding > MOST_DECODING {
-            context.decline(rewrite, Objection::new(TOO_MANY_KEPT));
-            return done(None);
-        }
-        context.decide(rewrite);
-        done(Some(Hint::RowFilter.by(condition)))
-    })
+        let outcome = if decoding > MOST_DECODING {
+            Outcome::declined(node, Objection::new(TOO_MANY_KEPT))
+        } else {
+            Outcome::rewritten(
+                filtered
+                    .over(filtered.scan.clone().with_predicate(Hint::RowFilter.by(condition))?)?,
+            )
+        };
+        Ok(outcome.with("est_kept", Quantity::Share(kept)))
+    }
 }
 
 pub(super) struct Trial {
@@ -183,11 +195,20 @@ impl Trial {
     }
 }
 
-/// A replacement for a node of an optimized plan that is, or filters, a scan with a row filter.
-pub(in crate::rules) fn finished(node: &Plan) -> Result<Option<Plan>> {
-    match bare::<FilterExec>(node) {
-        Some(filter) => with_sure_order(filter),
-        None => Ok(switched_on(node)),
+/// For a node of an optimized plan that is, or filters, a scan with a row filter.
+pub(in crate::rules) struct SwitchOn(Result<Plan>);
+
+#[async_trait]
+impl Rule for SwitchOn {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        match site.context.and(bare::<FilterExec>(node)) {
+            Some(filter) => with_sure_order(filter).transpose().map(Self),
+            None => switched_on(node).map(Ok).map(Self),
+        }
+    }
+
+    async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        self.0.map(Outcome::unreported)
     }
 }
 

@@ -97,3 +97,17 @@ impl Selections {
         Ok(scan.with_files(|_| chosen.next().flatten()))
     }
 }
+
+/// Of the rows in its files, if a rule has selected some.
+pub(super) fn selected_share(scan: &Scan) -> Option<f64> {
+    let (mut kept, mut all, mut is_selected) = (0, 0, false);
+    for file in scan.files() {
+        let selected = file.extensions.get::<Selected>();
+        let rows =
+            file.statistics.as_ref().and_then(|it| it.num_rows.get_value().copied()).unwrap_or(0);
+        kept += selected.map_or(rows, Selected::kept_rows);
+        all += selected.map_or(rows, Selected::all_rows);
+        is_selected |= selected.is_some();
+    }
+    is_selected.then(|| kept as f64 / all.max(1) as f64)
+}

@@ -12,6 +12,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::datasource::physical_plan::{FileGroup, ParquetSource};
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
@@ -21,13 +22,15 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::footers::Footers;
-use super::rearrange_scans;
 use super::selection::{Selected, Selections};
+use super::{may_divide, rearrange_scans};
 use crate::config::Scale;
 use crate::plan::join::is_join;
 use crate::plan::scan::Scan;
-use crate::plan::source::is_remote;
-use crate::plan::{Plan, may_stop_early, window_exprs};
+use crate::plan::source::is_remote_scan;
+use crate::plan::{Plan, may_stop_early, nodes, window_exprs};
+use crate::rules::PlanningContext;
+use crate::rules::rule::{Outcome, Rule, Site};
 
 /// Each piece decodes its columns' dictionaries again.
 const LEAST_PIECE_ROWS: usize = 48 << 10;
@@ -35,24 +38,33 @@ const LEAST_PIECE_ROWS: usize = 48 << 10;
 const PIECES_PER_PARTITION: usize = 2;
 const LARGE_PIECE_ROWS: usize = 512 << 10;
 
-pub(super) struct ScanSplit<'a> {
-    pub partitions: usize,
-    pub scale: Scale,
+pub(in crate::rules) struct ScanSplit {
+    partitions: usize,
+    scale: Scale,
     /// Planning has read the footers. A file whose footer is not here stays whole.
-    pub footers: &'a Footers,
+    footers: Footers,
 }
 
-impl ScanSplit<'_> {
-    pub fn apply(&self, fragment: Plan) -> Result<Plan> {
-        // A scan with a limit skips row groups by their whole row counts.
-        if self.partitions < 2 || may_stop_early(&fragment) {
-            return Ok(fragment);
-        }
+#[async_trait]
+impl Rule for ScanSplit {
+    fn find(root: &Plan, site: &Site) -> Option<Self> {
+        let partitions = site.partitions.min(site.context?.machine.cores);
+        // A scan with a limit skips row groups by their whole row counts. Each piece of a remote file
+        // would be a request of its own.
+        let applies = site.above.is_empty()
+            && partitions > 1
+            && may_divide(site)
+            && !may_stop_early(root)
+            && !nodes(root).any(is_remote_scan);
+        applies.then_some(Self {
+            partitions,
+            scale: site.options.scale,
+            footers: Footers::at(site)?,
+        })
+    }
+
+    async fn apply(self: Box<Self>, fragment: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
         rearrange_scans(&fragment, &|scan, ancestors| {
-            // Each piece of a remote file would be a request of its own.
-            if is_remote(&scan.config) {
-                return Ok(None);
-            }
             let bounding = bounding_operator(ancestors);
             let pieces = self.split(scan, bounding.is_some())?.or_else(|| {
                 let top_k = bounding?.downcast_ref::<SortExec>()?;
@@ -63,8 +75,11 @@ impl ScanSplit<'_> {
             });
             Ok(pieces.map(Scan::into_plan))
         })
+        .map(Outcome::unreported)
     }
+}
 
+impl ScanSplit {
     /// For a file that is in the order of a top-k's first key. A join's filter would select rows by
     /// the page index, and so stop the top-k from skipping nearly every row group.
     fn without_page_index(&self, scan: &Scan, top_k: &SortExec) -> Option<Scan> {
@@ -81,7 +96,7 @@ impl ScanSplit<'_> {
         {
             return Ok(None);
         }
-        let selections = Selections::as_given(scan, self.footers);
+        let selections = Selections::as_given(scan, &self.footers);
         let (total, least_rows) = (selections.kept_rows(), self.scale.of(LEAST_PIECE_ROWS));
         let is_whole = total == selections.all_rows();
         let Some(selected) = selections.0.into_iter().collect::<Option<Vec<Selected>>>() else {

@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::expressions::lit;
@@ -14,17 +15,19 @@ use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::split_conjunction;
 
 use super::FilteredScan;
-use crate::plan::Expr;
 use crate::plan::expr::{columns_of, constant_value};
 use crate::plan::scan::Scan;
-use crate::plan::source::label;
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::plan::{Expr, Plan};
+use crate::report::{Decision, DecisionKind, Quantity};
 use crate::rules::PlanningContext;
+use crate::rules::costs::ROWS_WORTH_SKIPPING;
+use crate::rules::estimator::estimate;
+use crate::rules::rule::{Outcome, Rule, Site};
 use crate::safety::{has_floats, is_movable};
 
 impl FilteredScan {
     /// Not those on floats: a file's statistics say nothing of NaN.
-    pub(super) fn parts_with_subqueries(&self) -> Vec<&Expr> {
+    fn parts_with_subqueries(&self) -> Vec<&Expr> {
         let schema = self.leaf.schema();
         let mut parts = split_conjunction(&self.predicate);
         parts.retain(|part| {
@@ -36,33 +39,42 @@ impl FilteredScan {
     }
 }
 
-pub(super) fn skip_by_values(context: &PlanningContext, filtered: &FilteredScan) -> Result<Scan> {
-    let (parts, mut scan) = (filtered.parts_with_subqueries(), filtered.scan.clone());
-    let rewrite = Decision::new(DecisionKind::SubqueryPruning, label(&filtered.leaf));
-    if parts.is_empty() {
-        return Ok(scan);
+pub(in crate::rules) struct SubqueryValues(FilteredScan);
+
+#[async_trait]
+impl Rule for SubqueryValues {
+    fn find(node: &Plan, _: &Site) -> Option<Self> {
+        FilteredScan::of(node).filter(|it| !it.parts_with_subqueries().is_empty()).map(Self)
     }
-    if !context.options.enable_subquery_pruning {
-        context.decline(rewrite, Objection::turned_off("aqe.enable_subquery_pruning"));
-        return Ok(scan);
+
+    fn may_gain(node: &Plan, site: &Site) -> bool {
+        Self::find(node, site).is_some_and(|Self(it)| {
+            it.scan.files().nth(1).is_some()
+                && estimate(&it.leaf).rows >= site.options.scale.of(ROWS_WORTH_SKIPPING) as f64
+        })
     }
-    for part in parts {
-        let known =
-            Arc::clone(part).transform_up(|node| match node.is::<ScalarSubqueryExpr>() {
-                true => Ok(Transformed::yes(lit(constant_value(&node)?))),
-                false => Ok(Transformed::no(node)),
-            })?;
-        scan = scan.without_folders_failing(&known.data).skipping_by(known.data)?;
+
+    fn decision(&self) -> Option<Decision> {
+        Some(self.0.decision(DecisionKind::SubqueryPruning, str::to_owned))
     }
-    let bytes =
-        |scan: &Scan| scan.files().map(|file| file.effective_size() as usize).sum::<usize>();
-    context.decide(
-        rewrite
-            .count("files_kept", scan.files().count())
-            .bytes("size_of_files_kept", bytes(&scan))
-            .bytes("size_of_folders_skipped", bytes(&filtered.scan) - bytes(&scan)),
-    );
-    Ok(scan)
+
+    async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+        let (filtered, mut scan) = (&self.0, self.0.scan.clone());
+        for part in filtered.parts_with_subqueries() {
+            let known =
+                Arc::clone(part).transform_up(|node| match node.is::<ScalarSubqueryExpr>() {
+                    true => Ok(Transformed::yes(lit(constant_value(&node)?))),
+                    false => Ok(Transformed::no(node)),
+                })?;
+            scan = scan.without_folders_failing(&known.data).skipping_by(known.data)?;
+        }
+        let bytes = |scan: &Scan| scan.files().map(|file| file.effective_size()).sum::<u64>();
+        let (files, kept) = (scan.files().count(), bytes(&scan));
+        Ok(Outcome::rewritten(filtered.over(scan)?)
+            .count("files_kept", files as f64)
+            .with("size_of_files_kept", Quantity::Bytes(kept))
+            .with("size_of_folders_skipped", Quantity::Bytes(bytes(&filtered.scan) - kept)))
+    }
 }
 
 #[cfg(test)]

@@ -10,9 +10,12 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
+use super::known;
 use crate::operators::{BatchWindow, MemorySort, StreamExec};
 use crate::plan::join::is_join;
 use crate::plan::{Plan, bare, is_flat, nodes};
@@ -20,19 +23,38 @@ use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::exchange::may_outgrow;
+use crate::rules::peek::is_large;
+use crate::rules::rule::{Outcome, Rule, Site};
 
-pub(in crate::rules) fn in_batches(context: &PlanningContext, node: &Plan) -> Option<Plan> {
-    let (window, input) = super::known(node)?;
-    let rewrite = Decision::new(DecisionKind::BatchWindow, window.describe())
-        .count("functions", window.calls.len())
-        .count("est_rows", estimate(input).rows as usize);
-    let operator = BatchWindow::new(window, input.schema(), node.schema())?;
-    let is_on = context.options.enable_batch_windows;
-    context.permits(&rewrite, is_on, "aqe.enable_batch_windows").then(|| {
-        context.decide(rewrite);
-        let sorted = sorted_in_memory(context, node, input).unwrap_or_else(|| Arc::clone(input));
-        StreamExec::in_place_of(node, Arc::new(operator), sorted)
-    })
+pub(in crate::rules) struct InBatches {
+    decision: Decision,
+    operator: BatchWindow,
+    input: Plan,
+}
+
+#[async_trait]
+impl Rule for InBatches {
+    fn find(node: &Plan, _: &Site) -> Option<Self> {
+        let (window, input) = known(node)?;
+        let decision = Decision::new(DecisionKind::BatchWindow, window.describe())
+            .count("functions", window.calls.len())
+            .count("est_rows", estimate(input).rows as usize);
+        let operator = BatchWindow::new(window, input.schema(), node.schema())?;
+        Some(Self { decision, operator, input: Arc::clone(input) })
+    }
+
+    fn may_gain(node: &Plan, site: &Site) -> bool {
+        known(node).is_some_and(|(_, input)| is_large(&estimate(input), site.options))
+    }
+
+    fn decision(&self) -> Option<Decision> {
+        Some(self.decision.clone())
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let sorted = sorted_in_memory(context, &node, &self.input).unwrap_or(self.input);
+        Ok(Outcome::rewritten(StreamExec::in_place_of(&node, Arc::new(self.operator), sorted)))
+    }
 }
 
 /// In place of the window's `input`, if that is a sort which will not have to spill.

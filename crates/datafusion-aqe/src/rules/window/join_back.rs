@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::common::{JoinType, NullEquality, Result, ScalarValue};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
@@ -18,19 +19,20 @@ use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
+use super::{Candidate, is_sorted_again};
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
 use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::window::{Window, WindowCall};
-use crate::plan::{Plan, nodes, only_child, project_as, with_child};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::aggregate::{self, can_run_twice};
-use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek, with_spread};
-use crate::rules::reader::Reader;
-use crate::rules::step::{Planned, Then, done};
+use crate::plan::{Plan, nodes, project_as, with_child};
+use crate::report::{Decision, DecisionKind, Role};
+use crate::rules::aggregate::can_run_twice;
+use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::runner::on_root;
 use crate::rules::subplan::{Subplan, is_plain_scan};
-use crate::rules::{Demand, PlanningContext, exchange, resolve};
+use crate::rules::{AFTER_INPUTS, Demand, PlanningContext, exchange, resolve};
 
 /// Whether it gives the same value for a group as for a window.
 fn is_known(function: &AggregateFunctionExpr) -> bool {
@@ -50,57 +52,71 @@ fn calls_of(window: &Window) -> Option<Vec<Call>> {
     window.calls.iter().map(call).collect()
 }
 
-pub(super) fn applies_to(window: &Window, input: &Plan) -> bool {
-    calls_of(window).is_some()
-        && window.partition_by.iter().all(|key| is_plain_key(key, &input.schema()))
+pub(in crate::rules) struct JoinBack {
+    window: Window,
+    calls: Vec<Call>,
+    input: Plan,
 }
 
-/// A window counts distinct values one partition at a time, which beats counting in all at once.
-pub(super) fn is_fast(window: &Window) -> bool {
-    calls_of(window).is_some_and(|calls| calls.iter().all(|call| !call.function.is_distinct()))
-}
-
-pub(super) fn resolve(context: Arc<PlanningContext>, plan: Plan, window: Window) -> Planned<Plan> {
-    let rewrite = Decision::new(DecisionKind::WindowJoin, window.describe());
-    let Some((input, calls)) = only_child(&plan).cloned().zip(calls_of(&window)) else {
-        return done(plan);
-    };
-    if !context.permits(&rewrite, context.options.enable_window_join, "aqe.enable_window_join") {
-        return exchange::resolve(context, plan);
+#[async_trait]
+impl Rule for JoinBack {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let Candidate { window, input, is_at_risk, needs_sort } = Candidate::of(node, site)?;
+        let calls = calls_of(&window)?;
+        // If the rows are sorted anyway, the window costs little more than their memory.
+        let saves_sort =
+            needs_sort && !window.partition_by.is_empty() && !is_sorted_again(node, site.reader);
+        // A window counts distinct values one partition at a time, which beats counting in all at once.
+        let is_faster = saves_sort && calls.iter().all(|call| !call.function.is_distinct());
+        let is_sound = window.partition_by.iter().all(|key| is_plain_key(key, &input.schema()));
+        (is_sound && (is_at_risk || is_faster)).then(|| Self {
+            window,
+            calls,
+            input: Arc::clone(input),
+        })
     }
-    let again = Some(Arc::clone(&input)).filter(is_cheap_to_read_again);
-    peek(&context, input, SMALL_SAMPLE).then(move |peeked| {
+
+    fn decision(&self) -> Option<Decision> {
+        let mut subject = self.window.describe();
+        subject.node.role = Some(Role::Aggregate);
+        Some(Decision::new(DecisionKind::WindowJoin, subject))
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let Self { window, calls, input } = *self;
+        let again = Some(Arc::clone(&input)).filter(is_cheap_to_read_again);
+        let peeked = peek(context, input, SMALL_SAMPLE).await?;
         let spread = peeked.spread(&window.partition_by)?;
-        let rewrite = with_spread(rewrite, &spread);
         // DataFusion takes longer over each partition than a join does, so their number is no bar.
-        if !peeked.is_large(&context) && !exchange::may_outgrow(&plan, context.machine.pool_size) {
-            context.decline(rewrite, SMALL_INPUT);
-            return exchange::resolve(context, with_child(&plan, peeked.input.into_plan())?);
+        if !peeked.is_large(context) && !exchange::may_outgrow(&node, context.machine.pool_size) {
+            let written = with_child(&node, peeked.into_plan())?;
+            return Ok(Outcome::declined(written, SMALL_INPUT).with_spread(&spread));
         }
-        context.decide(rewrite);
-        let copies = match again.filter(|_| peeked.input.stage().is_none()) {
-            Some(again) => done([only_read_columns(&again, &window, &calls)?, again]),
+        let (schema, input) = (node.schema(), peeked.into_input());
+        drop(node);
+        let [summed, rows] = match again.filter(|_| input.stage().is_none()) {
+            Some(again) => {
+                drop(input);
+                [only_read_columns(&again, &window, &calls)?, again]
+            }
             None => {
-                peeked.input.store().map_done(|rows| [rows.clone().into_plan(), rows.into_plan()])
+                let rows = input.store(context).await?;
+                [rows.clone().into_plan(), rows.into_plan()]
             }
         };
-        let schema = plan.schema();
-        copies.then(move |[summed, rows]| {
-            let keys = window.partition_by.iter().cloned().zip((1..).map(|n| format!("key#{n}")));
-            let groups = PhysicalGroupBy::new_single(keys.collect());
-            let totals = Aggregate::try_new(groups, &calls, summed)?;
-            aggregate::resolve(Arc::clone(&context), totals, &Reader::taking(Demand::AllRows))
-                .then(|totals| Subplan::estimated(totals).store())
-                .then(move |totals| {
-                    let width = rows.schema().fields().len();
-                    let join = joined(&window, rows, totals.into_plan())?;
-                    let (own, count) = (join.schema(), join.schema().fields().len());
-                    let wanted = (0..width).chain(count - calls.len()..count);
-                    let columns = wanted.map(|at| column(&own, at)).collect();
-                    resolve::resolve(&context, project_as(join, columns, &schema)?, Demand::AllRows)
-                })
-        })
-    })
+        let keys =
+            window.partition_by.iter().cloned().zip((1..).map(|n| format!("key#{n}"))).collect();
+        let totals = Aggregate::try_new(PhysicalGroupBy::new_single(keys), &calls, summed)?.plan;
+        let totals = Subplan::estimated(on_root(AFTER_INPUTS, totals, context).await?);
+        let width = rows.schema().fields().len();
+        let join = joined(&window, rows, totals.store(context).await?.into_plan())?;
+        let (own, count) = (join.schema(), join.schema().fields().len());
+        let columns =
+            (0..width).chain(count - calls.len()..count).map(|at| column(&own, at)).collect();
+        let plan =
+            resolve::resolve(context, project_as(join, columns, &schema)?, Demand::AllRows).await?;
+        Ok(Outcome::rewritten(plan).with_spread(&spread).settled())
+    }
 }
 
 /// `input` with NULL for each column that the totals do not read, so that its scan leaves those out.

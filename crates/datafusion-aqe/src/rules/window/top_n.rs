@@ -12,22 +12,25 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 
+use super::Candidate;
 use crate::operators::{BestRows, StreamExec};
 use crate::plan::expr::as_column;
 use crate::plan::window::{Ranking, Window, WindowCall};
-use crate::plan::{Expr, Plan, only_child, with_child};
-use crate::plan::{is_flat, values_of};
+use crate::plan::{Expr, Plan, is_flat, values_of, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::PlanningContext;
 use crate::rules::aggregate::task_memory;
-use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek, with_spread};
-use crate::rules::step::{Planned, Then, done};
-use crate::rules::{PlanningContext, exchange};
+use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::rule::{Outcome, Rule, Site};
 
+const MOST_SHARE_KEPT: f64 = 0.5;
 /// Each task keeps `k` rows of every group that it meets. That pays if it leaves this share or less.
 const MOST_SHARE_BEFORE_SHUFFLE: f64 = 1.0 / 8.0;
 
@@ -59,12 +62,12 @@ pub(in crate::rules) fn upper_bounds(predicate: &Expr) -> Vec<UpperBound> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct RankLimit {
+struct RankLimit {
     k: usize,
     ranking: Ranking,
 }
 
-pub(super) fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> Option<RankLimit> {
+fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> Option<RankLimit> {
     let schema = input.schema();
     let is_comparable =
         |key: &Expr| key.data_type(&schema).is_ok_and(|key| is_flat(values_of(&key)));
@@ -80,34 +83,46 @@ pub(super) fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> 
     bounds.iter().filter_map(limit).min_by_key(|limit| limit.k).filter(|_| is_sound)
 }
 
-pub(super) fn resolve(
-    context: Arc<PlanningContext>,
-    plan: Plan,
-    mut window: Window,
-    RankLimit { k, ranking }: RankLimit,
-) -> Planned<Plan> {
-    let rewrite = Decision::new(DecisionKind::TopN, window.describe()).count("k", k);
-    let Some(input) = only_child(&plan).cloned() else { return done(plan) };
-    if !context.permits(&rewrite, context.options.enable_top_n, "aqe.enable_top_n") {
-        return exchange::resolve(context, plan);
+pub(in crate::rules) struct TopN {
+    window: Window,
+    input: Plan,
+    limit: RankLimit,
+}
+
+#[async_trait]
+impl Rule for TopN {
+    fn find(node: &Plan, site: &Site) -> Option<Self> {
+        let Candidate { window, input, .. } =
+            Candidate::of(node, site).filter(|it| it.needs_sort)?;
+        Some(Self {
+            limit: limit_on(&window, input, &site.reader.bounds)?,
+            window,
+            input: Arc::clone(input),
+        })
     }
-    peek(&context, input, SMALL_SAMPLE).then(move |peeked| {
+
+    fn decision(&self) -> Option<Decision> {
+        Some(Decision::new(DecisionKind::TopN, self.window.describe()).count("k", self.limit.k))
+    }
+
+    async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
+        let Self { mut window, input, limit: RankLimit { k, ranking } } = *self;
+        let peeked = peek(context, input, SMALL_SAMPLE).await?;
         let spread = peeked.spread(&window.partition_by)?;
-        let (rewrite, wanted) = (with_spread(rewrite, &spread), spread.groups * k as f64);
+        let wanted = spread.groups * k as f64;
         // A sample cannot tell a million groups from unique keys, and weeding for one row is cheap.
-        let objection = match peeked.is_large(&context) {
-            true => (k > 1 && spread.groups < spread.rows && wanted * 2.0 > spread.rows)
-                .then_some(Objection::new("most rows are among the best of their groups")),
+        let objection = match peeked.is_large(context) {
+            true => {
+                (k > 1 && spread.groups < spread.rows && wanted > spread.rows * MOST_SHARE_KEPT)
+                    .then_some(Objection::new("most rows are among the best of their groups"))
+            }
             false => Some(SMALL_INPUT),
         };
-        let mut size = peeked.input.estimate.clone();
-        let input = peeked.input.into_plan();
+        let (mut size, input) = (peeked.input.estimate.clone(), peeked.into_plan());
         if let Some(objection) = objection {
-            context.decline(rewrite, objection);
-            return exchange::resolve(context, with_child(&plan, input)?);
+            return Ok(Outcome::declined(with_child(&node, input)?, objection).with_spread(&spread));
         }
-        context.decide(rewrite);
-        let is_shuffled = plan
+        let is_shuffled = node
             .downcast_ref::<BoundedWindowAggExec>()
             .is_some_and(|exec| !exec.partition_keys().is_empty());
         let kept_by_tasks = wanted * context.machine.cores as f64;
@@ -117,14 +132,14 @@ pub(super) fn resolve(
             counts_ties_once: ranking == Ranking::DenseRank,
             is_after_shuffle: is_shuffled
                 && kept_by_tasks > spread.rows * MOST_SHARE_BEFORE_SHUFFLE,
-            memory_limit: task_memory(&context),
+            memory_limit: task_memory(context),
             schema: input.schema(),
             window,
         };
         size.rows = size.rows.min(wanted);
         let candidates = StreamExec::raw(Arc::new(best), input, size);
-        exchange::resolve(context, with_child(&plan, candidates)?)
-    })
+        Ok(Outcome::rewritten(with_child(&node, candidates)?).with_spread(&spread))
+    }
 }
 
 #[cfg(test)]

@@ -17,11 +17,10 @@ use itertools::Itertools;
 use super::Sides;
 use crate::operators::RuntimeFilter;
 use crate::plan::expr::{as_column, column};
-use crate::plan::is_exact;
 use crate::plan::lookup::{Comparison, Lookup};
-use crate::plan::nodes;
 use crate::plan::source::as_file_scan;
-use crate::report::{Decision, DecisionKind, Quantity};
+use crate::plan::{is_exact, nodes};
+use crate::report::{Decision, DecisionKind, Quantity, Role, Subject};
 use crate::rules::runtime_filter::{ROWS_TO_JUDGE, USEFUL_SHARE, push_down};
 use crate::rules::subplan::{Rows, Subplan};
 use crate::stats::estimate::ColumnEstimate;
@@ -33,7 +32,7 @@ const LEAST_SIZE_RATIO: f64 = 4.0;
 /// `lookup` has the held side on its left. Streamed rows without a partner must be of no use.
 pub(super) fn filter_streamed(mut sides: Sides, lookup: &Lookup) -> Result<Sides> {
     let Sides { join, held, streamed } = &sides;
-    let is_worth_trying = join.context.options.enable_runtime_filters
+    let is_worth_trying = join.context.allows(DecisionKind::RuntimeFilter)
         && held.estimate.rows * LEAST_SIZE_RATIO <= streamed.estimate.rows;
     let batches =
         held.stage().filter(|_| is_worth_trying).and_then(|stage| stage.resident_batches());
@@ -55,8 +54,11 @@ pub(super) fn filter_streamed(mut sides: Sides, lookup: &Lookup) -> Result<Sides
         if share < USEFUL_SHARE || may_skip {
             let subject =
                 format!("{} by a span from the {}", schema.field(at).name(), join.subject);
-            let rewrite = Decision::new(DecisionKind::RuntimeFilter, subject)
-                .count("est_target_rows", streamed.estimate.rows as usize);
+            let rewrite = Decision::new(
+                DecisionKind::RuntimeFilter,
+                Subject::new(Role::RuntimeFilter, subject).columns([schema.field(at).name()]),
+            )
+            .count("est_target_rows", streamed.estimate.rows as usize);
             join.context.decide(if may_skip {
                 rewrite
             } else {

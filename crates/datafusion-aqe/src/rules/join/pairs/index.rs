@@ -27,7 +27,6 @@ use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::Demand;
 use crate::rules::join::{Join, is_roomy_for};
 use crate::rules::selectivity::kept_share;
-use crate::rules::step::{Planned, Then, done};
 use crate::safety::is_movable;
 
 /// A search costs about as much as listing and testing this many pairs.
@@ -82,18 +81,17 @@ struct Candidate {
 }
 
 /// `partners` is `None` for a join without keys, whose held side is stored.
-pub(super) fn rewrite(mut sides: Sides, mut partners: Option<f64>) -> Planned<Sides> {
+pub(super) async fn rewrite(mut sides: Sides, mut partners: Option<f64>) -> Result<Sides> {
     let is_empty = sides.held.is_empty() || sides.streamed.is_empty();
     let Some(filter) = sides.join.spec.filter.clone().filter(|_| !is_empty) else {
-        return done(sides);
+        return Ok(sides);
     };
-    let (is_keyless, options) = (partners.is_none(), &sides.join.context.options);
+    let is_keyless = partners.is_none();
     let nearest = sides.join.nearest.filter(|_| is_movable(filter.expression()));
-    let mut ranked = nearest.and_then(|nearest| nearest.column_in(&filter, is_keyless));
-    if ranked.take_if(|_| !options.enable_first_match).is_some() {
-        let rewrite = sides.decision(DecisionKind::FirstMatch, partners);
-        sides.join.context.decline(rewrite, Objection::turned_off("aqe.enable_first_match"));
-    }
+    let ranked = nearest.and_then(|nearest| nearest.column_in(&filter, is_keyless));
+    let mut ranked = ranked.filter(|_| {
+        sides.join.context.permits(&sides.decision(DecisionKind::FirstMatch, partners))
+    });
     let met = partners.unwrap_or(sides.held.estimate.rows);
     if ranked.is_some() && nearest.is_some_and(|nearest| nearest.side != sides.join.hashed) {
         if met < LEAST_PARTNERS_TO_TURN || !sides.has_many_pairs(met) {
@@ -105,11 +103,11 @@ pub(super) fn rewrite(mut sides: Sides, mut partners: Option<f64>) -> Planned<Si
             partners = partners.map(|_| (pairs / sides.streamed.estimate.rows.max(1.0)).max(met));
         }
     }
-    let stored = if is_keyless { sides.with_held_stored() } else { done(sides) };
-    stored.then(move |sides| {
-        let lookups = lookups_of(&holding(sides.join.hashed, &filter), is_keyless);
-        Candidate { sides, filter, lookups, partners, ranked }.decide()
-    })
+    if is_keyless {
+        sides.store_held().await?;
+    }
+    let lookups = lookups_of(&holding(sides.join.hashed, &filter), is_keyless);
+    Candidate { sides, filter, lookups, partners, ranked }.decide().await
 }
 
 impl Candidate {
@@ -127,11 +125,6 @@ impl Candidate {
 
     fn objection(&self) -> Option<Objection> {
         let (Sides { join, held, .. }, options) = (&self.sides, &self.sides.join.context.options);
-        let (is_on, option) = match self.kind() {
-            DecisionKind::FirstMatch => (options.enable_first_match, "aqe.enable_first_match"),
-            DecisionKind::OrJoin => (options.enable_or_join, "aqe.enable_or_join"),
-            _ => (options.enable_range_join, "aqe.enable_range_join"),
-        };
         let met = self.partners.unwrap_or(held.estimate.rows);
         let least = self
             .partners
@@ -150,8 +143,8 @@ impl Candidate {
             && met < MOST_PARTNERS_UNDER_LIMIT
         {
             Objection::new("a LIMIT may stop it before an index pays")
-        } else if !is_on {
-            Objection::turned_off(option)
+        } else if let Some(objection) = join.context.objection_to(self.kind()) {
+            objection
         } else if !join.context.can_spill && !is_roomy_for(&join.context, &held.estimate) {
             Objection::by(
                 "aqe.stage_store",
@@ -177,29 +170,28 @@ impl Candidate {
         of_held.into_iter().zip(of_streamed).map(key).collect()
     }
 
-    fn decide(self) -> Planned<Sides> {
+    async fn decide(self) -> Result<Sides> {
         let rewrite = self.sides.decision(self.kind(), self.partners);
         if let Some(objection) = self.objection() {
-            return self.declined(rewrite, objection);
+            return Ok(self.declined(rewrite, objection));
         }
         let Sides { join, held, streamed } = &self.sides;
         let is_harmless = self.lists_as_fast_as_hashing() && !self.holds_much();
-        if is_harmless || !join.context.capabilities.can_look_ahead {
-            return done(self.apply(rewrite, None)?);
+        if is_harmless || !join.context.capabilities.streams {
+            return self.apply(rewrite, None);
         }
         let keys = self.keys().unwrap_or_default();
-        forecast(&holding(join.hashed, &self.filter), &keys, [held, streamed]).then(
-            move |forecast| {
-                let share = forecast.and_then(|it| Some(it.found / it.with_equal_keys?));
-                let rewrite = share.into_iter().fold(rewrite, |it, share| {
-                    it.with("est_found", Quantity::Share(share.min(1.0)))
-                });
-                match forecast.and_then(|it| self.objection_by(it)) {
-                    Some(objection) => self.declined(rewrite, objection),
-                    None => done(self.apply(rewrite, share)?),
-                }
-            },
-        )
+        let forecast =
+            forecast(&join.context, &holding(join.hashed, &self.filter), &keys, [held, streamed])
+                .await?;
+        let share = forecast.and_then(|it| Some(it.found / it.with_equal_keys?));
+        let rewrite = share
+            .into_iter()
+            .fold(rewrite, |it, share| it.with("est_found", Quantity::Share(share.min(1.0))));
+        match forecast.and_then(|it| self.objection_by(it)) {
+            Some(objection) => Ok(self.declined(rewrite, objection)),
+            None => self.apply(rewrite, share),
+        }
     }
 
     fn may_stop_early(&self) -> bool {
@@ -231,7 +223,7 @@ impl Candidate {
             .then_some(Objection::new("an index would find too many of its pairs"))
     }
 
-    fn declined(self, mut rewrite: Decision, objection: Objection) -> Planned<Sides> {
+    fn declined(self, mut rewrite: Decision, objection: Objection) -> Sides {
         if self.partners.is_none() {
             rewrite.subject += ", which stays a nested loop";
         }

@@ -22,15 +22,12 @@ use crate::plan::Expr;
 use crate::plan::expr::{column, columns_of};
 use crate::plan::lookup::Comparison;
 use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::step::{Planned, Then, done, side_by_side};
+use crate::rules::PlanningContext;
+use crate::rules::costs::PAIRS_WORTH_SPARING;
 use crate::rules::subplan::Subplan;
 use crate::stats::Sample;
 pub(in crate::rules) use index::Nearest;
-use partners::Partnered;
 use tested_side::Summary;
-
-/// Listing this many takes about a millisecond.
-pub(in crate::rules) const LEAST_PAIRS: usize = 250_000;
 
 /// A join with its inputs, which a rewrite may have replaced.
 pub(super) struct Sides {
@@ -41,31 +38,29 @@ pub(super) struct Sides {
 
 impl Sides {
     /// A join without keys comes back with its held side stored, since it may read that twice.
-    pub fn with_fewer_pairs(self) -> Planned<Self> {
+    pub async fn with_fewer_pairs(mut self) -> Result<Self> {
         let summary = Summary::of(&self);
         if self.join.spec.keys.is_empty() {
-            return match summary {
-                Some(summary) => summary.rewrite(self, None),
-                None => done(self),
+            if let Some(summary) = summary {
+                self = summary.rewrite(self, None).await?;
             }
-            .then(Self::with_held_stored)
-            .then(|sides| index::rewrite(sides, None));
+            self.store_held().await?;
+            return index::rewrite(self, None).await;
         }
         let is_worth_a_look = (summary.is_some() || index::may_help_keys(&self.join))
             && self.has_many_pairs(self.held.estimate.rows)
             && self.join.context.options.enable_key_statistics;
-        if !is_worth_a_look {
-            return done(self);
+        let partners = if is_worth_a_look { self.partners().await? } else { None };
+        match summary {
+            _ if partners.is_none() => Ok(self),
+            Some(summary) => summary.rewrite(self, partners).await,
+            None => index::rewrite(self, partners).await,
         }
-        self.with_partners().then(|Partnered { sides, partners }| match (summary, partners) {
-            (_, None) => done(sides),
-            (Some(summary), _) => summary.rewrite(sides, partners),
-            (None, _) => index::rewrite(sides, partners),
-        })
     }
 
-    fn with_held_stored(mut self) -> Planned<Self> {
-        self.held.take().store().map_done(|held| Self { held, ..self })
+    async fn store_held(&mut self) -> Result<()> {
+        self.held = self.held.take().store(&self.join.context).await?;
+        Ok(())
     }
 
     /// Holds the side that streamed.
@@ -85,7 +80,7 @@ impl Sides {
     }
 
     fn has_many_pairs(&self, partners: f64) -> bool {
-        self.pairs(partners) >= self.join.context.options.scale.of(LEAST_PAIRS) as f64
+        self.pairs(partners) >= self.join.context.options.scale.of(PAIRS_WORTH_SPARING) as f64
     }
 
     /// `partners` is `None` for a join without keys.
@@ -94,9 +89,9 @@ impl Sides {
         self.join.decision(kind, &self.held, &self.streamed).count("est_pairs", pairs as usize)
     }
 
-    fn declined(self, rewrite: Decision, objection: Objection) -> Planned<Self> {
+    fn declined(self, rewrite: Decision, objection: Objection) -> Self {
         self.join.context.decline(rewrite, objection);
-        done(self)
+        self
     }
 }
 
@@ -115,26 +110,27 @@ impl Join {
 }
 
 /// `None` unless both inputs give a sample. The first is the one that `filter` and `keys` have on their left.
-pub(in crate::rules) fn forecast(
+pub(in crate::rules) async fn forecast(
+    context: &Arc<PlanningContext>,
     filter: &JoinFilter,
     keys: &[Comparison],
-    inputs: [&Subplan; 2],
-) -> Planned<Option<Forecast>> {
-    let samples = [JoinSide::Left, JoinSide::Right].into_iter().zip(inputs).map(|(side, input)| {
+    [left, right]: [&Subplan; 2],
+) -> Result<Option<Forecast>> {
+    let read = |side| {
         let tested = filter.column_indices().iter().filter(|from| from.side == side);
         let own = keys.iter().flat_map(|key| {
             columns_of(if side == JoinSide::Left { &key.left } else { &key.right })
         });
-        let (input, read) = (input.clone(), tested.map(|from| from.index).chain(own).collect());
-        move || input.sample(read)
-    });
-    let (samples, filter, keys) = (samples.collect_vec(), filter.clone(), keys.to_vec());
-    side_by_side(samples).then(move |samples| {
-        let batches: Vec<_> =
-            samples.iter().flatten().map(in_one_batch).flatten_ok().try_collect()?;
-        let [held, streamed] = &batches[..] else { return done(None) };
-        done(Some(Forecast::of(&filter, &keys, held, streamed)?))
-    })
+        tested.map(|from| from.index).chain(own).collect()
+    };
+    let samples = Subplan::sample_both(
+        context,
+        [(left, read(JoinSide::Left)), (right, read(JoinSide::Right))],
+    )
+    .await?;
+    let batches: Vec<_> = samples.iter().flatten().map(in_one_batch).flatten_ok().try_collect()?;
+    let [held, streamed] = &batches[..] else { return Ok(None) };
+    Forecast::of(filter, keys, held, streamed).map(Some)
 }
 
 fn in_one_batch(sample: &Sample) -> Result<Option<RecordBatch>> {

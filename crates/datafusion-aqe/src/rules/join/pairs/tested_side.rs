@@ -26,15 +26,15 @@ use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{Comparison, has_exact_rank};
 use crate::plan::{Expr, Plan, is_exact};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::exchange;
+use crate::report::{DecisionKind, Objection};
 use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
-use crate::rules::step::{Planned, Then, done};
 use crate::rules::subplan::Subplan;
+use crate::rules::{PlanningContext, exchange};
 use crate::safety::{can_fail, is_movable};
 
 /// Grouping a row costs about as much as listing this many pairs.
 const LEAST_PARTNERS: f64 = 4.0;
+const LEAST_REPEATS: f64 = 2.0;
 const FEW_REPEATS: Objection = Objection::new("its keys hardly repeat");
 
 /// What has to be kept of each key's rows.
@@ -70,37 +70,31 @@ impl Summary {
     }
 
     /// `partners` is `None` for a join without keys.
-    pub fn rewrite(self, mut sides: Sides, partners: Option<f64>) -> Planned<Sides> {
+    pub async fn rewrite(self, mut sides: Sides, partners: Option<f64>) -> Result<Sides> {
         let rewrite = sides.decision(DecisionKind::DistinctKeys, partners);
         let (context, met) =
             (Arc::clone(&sides.join.context), partners.unwrap_or(sides.held.estimate.rows));
-        if met < LEAST_PARTNERS || !sides.has_many_pairs(met) {
-            return if met < LEAST_PARTNERS && partners.is_some() {
-                sides.declined(rewrite, FEW_REPEATS)
-            } else {
-                done(sides)
-            };
+        if met < LEAST_PARTNERS && partners.is_some() {
+            return Ok(sides.declined(rewrite, FEW_REPEATS));
         }
-        if !context.options.enable_distinct_keys {
-            return sides.declined(rewrite, Objection::turned_off("aqe.enable_distinct_keys"));
-        }
-        if sides.join.hashed == JoinSide::Right || partners.is_none() {
-            return self.apply(sides, rewrite);
+        if met < LEAST_PARTNERS || !sides.has_many_pairs(met) || !context.permits(&rewrite) {
+            return Ok(sides);
         }
         // The held side repeats its keys, but that is no reason to group a side that does not.
-        let keys = sides.keys_on(JoinSide::Right);
-        peek(&context, sides.streamed.take().into_plan(), SMALL_SAMPLE).then(move |peeked| {
+        if sides.join.hashed == JoinSide::Left && partners.is_some() {
+            let keys = sides.keys_on(JoinSide::Right);
+            let peeked = peek(&context, sides.streamed.take().into_plan(), SMALL_SAMPLE).await?;
             let repeats = peeked.spread(&keys)?.rows_sharing_a_key();
             sides.streamed = peeked.input;
-            if repeats < 2.0 {
-                sides.declined(rewrite, FEW_REPEATS)
-            } else {
-                self.apply(sides, rewrite)
+            if repeats < LEAST_REPEATS {
+                return Ok(sides.declined(rewrite, FEW_REPEATS));
             }
-        })
+        }
+        context.decide(rewrite);
+        self.apply(sides, &context).await
     }
 
-    fn apply(self, mut sides: Sides, rewrite: Decision) -> Planned<Sides> {
+    async fn apply(self, mut sides: Sides, context: &Arc<PlanningContext>) -> Result<Sides> {
         let keys = sides.keys_on(JoinSide::Right);
         let is_keyless = keys.is_empty();
         if is_keyless && sides.join.hashed == JoinSide::Left {
@@ -113,11 +107,10 @@ impl Summary {
         spec.filter =
             self.filter(spec.filter.as_ref(), &left, &summary.schema(), spec.keys.len())?;
         spec.keys.iter_mut().enumerate().for_each(|(at, key)| key.right = at);
-        sides.join.context.decide(rewrite);
-        let summary = exchange::resolve(Arc::clone(&sides.join.context), summary);
-        summary.map_done(Subplan::estimated).then(move |summary| match is_held {
-            true => summary.store().map_done(|held| Sides { held, ..sides }),
-            false => done(Sides { streamed: summary, ..sides }),
+        let summary = Subplan::estimated(exchange::resolve(context, summary).await?);
+        Ok(match is_held {
+            true => Sides { held: summary.store(context).await?, ..sides },
+            false => Sides { streamed: summary, ..sides },
         })
     }
 

@@ -1,0 +1,57 @@
+//! Makes a fragment whose joins are decided ready to run.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use datafusion::common::Result;
+
+use super::estimator::estimate;
+use super::layout::coalesce;
+use super::runner::{on_every_node, on_root, on_topmost};
+use super::{AFTER_DATAFUSION, LAST, ON_FRAGMENT, ON_SCANS, PlanningContext};
+use crate::compat::after_rules;
+use crate::plan::source::is_remote_scan;
+use crate::plan::{Plan, nodes};
+use crate::report::{Decision, DecisionKind};
+
+/// For this process, with as many partitions as its size calls for.
+pub(crate) async fn prepare(context: &Arc<PlanningContext>, fragment: Plan) -> Result<Plan> {
+    let fragment = on_topmost(ON_FRAGMENT, fragment, 1, context).await?;
+    let partitions = partitions_for(context, &fragment);
+    let fragment = on_topmost(ON_SCANS, fragment, partitions, context).await?;
+    on_root(LAST, optimize(context, fragment, partitions).await?, context).await
+}
+
+/// DataFusion's rules, and then the changes that they must not see.
+pub(super) async fn optimize(
+    context: &Arc<PlanningContext>,
+    raw: Plan,
+    partitions: usize,
+) -> Result<Plan> {
+    let plan = context.optimizer.fragment(raw, partitions)?;
+    let plan = on_every_node(AFTER_DATAFUSION, plan, context).await?;
+    // A cluster's tasks do this once they are decoded.
+    if context.capabilities.tasks_share_memory { after_rules(plan) } else { Ok(plan) }
+}
+
+fn partitions_for(context: &PlanningContext, fragment: &Plan) -> usize {
+    let PlanningContext { options, machine, has_reported_coalescing, .. } = context;
+    let requested = context.config().execution.target_partitions;
+    // More partitions than cores keep more requests in flight.
+    if nodes(fragment).any(is_remote_scan) {
+        return requested;
+    }
+    let partitions =
+        coalesce::streaming_partitions(&estimate(fragment), requested, options, *machine);
+    if requested > machine.cores.max(partitions)
+        && !has_reported_coalescing.swap(true, Ordering::Relaxed)
+    {
+        context.decide(
+            Decision::new(DecisionKind::Coalesce, "streaming exchanges".to_owned())
+                .count("partitions_before", requested)
+                .count("partitions_after", machine.cores)
+                .count("cores", machine.cores),
+        );
+    }
+    partitions
+}
