@@ -2,7 +2,7 @@
 
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use datafusion_aqe::{AdaptiveExt, AdaptiveReports};
+use datafusion_aqe::prelude::*;
 
 #[tokio::main]
 async fn main() -> Result<()> {
