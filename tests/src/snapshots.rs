@@ -21,18 +21,12 @@ const SHRUNK: &str = "test.threshold_divisor=100 aqe.small_plan_rows=160 aqe.loo
 const STEADY: &str = "aqe.parallelism=4 execution.target_partitions=4 aqe.enable_fall_back=false \
     execution.enable_file_stream_work_stealing=false";
 
-/// On a busy machine this query may get another join order, so only its kinds of decision are kept.
-const VARYING_QUERY: &str = "q21,";
-
 /// Sorted and without numbers, since independent stages end in any order.
 fn lines(name: &str, ran: &Ran) -> String {
     let numbers = Regex::new(r"(stage|partition) \d+").unwrap();
     // How partitions merge depends on which task made which batch.
     let decisions = ran.report.decisions.iter().filter(|d| d.kind != DecisionKind::Coalesce);
-    let lines = decisions.map(|d| match name.starts_with(VARYING_QUERY) {
-        true => format!("  {}\n", d.kind),
-        false => format!("  {}: {}\n", d.kind, numbers.replace(&d.subject, "$1")),
-    });
+    let lines = decisions.map(|d| format!("  {}: {}\n", d.kind, numbers.replace(&d.subject, "$1")));
     format!("{name}\n{}", lines.sorted().dedup().join(""))
 }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 #[derive(Debug)]
 enum Borrower {
-    FirstConsumer(OnceLock<usize>),
+    FirstConsumer { id: OnceLock<usize>, credit: usize },
     Anyone { credit: usize },
     Sort { base: usize, most_held: AtomicUsize },
 }
@@ -28,9 +28,9 @@ pub(crate) struct Overdraft {
 }
 
 impl Overdraft {
-    /// Without limit. A join registers that consumer for its held side, before it starts its inputs.
-    pub fn for_first_consumer(inner: Arc<dyn MemoryPool>) -> Self {
-        let borrower = Borrower::FirstConsumer(OnceLock::new());
+    /// A join or a merge registers its consumer before it starts its inputs.
+    pub fn for_first_consumer(inner: Arc<dyn MemoryPool>, credit: usize) -> Self {
+        let borrower = Borrower::FirstConsumer { id: OnceLock::new(), credit };
         Self { inner, borrower, uncharged: Mutex::default() }
     }
 
@@ -49,7 +49,7 @@ impl Overdraft {
     fn credit(&self, reservation: &MemoryReservation) -> usize {
         let consumer = reservation.consumer();
         match &self.borrower {
-            Borrower::FirstConsumer(id) if id.get() == Some(&consumer.id()) => usize::MAX,
+            Borrower::FirstConsumer { id, credit } if id.get() == Some(&consumer.id()) => *credit,
             Borrower::Anyone { credit } => *credit,
             Borrower::Sort { base, most_held } if consumer.name().starts_with("ExternalSorter") => {
                 if !consumer.can_spill() {
@@ -70,7 +70,7 @@ impl MemoryPool for Overdraft {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        if let Borrower::FirstConsumer(id) = &self.borrower {
+        if let Borrower::FirstConsumer { id, .. } = &self.borrower {
             id.get_or_init(|| consumer.id());
         }
         self.inner.register(consumer);

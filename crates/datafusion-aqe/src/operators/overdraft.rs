@@ -18,6 +18,8 @@ pub(crate) enum Borrower {
     HeldSide,
     /// With what each partition may always borrow.
     Sort { base: usize },
+    /// The merge of sorted partitions, which starts when their sorts have filled the pool.
+    Merge { base: usize },
 }
 
 #[derive(Debug)]
@@ -30,7 +32,7 @@ impl DisplayAs for OverdraftExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         match self.borrower {
             Borrower::HeldSide => f.write_str(self.name()),
-            Borrower::Sort { base } => {
+            Borrower::Sort { base } | Borrower::Merge { base } => {
                 write!(f, "{}: base={}", self.name(), ByteSize::new(base).rounded())
             }
         }
@@ -71,7 +73,12 @@ impl ExecutionPlan for OverdraftExec {
             {
                 ctx
             }
-            Borrower::HeldSide => with_pool(&ctx, Arc::new(Overdraft::for_first_consumer(pool))),
+            Borrower::HeldSide => {
+                with_pool(&ctx, Arc::new(Overdraft::for_first_consumer(pool, usize::MAX)))
+            }
+            Borrower::Merge { base } => {
+                with_pool(&ctx, Arc::new(Overdraft::for_first_consumer(pool, base)))
+            }
             Borrower::Sort { base } => {
                 // Each partition sets this much aside before its first row, which many could not all do.
                 let mut config = ctx.session_config().clone();

@@ -100,6 +100,7 @@ const AFTER_DATAFUSION: &[Listed] = &[
     rule::<window::batches::InBatches>(),
     // For the sorts that windows have left.
     rule::<sort::SortInBoundedPool>(),
+    rule::<sort::MergeInBoundedPool>(),
 ];
 
 /// For the root of a fragment that is ready to run in this process.

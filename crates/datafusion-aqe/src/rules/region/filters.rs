@@ -133,7 +133,9 @@ impl Region {
                 expected_share,
                 // It would let parts of groups through, which the query as written never has.
                 may_rest: !self.graph.can_fail(),
-                rows_to_judge: self.context.options.scale.of(runtime_filter::ROWS_TO_JUDGE),
+                rows_to_judge: runtime_filter::rows_to_judge(
+                    self.context.config().execution.batch_size.get(),
+                ),
                 set,
             },
         })

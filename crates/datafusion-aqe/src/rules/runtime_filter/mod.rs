@@ -31,8 +31,12 @@ pub(crate) const USEFUL_SHARE: f64 = 0.8;
 const NEGLIGIBLE_RATIO: f64 = 50.0;
 /// A column with a value for each of its rows does not refer to keys that are sparser than this.
 const SPARSEST_PARENT: f64 = 16.0;
-/// With fewer rows than this, a filter may remove little by chance.
-pub(crate) const ROWS_TO_JUDGE: usize = 256;
+
+/// With fewer rows than this, a filter may remove little by chance. It would then rest for whichever
+/// task came next, and the sizes that decide a join order would differ from run to run.
+pub(crate) fn rows_to_judge(batch_size: usize) -> usize {
+    (batch_size / 8).min(256)
+}
 
 /// Whether the keys of `source` are worth gathering for the sake of `target`.
 /// `covered` is the share of the target's span of keys that the source's covers.

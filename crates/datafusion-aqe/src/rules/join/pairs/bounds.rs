@@ -21,7 +21,7 @@ use crate::plan::lookup::{Comparison, Lookup};
 use crate::plan::source::as_file_scan;
 use crate::plan::{is_exact, nodes};
 use crate::report::{Decision, DecisionKind, Quantity, Role, Subject};
-use crate::rules::runtime_filter::{ROWS_TO_JUDGE, USEFUL_SHARE, push_down};
+use crate::rules::runtime_filter::{USEFUL_SHARE, push_down};
 use crate::rules::subplan::{Rows, Subplan};
 use crate::stats::estimate::ColumnEstimate;
 use crate::stats::keys::KeySet;
@@ -70,7 +70,7 @@ pub(super) fn filter_streamed(mut sides: Sides, lookup: &Lookup) -> Result<Sides
                 null_passes: false,
                 expected_share: share,
                 may_rest: false,
-                rows_to_judge: ROWS_TO_JUDGE,
+                rows_to_judge: usize::MAX,
             });
         }
     }
