@@ -36,6 +36,7 @@ SPELLINGS = {
     r"array_max\(": "list_max(",
     r"cardinality\(": "len(",
     r"approx_distinct\(": "approx_count_distinct(",
+    r"\) IGNORE NULLS": " IGNORE NULLS)",
     r"named_struct\('(\w+)', ": r"struct_pack(\1 := ",
 }
 
@@ -100,6 +101,7 @@ def open_judge() -> duckdb.DuckDBPyConnection:
     db = duckdb.connect(config={"threads": 1})
     db.execute("SET integer_division = true; SET default_null_order = 'nulls_last_on_asc_first_on_desc'")
     db.execute("CREATE MACRO arrow_cast(value, type) AS value")
+    db.execute("CREATE MACRO to_timestamp_seconds(n) AS make_timestamp(n::BIGINT * 1000000)")
     return db
 
 

@@ -18,7 +18,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, StandardWindowExpr};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, StandardWindowExpr, WindowAggExec};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
@@ -121,10 +121,12 @@ fn has_grouping_sets(node: &Plan) -> bool {
 }
 
 fn orders_by_running_aggregate(node: &Plan) -> bool {
-    let Some(window) = node.downcast_ref::<BoundedWindowAggExec>() else { return false };
+    let bounded = node.downcast_ref::<BoundedWindowAggExec>().map(|it| it.window_expr());
+    let whole = node.downcast_ref::<WindowAggExec>().map(|it| it.window_expr());
+    let Some(calls) = bounded.or(whole) else { return false };
     let is_aggregate = |key: &PhysicalSortExpr| {
         let column = key.expr.downcast_ref::<Column>();
-        let call = column.and_then(|c| window.window_expr().iter().find(|w| w.name() == c.name()));
+        let call = column.and_then(|c| calls.iter().find(|w| w.name() == c.name()));
         call.is_some_and(|call| !call.as_any().is::<StandardWindowExpr>())
     };
     node.equivalence_properties().oeq_class().iter().any(|order| order.iter().any(is_aggregate))
