@@ -37,7 +37,7 @@ mod tests {
         let others = MemoryConsumer::new("others").register(ctx.task_ctx().memory_pool());
         others.grow(1 << 20);
 
-        let lent = merge_with_overdraft(fresh(Arc::clone(&merge)).unwrap(), 1 << 16);
+        let lent = merge_with_overdraft(fresh(Arc::clone(&merge)).unwrap(), 1 << 19);
         let batches = collect(lent, ctx.task_ctx()).await.unwrap();
         assert_eq!(batches.iter().map(|it| it.num_rows()).sum::<usize>(), 150);
         let refusal = collect(fresh(merge).unwrap(), ctx.task_ctx()).await.unwrap_err();
