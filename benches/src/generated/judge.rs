@@ -48,7 +48,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     }
     let ran = match outcome {
         Ok(ran) => ran,
-        Err(error) if case.memory_limit.is_some() && ran_out_of_memory(&error, &report) => {
+        Err(error) if case.memory_limit.is_some() && ran_out_of_memory(&error) => {
             let stock_fits = case.place == Place::InProcess
                 && fits_on_one_thread(statement, variant(&unchecked, "aqe.enabled=false")).await?
                 && !fits_on_one_thread(statement, unchecked).await?;
@@ -118,10 +118,7 @@ async fn fits_on_one_thread(statement: &Statement, ctx: SessionContext) -> Resul
     Ok(fits.await? == Some(true))
 }
 
-fn ran_out_of_memory(error: &Error, report: &QueryReport) -> bool {
+fn ran_out_of_memory(error: &Error) -> bool {
     let root = error.downcast_ref::<DataFusionError>().map(DataFusionError::find_root);
-    // How DataFusion's own nested-loop join fails when it spills.
-    let signs = ["partition not used yet", "no data to spill"];
     matches!(root, Some(DataFusionError::ResourcesExhausted(_)))
-        || report.fell_back && signs.iter().any(|sign| format!("{error:#}").contains(sign))
 }

@@ -1,6 +1,6 @@
 //! A nested-loop join that spills misjudges which rows have no partner (apache/datafusion#22641,
 //! #24745). It also runs its held side again, and most plans then panic or give fewer rows (#24676).
-//! So it is never refused the memory for that side.
+//! So it is never refused the memory for that side, and is not told if an operator beneath it is.
 //!
 //! Our rules plan such a join only if its held side fits. The pool may refuse it all the same: others
 //! can take the room first, and DataFusion counts a shared buffer once for each column.
@@ -8,23 +8,32 @@
 use std::sync::Arc;
 
 use datafusion::common::{JoinType, Result};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::operators::{Borrower, OverdraftExec, StageReadExec};
 use crate::plan::join::is_join;
 use crate::plan::source::as_memory_scan;
-use crate::plan::{Plan, nodes, replace_nodes};
+use crate::plan::{Plan, map_children, nodes, replace_nodes};
 use crate::safety::is_known;
 
 /// An optimized `plan` with an [`OverdraftExec`] over each join that needs one.
 pub(crate) fn keep_joins_in_memory(plan: Plan) -> Result<Plan> {
     replace_nodes(plan, |node| {
         let join = node.downcast_ref::<NestedLoopJoinExec>().filter(|join| !can_spill(join));
-        Ok(join.map(|_| {
-            Arc::new(OverdraftExec { input: Arc::clone(node), borrower: Borrower::HeldSide })
-                as Plan
-        }))
+        let Some(join) = join else { return Ok(None) };
+        let over = |input, borrower| Arc::new(OverdraftExec { input, borrower }) as Plan;
+        let mut node = Arc::clone(node);
+        if nodes(join.left())
+            .any(|it| is_join(it) || it.is::<SortExec>() || it.is::<AggregateExec>())
+        {
+            let mut held = Some(over(Arc::clone(join.left()), Borrower::BeneathJoin));
+            node =
+                map_children(&node, |input| Ok(held.take().unwrap_or_else(|| Arc::clone(input))))?;
+        }
+        Ok(Some(over(node, Borrower::HeldSide)))
     })
 }
 

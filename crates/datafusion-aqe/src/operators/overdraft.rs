@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::{Result, internal_err};
+use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::TryStreamExt;
 
 use crate::byte_size::ByteSize;
 use crate::memory::{Overdraft, copy_of, with_pool};
@@ -16,6 +18,8 @@ use crate::plan::{Plan, no_expressions};
 pub(crate) enum Borrower {
     /// A nested-loop join, for all of its held side.
     HeldSide,
+    /// That side's plan, which borrows nothing. The join must not take its refusals for its own.
+    BeneathJoin,
     /// With what each partition may always borrow.
     Sort { base: usize },
     /// The merge of sorted partitions, which starts when their sorts have filled the pool.
@@ -31,7 +35,7 @@ pub(crate) struct OverdraftExec {
 impl DisplayAs for OverdraftExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         match self.borrower {
-            Borrower::HeldSide => f.write_str(self.name()),
+            Borrower::HeldSide | Borrower::BeneathJoin => f.write_str(self.name()),
             Borrower::Sort { base } | Borrower::Merge { base } => {
                 write!(f, "{}: base={}", self.name(), ByteSize::new(base).rounded())
             }
@@ -67,6 +71,7 @@ impl ExecutionPlan for OverdraftExec {
         let pool = Arc::clone(ctx.memory_pool());
         let is_unbounded = matches!(pool.memory_limit(), MemoryLimit::Infinite);
         let ctx = match self.borrower {
+            Borrower::BeneathJoin => ctx,
             // With no disk the join fails instead, and its held side may be of any size.
             Borrower::HeldSide
                 if is_unbounded || !ctx.runtime_env().disk_manager.tmp_files_enabled() =>
@@ -90,8 +95,43 @@ impl ExecutionPlan for OverdraftExec {
                 )
             }
         };
-        self.input.execute(partition, ctx)
+        let rows = self.input.execute(partition, ctx)?;
+        let passed_on = match self.borrower {
+            Borrower::BeneathJoin => HiddenRefusal::hide,
+            Borrower::HeldSide => HiddenRefusal::reveal,
+            _ => return Ok(rows),
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(passed_on))))
     }
 
     no_expressions!();
 }
+
+#[derive(Debug)]
+struct HiddenRefusal(String);
+
+impl HiddenRefusal {
+    fn hide(error: DataFusionError) -> DataFusionError {
+        match error.find_root() {
+            DataFusionError::ResourcesExhausted(text) => {
+                DataFusionError::External(Box::new(Self(text.clone())))
+            }
+            _ => error,
+        }
+    }
+
+    fn reveal(error: DataFusionError) -> DataFusionError {
+        let DataFusionError::External(root) = error.find_root() else { return error };
+        root.downcast_ref::<Self>()
+            .map(|it| DataFusionError::ResourcesExhausted(it.0.clone()))
+            .unwrap_or(error)
+    }
+}
+
+impl fmt::Display for HiddenRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for HiddenRefusal {}
