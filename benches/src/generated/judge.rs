@@ -54,6 +54,9 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
                 && !fits_on_one_thread(statement, unchecked).await?;
             return Ok(if stock_fits {
                 Verdict::OnlyStockFitted(error)
+            } else if case.kinds.contains(&Kind::SmallPlan) {
+                // It ran on DataFusion's operators, which do not fit without us either.
+                Verdict::StockFailed(error)
             } else {
                 Verdict::TooLarge(error)
             });
