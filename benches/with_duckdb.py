@@ -75,11 +75,15 @@ def set_up(db: duckdb.DuckDBPyConnection, statement: str) -> None:
         db.execute(statement)
 
 
-def median_seconds(case: dict[str, Any], iterations: int, memory_limit: str | None) -> float:
+def median_seconds(case: dict[str, Any], iterations: int, memory_limit: str | None, is_loaded: bool) -> float:
     with contextlib.chdir(case["folder"]), tempfile.TemporaryDirectory() as spill, duckdb.connect() as db:
         db.execute("SET temp_directory = ?", [spill])
         for table in Path().iterdir() if case["has_tables"] else []:
-            db.read_parquet(str(table / "*.parquet")).create_view(table.name)
+            rows = db.read_parquet(str(table / "*.parquet"))
+            if is_loaded:
+                rows.create(table.name)
+            else:
+                rows.create_view(table.name)
         statements = list(statements_of(case["sql"]))
         queries = [i for i, s in enumerate(statements) if re.match(r"(?i)\(|(SELECT|WITH|VALUES|FROM)\b", s)]
         if not queries or statements[-1].upper().startswith("COPY"):
@@ -141,7 +145,9 @@ def main(command: list[str]) -> None:
         sys.exit(__doc__)
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument("--memory-limit")
-    memory_limit = flags.parse_known_args(command)[0].memory_limit
+    flags.add_argument("--duckdb-loads-tables", action="store_true")
+    own = flags.parse_known_args(command)[0]
+    command = [argument for argument in command if argument != "--duckdb-loads-tables"]
     with tempfile.TemporaryDirectory() as folder:
         if "--json" not in command[:-1]:
             command += ["--json", str(Path(folder) / "results.json")]
@@ -155,7 +161,8 @@ def main(command: list[str]) -> None:
         for query in results["queries"]:
             name = query["case"]["name"]
             try:
-                query["duckdb_seconds"] = median_seconds(query["case"], len(query["on"]["seconds"]), memory_limit)
+                runs = len(query["on"]["seconds"])
+                query["duckdb_seconds"] = median_seconds(query["case"], runs, own.memory_limit, own.duckdb_loads_tables)
             except (duckdb.Error, KeyError) as error:
                 print(f"{name:<26} left out of all three totals: {str(error).splitlines()[0]}")
                 continue

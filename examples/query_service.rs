@@ -1,4 +1,5 @@
-//! An HTTP query service: one session and one memory pool for all requests.
+//! An HTTP query service: one session, one memory pool and one column cache for all requests. Its
+//! tables are Parquet files in an object store, and a provider of its own.
 //!
 //! A request's query is cancelled when it times out or its client goes away, since either drops the
 //! query's stream. Each query that is slow or does not finish goes into a log, under the id of its request.
@@ -11,15 +12,27 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use datafusion::arrow::csv::Writer;
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::object_store::memory::InMemory;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::CrossJoinExec;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_aqe::DescribedTable;
 use datafusion_aqe::{AdaptiveExt, AdaptiveOptions, AdaptiveRequest, QueryEvent, QueryStatus};
+
+use crate::RemoteTable;
 
 const SLOW: Duration = Duration::from_millis(500);
 
-/// A session for others' SQL, with two tables to try it on. `log` gets the slow-query log's entries.
+/// A session for others' SQL, with three tables to try it on. `log` gets the slow-query log's entries.
 pub async fn session(
     pool_bytes: usize,
     log: impl Fn(String) + Send + Sync + 'static,
@@ -37,16 +50,69 @@ pub async fn session(
     };
     let options = AdaptiveOptions::default()
         .pin("aqe.query_memory_limit", &(pool_bytes / 2).to_string())?
+        .pin("aqe.column_cache_size", &(pool_bytes / 4).to_string())?
         .pin("aqe.stage_spill_limit", "1GB")?
         .pin("aqe.stage_store", "")?
         .with_listener(Arc::new(slow_query_log));
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(pool_bytes, 1.0).build_arc()?;
     let config = SessionConfig::new().with_option_extension(options);
-    let ctx = SessionContext::new_with_config_rt(config, runtime).with_adaptive_execution();
-    ctx.sql("CREATE TABLE orders AS SELECT value AS id, value * 7 % 3000 AS customer, value % 97 AS amount FROM range(15000)").await?;
-    ctx.sql("CREATE TABLE customers AS SELECT value AS id, value % 25 AS region FROM range(3000)")
-        .await?;
+    let state = SessionStateBuilder::new_with_default_features()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_physical_optimizer_rule(Arc::new(NoCrossJoins));
+    let ctx = SessionContext::from(state.build()).with_adaptive_execution();
+    add_tables(&ctx).await?;
     Ok(ctx)
+}
+
+async fn add_tables(ctx: &SessionContext) -> Result<()> {
+    // It stands for an `AmazonS3`.
+    ctx.register_object_store(
+        ObjectStoreUrl::parse("s3://lake")?.as_ref(),
+        Arc::new(InMemory::new()),
+    );
+    for (name, columns, rows) in [
+        ("orders", "value AS id, value * 7 % 3000 AS customer, value % 97 AS amount", 15_000),
+        ("customers", "value AS id, value % 25 AS region", 3000),
+    ] {
+        let file = format!("s3://lake/{name}.parquet");
+        ctx.sql(&format!("COPY (SELECT {columns} FROM range({rows})) TO '{file}'"))
+            .await?
+            .collect()
+            .await?;
+        ctx.register_parquet(name, file, Default::default()).await?;
+    }
+    let database = SessionContext::new();
+    let regions =
+        database.sql("SELECT value AS id, 'region ' || value AS name FROM range(25)").await?;
+    let regions = DescribedTable::new(Arc::new(RemoteTable::new(regions))).repeatable();
+    ctx.register_table("regions", Arc::new(regions.with_key_filters(["id"])?))?;
+    Ok(())
+}
+
+/// A rule of the host's own. It sees each whole plan once, before anything runs.
+#[derive(Debug)]
+struct NoCrossJoins;
+
+impl PhysicalOptimizerRule for NoCrossJoins {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match plan.exists(|node| Ok(node.is::<CrossJoinExec>()))? {
+            true => plan_err!("this service runs no cross joins: give each join a condition"),
+            false => Ok(plan),
+        }
+    }
+
+    fn name(&self) -> &str {
+        "NoCrossJoins"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
 }
 
 struct Service {

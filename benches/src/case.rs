@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, ParquetReadOptions, SessionConfig, SessionContext};
@@ -45,6 +46,10 @@ pub struct Settings {
     /// Whether to leave out a limit that the case sets itself.
     pub ignores_memory_limit: bool,
     pub store_latency: Option<Duration>,
+    /// Megabytes a second, for each request.
+    pub store_rate: Option<f64>,
+    /// For each run of a query.
+    pub time_limit: Option<Duration>,
     /// Whether a listener takes the verdict of each query.
     pub listens: bool,
     /// Shuffles the tables of each FROM list.
@@ -154,6 +159,7 @@ pub struct Session {
     pub ctx: SessionContext,
     pub store: Option<Arc<SlowStore>>,
     query: Statement,
+    has_parameter: bool,
     /// Where a measured `COPY` writes, so that clearing it removes nothing of the user's.
     output: Option<TempDir>,
 }
@@ -209,10 +215,35 @@ impl Case {
         Ok(())
     }
 
+    /// If it writes files, it gets a temporary folder with links to the other entries of its own.
+    pub fn move_to_scratch_folder(&mut self) -> Result<()> {
+        let Script { setup, query } = self.script()?;
+        let written = setup.iter().chain([&query]).filter_map(|statement| match statement {
+            Statement::CopyTo(copy) => Path::new(&copy.target).iter().find(|it| *it != "."),
+            _ => None,
+        });
+        let written: Vec<_> = written.collect();
+        if written.is_empty() {
+            return Ok(());
+        }
+        let scratch = tempfile::Builder::new().prefix("aqe-bench-").tempdir()?.keep();
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            if !written.contains(&&*entry.file_name()) {
+                std::os::unix::fs::symlink(entry.path(), scratch.join(entry.file_name()))?;
+            }
+        }
+        eprintln!("{} writes its files into {}", self.name, scratch.display());
+        self.folder = scratch;
+        Ok(())
+    }
+
     /// Relative paths are taken from the current directory, which should be `self.folder`.
     pub async fn open(&self, settings: &Settings) -> Result<Session> {
         let ctx = settings.context().await?;
-        let store = settings.store_latency.map(|latency| Arc::new(SlowStore::new(latency)));
+        let store = settings
+            .store_latency
+            .map(|latency| Arc::new(SlowStore::new(latency).with_rate(settings.store_rate)));
         if let Some(store) = &store {
             ctx.register_object_store(&Url::parse("slow://disk")?, Arc::clone(store) as _);
         }
@@ -222,7 +253,7 @@ impl Case {
             if self.sql.to_lowercase().contains(&name) {
                 #[cfg(feature = "delta")]
                 if entry.path().join("_delta_log").exists() {
-                    crate::delta::register(&ctx, &name, &entry.path()).await?;
+                    crate::delta::register(&ctx, &name, &entry.path(), store.clone()).await?;
                     continue;
                 }
                 let scheme = if store.is_some() { "slow://disk" } else { "" };
@@ -231,7 +262,12 @@ impl Case {
             }
         }
         let Script { setup, mut query } = self.script()?;
-        for statement in setup {
+        for mut statement in setup {
+            if let (Statement::CreateExternalTable(table), Some(_)) = (&mut statement, &store) {
+                for location in &mut table.locations {
+                    *location = format!("slow://disk{}", self.folder.join(&location).display());
+                }
+            }
             let sets_limit = statement
                 .to_string()
                 .to_lowercase()
@@ -254,7 +290,7 @@ impl Case {
             let slash = if copy.target.ends_with('/') { "/" } else { "" };
             copy.target = format!("{}/{name}{slash}", folder.path().display());
         }
-        Ok(Session { ctx, store, query, output })
+        Ok(Session { ctx, store, query, has_parameter: self.sql.contains("$1"), output })
     }
 }
 
@@ -265,7 +301,13 @@ impl Session {
         for statement in setup {
             run(&self.ctx, statement).await?;
         }
-        Ok(Self { ctx: self.ctx.clone(), store: self.store.clone(), query, output: None })
+        Ok(Self {
+            ctx: self.ctx.clone(),
+            store: self.store.clone(),
+            query,
+            has_parameter: case.sql.contains("$1"),
+            output: None,
+        })
     }
 
     /// Removes what earlier runs of the query wrote.
@@ -278,7 +320,16 @@ impl Session {
     }
 
     pub async fn query(&self) -> Result<DataFrame> {
-        plan(&self.ctx, self.query.clone()).await
+        self.query_for(1).await
+    }
+
+    /// With this number for any `$1`.
+    pub async fn query_for(&self, number: i64) -> Result<DataFrame> {
+        let query = plan(&self.ctx, self.query.clone()).await?;
+        match self.has_parameter {
+            true => Ok(query.with_param_values(vec![ScalarValue::from(number)])?),
+            false => Ok(query),
+        }
     }
 }
 

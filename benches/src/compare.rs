@@ -39,6 +39,7 @@ pub struct Measurement {
     pub fell_back: bool,
     pub straggler_ratio: Option<f64>,
     pub store_requests: Option<u64>,
+    pub store_bytes: Option<u64>,
 }
 
 impl Outcome {
@@ -90,6 +91,7 @@ impl Arm {
                 self.runs.iter().filter_map(|run| run.straggler_ratio).collect(),
             ),
             store_requests: last.store_requests,
+            store_bytes: last.store_bytes,
         }
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use datafusion::arrow::array::RecordBatchReader;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::parquet::file::properties::{DEFAULT_MAX_ROW_GROUP_ROW_COUNT, WriterProperties};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -18,6 +19,8 @@ pub(crate) struct TableFile {
     pub table: &'static str,
     pub number: i32,
     pub row_group_rows: usize,
+    /// The column that its footer declares to ascend.
+    pub sorted_by: Option<i32>,
     pub rows: Box<dyn FnOnce() -> Rows + Send>,
 }
 
@@ -39,6 +42,7 @@ pub fn tpch(root: &Path, scale: f64, files: Option<u32>) -> Result<PathBuf> {
                 table: $name,
                 number,
                 row_group_rows: DEFAULT_MAX_ROW_GROUP_ROW_COUNT,
+                sorted_by: None,
                 rows: Box::new(move || {
                     Box::new($reader::new($generator::new(scale, number, count)))
                 }),
@@ -66,7 +70,7 @@ pub fn tpcds(root: &Path, scale: f64) -> Result<PathBuf> {
         ($($name:ident: $reader:ident),*) => {
             vec![$({
                 let session = session.clone();
-                TableFile { table: stringify!($name), number: 1, row_group_rows: DEFAULT_MAX_ROW_GROUP_ROW_COUNT, rows: Box::new(move || Box::new($reader::new(session))) }
+                TableFile { table: stringify!($name), number: 1, sorted_by: None, row_group_rows: DEFAULT_MAX_ROW_GROUP_ROW_COUNT, rows: Box::new(move || Box::new($reader::new(session))) }
             }),*]
         };
     }
@@ -124,6 +128,9 @@ fn write(folder: &Path, part: TableFile) -> Result<()> {
     let rows = (part.rows)();
     let file = File::create(folder.join(format!("part-{:04}.parquet", part.number)))?;
     let properties = WriterProperties::builder()
+        .set_sorting_columns(part.sorted_by.map(|column_idx| {
+            vec![SortingColumn { column_idx, descending: false, nulls_first: false }]
+        }))
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(part.row_group_rows))
         .build();

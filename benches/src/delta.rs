@@ -2,11 +2,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use datafusion::prelude::SessionContext;
+use deltalake_core::DeltaTableBuilder;
 use deltalake_core::operations::convert_to_delta::ConvertToDeltaBuilder;
 use url::Url;
+
+use crate::slow_store::SlowStore;
 
 /// A folder beside `tables`, with a Delta table for each of its folders. It is made once.
 pub async fn beside(tables: &Path) -> Result<PathBuf> {
@@ -33,8 +37,23 @@ pub fn url_of(folder: &Path) -> Result<Url> {
         .map_err(|()| anyhow!("{} has no URL", folder.display()))
 }
 
-pub async fn register(ctx: &SessionContext, name: &str, folder: &Path) -> Result<()> {
-    let table = deltalake_core::open_table(url_of(folder)?).await?;
+pub async fn register(
+    ctx: &SessionContext,
+    name: &str,
+    folder: &Path,
+    store: Option<Arc<SlowStore>>,
+) -> Result<()> {
+    let table = match store {
+        // Delta Lake opens only the schemes that it knows.
+        Some(store) => {
+            let url = Url::parse(&format!("memory://disk{}", url_of(folder)?.path()))?;
+            DeltaTableBuilder::from_url(url.clone())?
+                .with_storage_backend(store, url)
+                .load()
+                .await?
+        }
+        None => deltalake_core::open_table(url_of(folder)?).await?,
+    };
     ctx.register_table(name, table.table_provider().await?)?;
     Ok(())
 }

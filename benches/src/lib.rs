@@ -3,6 +3,7 @@
 
 pub mod answer;
 pub mod case;
+pub mod clients;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 pub mod compare;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use datafusion_aqe::{AdaptiveMode, ByteSize};
 use datafusion_aqe_bench::case::{Case, Setting, Settings};
+use datafusion_aqe_bench::clients;
 #[cfg(feature = "cluster")]
 use datafusion_aqe_bench::cluster::servers;
 use datafusion_aqe_bench::compare::Comparison;
@@ -55,6 +56,9 @@ enum Suite {
         /// Queries for each client in each iteration.
         #[arg(long, default_value_t = 5)]
         each: usize,
+        /// Run the situations in benches/load instead, each for this many seconds an iteration.
+        #[arg(long, value_name = "SECONDS", conflicts_with_all = ["clients", "each"])]
+        situations: Option<f64>,
     },
     /// Random queries, tables and settings, against stock's answers, and under with_duckdb.py against
     /// DuckDB's too. Nothing is timed.
@@ -139,6 +143,9 @@ struct Options {
     /// Runs of each query on each side, by turns.
     #[arg(long, global = true, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     iterations: u16,
+    /// A run that takes longer than this fails.
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..))]
+    time_limit: u64,
     /// An option for both sides.
     #[arg(long, global = true, value_name = "NAME=VALUE")]
     set: Vec<Setting>,
@@ -148,12 +155,15 @@ struct Options {
     /// Run the "off" side without any memory limit.
     #[arg(long, global = true)]
     off_unlimited: bool,
-    /// Read TPC tables through a store that adds this to each request.
+    /// Read the tables through a store that adds this to each request.
     #[arg(long, global = true)]
     latency_ms: Option<u64>,
+    /// The megabytes a second that each such request gets.
+    #[arg(long, global = true, requires = "latency_ms")]
+    request_rate: Option<f64>,
     /// Read TPC tables as Delta tables over the same files.
     #[cfg(feature = "delta")]
-    #[arg(long, global = true, conflicts_with = "latency_ms")]
+    #[arg(long, global = true)]
     delta: bool,
     /// Give the "on" side a listener. With --off-set aqe.enabled=true it shows what listening costs.
     #[arg(long, global = true)]
@@ -193,6 +203,8 @@ impl Options {
             memory_limit: self.memory_limit.map(ByteSize::bytes),
             fair_pool: self.pool == Pool::Fair,
             store_latency: self.latency_ms.map(Duration::from_millis),
+            store_rate: self.request_rate.filter(|rate| *rate > 0.0),
+            time_limit: Some(Duration::from_secs(self.time_limit)),
             ..Settings::default()
         };
         let on =
@@ -261,7 +273,7 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
             .collect())
     };
     match suite {
-        Suite::Tpch { .. } | Suite::Load { .. } => {
+        Suite::Tpch { .. } | Suite::Load { situations: None, .. } => {
             let files = if let Suite::Tpch { files, .. } = suite { files } else { &None };
             let case = |number| -> Result<_> {
                 let case =
@@ -277,8 +289,12 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
         Suite::Tpcds { query_folder } => {
             over_tables(options.select(cases_in(query_folder)?)?, data::tpcds(&root, scale)?).await
         }
-        Suite::Workloads | Suite::Short => {
-            let suite = if matches!(suite, Suite::Short) { "short" } else { "workloads" };
+        Suite::Workloads | Suite::Short | Suite::Load { .. } => {
+            let suite = match suite {
+                Suite::Workloads => "workloads",
+                Suite::Short => "short",
+                _ => "load",
+            };
             let mut cases =
                 options.select(cases_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(suite))?)?;
             for case in &mut cases {
@@ -309,10 +325,11 @@ async fn prepare(suite: &Suite, options: &Options) -> Result<Vec<Case>> {
         }
         Suite::Sql { files } => {
             let here = std::env::current_dir()?;
-            let cases = options.select(
+            let mut cases = options.select(
                 files.iter().map(|file| Case::from_file(file, here.clone())).try_collect()?,
             )?;
-            for case in &cases {
+            for case in &mut cases {
+                case.move_to_scratch_folder()?;
                 case.write_files().await?;
             }
             Ok(cases)
@@ -378,7 +395,9 @@ async fn run(
     }
     if let Suite::Tpch { join_orders: Some(orders), .. } = *suite {
         compare_orders(comparison, cases, orders).await
-    } else if let Suite::Load { clients, each } = *suite {
+    } else if let Suite::Load { situations: Some(seconds), .. } = *suite {
+        clients::compare(comparison, cases, seconds).await
+    } else if let Suite::Load { clients, each, .. } = *suite {
         load::compare(comparison, cases, clients, each).await
     } else if let Some(cores) = options.serial_share {
         let measure = async |case: &Case| {
@@ -411,6 +430,7 @@ async fn run(
             run_each(cases, failed, async |case| search::measure(comparison, case).await).await;
         let summary = Summary::new(outcomes);
         search::print_worst(&summary);
+        failed.extend(search::missed_rewrites(&summary));
         Ok(serde_json::to_value(summary)?)
     } else {
         if matches!(suite, Suite::Search { .. }) {

@@ -1,6 +1,8 @@
 //! The local disk as a remote store: each request waits, and is counted.
 
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -18,13 +20,31 @@ use object_store::{
 pub struct SlowStore {
     disk: LocalFileSystem,
     latency: Duration,
+    /// Of each request. `None` for no limit.
+    bytes_a_second: Option<f64>,
     requests: AtomicU64,
     bytes_read: AtomicU64,
+    /// Each read holds a copy while it waits.
+    reads: Arc<()>,
+    most_at_once: AtomicUsize,
 }
 
 impl SlowStore {
     pub fn new(latency: Duration) -> Self {
-        Self { disk: LocalFileSystem::new(), latency, requests: 0.into(), bytes_read: 0.into() }
+        let (disk, bytes_a_second) = (LocalFileSystem::new(), None);
+        Self {
+            disk,
+            latency,
+            bytes_a_second,
+            requests: 0.into(),
+            bytes_read: 0.into(),
+            reads: Arc::default(),
+            most_at_once: 0.into(),
+        }
+    }
+
+    pub fn with_rate(self, megabytes_a_second: Option<f64>) -> Self {
+        Self { bytes_a_second: megabytes_a_second.map(|rate| rate * 1e6), ..self }
     }
 
     /// Since this was last asked.
@@ -35,6 +55,10 @@ impl SlowStore {
     /// Since this was last asked.
     pub fn take_bytes_read(&self) -> u64 {
         self.bytes_read.swap(0, Ordering::Relaxed)
+    }
+
+    pub fn take_most_at_once(&self) -> usize {
+        self.most_at_once.swap(0, Ordering::Relaxed)
     }
 
     fn request(&self) -> impl Future<Output = ()> + use<> {
@@ -72,13 +96,16 @@ impl ObjectStore for SlowStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let read = Arc::clone(&self.reads);
+        self.most_at_once.fetch_max(Arc::strong_count(&read) - 1, Ordering::Relaxed);
         self.request().await;
         let is_head = options.head;
         let result = self.disk.get_opts(path, options).await?;
-        self.bytes_read.fetch_add(
-            if is_head { 0 } else { result.range.end - result.range.start },
-            Ordering::Relaxed,
-        );
+        let bytes = if is_head { 0 } else { result.range.end - result.range.start };
+        self.bytes_read.fetch_add(bytes, Ordering::Relaxed);
+        if let Some(rate) = self.bytes_a_second {
+            tokio::time::sleep(Duration::from_secs_f64(bytes as f64 / rate)).await;
+        }
         Ok(result)
     }
 

@@ -84,10 +84,11 @@ pub fn milliseconds(seconds: f64) -> String {
 pub(crate) fn remarks(query: &Outcome) -> String {
     let Outcome { off, on, .. } = query;
     let decisions = on.decisions.iter().map(|(name, count)| format!("{name}:{count}"));
-    let requests = off
-        .store_requests
-        .zip(on.store_requests)
-        .map(|(off, on)| format!("[requests {off} off, {on} on]"));
+    let fetched = |side: &Measurement| {
+        let bytes = ByteSize::new(side.store_bytes? as usize).rounded();
+        Some(format!("{} requests for {bytes}", side.store_requests?))
+    };
+    let requests = fetched(off).zip(fetched(on)).map(|(off, on)| format!("[{off} off, {on} on]"));
     decisions
         .chain(on.straggler_ratio.map(|ratio| format!("[slowest task {ratio:.1}x median]")))
         .chain(requests)

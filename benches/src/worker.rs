@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
+use std::sync::mpsc;
+use std::time::Duration;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::answer::Answer;
 use crate::case::{Case, Session, Settings};
+use crate::clients::{self, Served};
 use crate::harness::report_of;
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +48,7 @@ pub struct Run {
     /// The slowest task over the median, in the longest operator that read a stored shuffle.
     pub straggler_ratio: Option<f64>,
     pub store_requests: Option<u64>,
+    pub store_bytes: Option<u64>,
     pub answer: Option<Answer>,
     pub plan: Option<String>,
 }
@@ -73,6 +77,11 @@ impl Worker {
 
     pub fn run(&mut self, request: &Request) -> Result<Run> {
         self.ask(request)
+    }
+
+    /// Runs the case from as many clients as it asks for.
+    pub fn serve_clients(&mut self, seconds: f64) -> Result<Served> {
+        self.ask(&seconds)
     }
 
     fn ask<T: for<'de> Deserialize<'de>>(&mut self, request: &impl Serialize) -> Result<T> {
@@ -104,16 +113,39 @@ pub async fn serve() -> Result<()> {
     let Job { case, settings } = serde_json::from_str(&lines.next().context("no job was given")?)?;
     let session = case.open(&settings).await;
     reply(session.as_ref().map(|_| ()))?;
-    let Ok(session) = session else { return Ok(()) };
+    let Ok(session) = session.map(Arc::new) else { return Ok(()) };
     for line in lines {
-        reply(measure(&session, serde_json::from_str(&line)?).await.as_ref())?;
+        match line.parse() {
+            Ok(seconds) => reply(clients::serve(&case, &session, seconds).await.as_ref())?,
+            Err(_) => {
+                let _watch = settings.time_limit.map(|limit| {
+                    end_after(limit, move || {
+                        let error = anyhow!("it took over {} s; see --time-limit", limit.as_secs());
+                        drop(reply::<()>(Err(&error)));
+                    })
+                });
+                reply(measure(&session, serde_json::from_str(&line)?).await.as_ref())?;
+            }
+        }
     }
     Ok(())
 }
 
+/// Ends the process unless the result is dropped in time. A query that never yields ignores a timer.
+fn end_after(limit: Duration, last_word: impl FnOnce() + Send + 'static) -> mpsc::Sender<()> {
+    let (watch, dropped) = mpsc::channel();
+    std::thread::spawn(move || {
+        if dropped.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
+            last_word();
+            std::process::exit(1);
+        }
+    });
+    watch
+}
+
 async fn measure(session: &Session, request: Request) -> Result<Run> {
     session.clear_output()?;
-    session.store.as_ref().map(|store| store.take_requests());
+    session.store.as_ref().map(|store| (store.take_requests(), store.take_bytes_read()));
     let (start, cpu_start) = (Instant::now(), cpu_seconds()?);
     let plan = session.query().await?.create_physical_plan().await?;
     let batches = collect(Arc::clone(&plan), session.ctx.task_ctx()).await?;
@@ -137,6 +169,7 @@ async fn measure(session: &Session, request: Request) -> Result<Run> {
         fell_back: report.fell_back,
         straggler_ratio: straggler_ratio(&report),
         store_requests: session.store.as_ref().map(|store| store.take_requests()),
+        store_bytes: session.store.as_ref().map(|store| store.take_bytes_read()),
         answer: request.wants_answer.then(|| Answer::new(&plan.schema(), &batches)).transpose()?,
         plan: request.wants_plan.then(|| {
             DisplayableExecutionPlan::with_metrics(plan.as_ref()).indent(false).to_string()
@@ -178,7 +211,7 @@ pub fn cpu_seconds() -> Result<f64> {
     Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
-fn peak_rss() -> Option<u64> {
+pub(crate) fn peak_rss() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kilobytes =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;

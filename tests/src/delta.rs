@@ -297,3 +297,22 @@ async fn update_delete_and_merge_count_and_write_what_they_do_in_stock() {
     assert!(outcomes[0] == outcomes[1] && outcomes[0] == outcomes[2] && outcomes[0].0[1] == 3000);
     assert!(reports.lock().unwrap().iter().any(|report| report.decided(Broadcast)));
 }
+
+#[tokio::test]
+async fn columns_are_cached_until_deletion_vectors_come() {
+    let (ctx, reports) = delta_session();
+    set(&ctx, "aqe.column_cache_size=100MB");
+    let (folder, mut table) = written(&ctx, SALES, &["day"]).await;
+    crate::column_cache::settle().await;
+    register(&ctx, "sales", &table).await;
+    let sql = "SELECT region, sum(amount), count(*) FROM sales GROUP BY region";
+    let before = checked(&ctx, sql).await.answer;
+    checked(&ctx, sql).await;
+    let hits = |report: &QueryReport| report.usage.map_or(0, |it| it.reading.cache_hits);
+    assert!(reports.lock().unwrap().iter().map(hits).sum::<u64>() > 0);
+
+    delete_by_vectors(folder.path());
+    table.load().await.unwrap();
+    register(&ctx, "sales", &table).await;
+    assert_ne!(checked(&ctx, sql).await.answer, before);
+}

@@ -56,9 +56,19 @@ async fn generated_aggregates_and_windows_reach_each_of_their_rewrites() {
     }
     let coverage = run_cases(1000..1600, Place::InProcess, Repertoire::Grouped).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
-    for kind in
-        [FinestFirst, DistinctSplit, EarlyAggregate, GroupTable, TopN, WindowJoin, BatchWindow]
-    {
+    for kind in [
+        FinestFirst,
+        DistinctSplit,
+        EarlyAggregate,
+        GroupTable,
+        TopN,
+        WindowJoin,
+        BatchWindow,
+        FastSort,
+        SortedAggregate,
+        BestRow,
+        Pivot,
+    ] {
         assert!(coverage.cases_with.get(&kind) >= Some(&2), "{kind}: {coverage}");
     }
 }

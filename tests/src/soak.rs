@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::prelude::SessionContext;
+use datafusion_aqe::AdaptiveExt;
 use datafusion_aqe_bench::harness::{assert_all_freed, eventually, set, stock};
 use datafusion_aqe_examples::{router, session};
 use rand::prelude::*;
@@ -29,11 +31,19 @@ fn queries() -> Vec<String> {
         .collect()
 }
 
-async fn serve(ctx: datafusion::prelude::SessionContext, timeout: Duration) -> SocketAddr {
+async fn serve(ctx: SessionContext, timeout: Duration) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(axum::serve(listener, router(ctx, timeout)).into_future());
     address
+}
+
+async fn assert_only_cached_columns_are_held(ctx: &SessionContext) {
+    // The service has pinned the cache's size, so another session of its runtime shrinks it.
+    let other = SessionContext::new_with_config_rt(Default::default(), ctx.runtime_env());
+    let other = variant(&other.with_adaptive_execution(), "aqe.column_cache_size=1");
+    execute(&other, "SELECT count(*) FROM range(20000) a JOIN range(9) b USING (value)").await;
+    assert_all_freed(ctx).await;
 }
 
 async fn send(address: SocketAddr, sql: &str) -> TcpStream {
@@ -94,7 +104,7 @@ async fn thousands_of_queries_give_no_wrong_answer_and_leave_nothing_behind() {
         })
     };
     futures::future::try_join_all((0..CLIENTS).map(client)).await.unwrap();
-    assert_all_freed(&ctx).await;
+    assert_only_cached_columns_are_held(&ctx).await;
     eventually(|| tasks() <= baseline).await;
     assert_eq!(tasks(), baseline);
 }
@@ -105,9 +115,13 @@ async fn a_query_that_times_out_is_cancelled_and_a_tenant_cannot_write() {
     let ctx = session(POOL, move |entry| drop(log.send(entry))).await.unwrap();
     let address = serve(ctx.clone(), Duration::from_millis(300)).await;
     assert!(ask(address, ENDLESS).await.starts_with("HTTP/1.1 504"));
-    assert_all_freed(&ctx).await;
+    assert_only_cached_columns_are_held(&ctx).await;
     assert!(
         entries.try_iter().any(|it| it.contains("Cancelled after") && it.contains("peak memory"))
     );
+    let address = serve(ctx, PATIENCE).await;
+    let by_region = "SELECT name, count(*) FROM customers JOIN regions r ON region = r.id WHERE r.id = 3 GROUP BY 1";
+    assert!(ask(address, by_region).await.contains("region 3,120"));
+    assert!(ask(address, "SELECT * FROM orders, customers").await.contains("no cross joins"));
     assert!(ask(address, "DROP TABLE orders").await.starts_with("HTTP/1.1 400"));
 }

@@ -15,8 +15,7 @@ use crate::scripts::entries;
 /// Each has the test of its name below.
 const TESTED_HERE: [&str; 4] = ["encodable", "fragile_types", "function_names", "stale_state"];
 /// Races, and a fault that only a fragment's plan reaches.
-const CHECKED_BY_HAND: [&str; 4] =
-    ["interleave", "packed_files", "repartition_spill", "sort_memory"];
+const CHECKED_BY_HAND: [&str; 3] = ["interleave", "packed_files", "repartition_spill"];
 const SHARED_CODE: [&str; 5] = ["debug_text", "false_orders", "logical", "mod", "walk"];
 
 #[test]

@@ -79,6 +79,21 @@ async fn a_nested_loop_that_stays() {
 }
 
 #[tokio::test]
+async fn a_join_that_multiplies_rows_is_blamed_for_the_sort_above_it() {
+    let ctx = session("");
+    execute(&ctx, "CREATE TABLE a AS SELECT value % 50 AS k, value AS v FROM range(5000)").await;
+    let sql = "SELECT x.v * y.v AS p FROM a x JOIN a y USING (k) ORDER BY p";
+    assert_says(&heard(&ctx, sql).await, "made 500,000 rows from 5,000 and 5,000", Some("repeat"));
+}
+
+#[tokio::test]
+async fn a_costly_function_is_named() {
+    let sql =
+        "SELECT regexp_replace(CAST(value AS VARCHAR), '(1|2)+3', 'x', 'g') FROM range(200000)";
+    assert_says(&heard(&session(""), sql).await, "regexp_replace", Some("fewer rows"));
+}
+
+#[tokio::test]
 async fn a_spilling_aggregate() {
     let ctx = session_on(
         pool(12 << 20, true),
@@ -146,7 +161,7 @@ async fn a_failing_write() {
 #[tokio::test]
 async fn explain_adaptive_tells_of_a_static_query_too() {
     let text =
-        printed(&session(""), "EXPLAIN ADAPTIVE SELECT value FROM range(100000) ORDER BY -value")
+        printed(&session(""), "EXPLAIN ADAPTIVE SELECT value FROM range(10000) ORDER BY -value")
             .await;
     for part in [
         "finished in",

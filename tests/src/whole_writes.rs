@@ -1,5 +1,7 @@
 //! Readers see all of a write or none of it.
 
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -103,6 +105,62 @@ async fn a_write_that_is_cut_short_leaves_the_old_table_in_a_store() {
 async fn a_write_that_is_cut_short_leaves_the_old_table_on_s3() {
     if let Some(store) = s3("tables") {
         writes_are_cut_short(&format!("s3://tables/{}", std::process::id()), store).await;
+    }
+}
+
+const ROOT_OF_WRITER: &str = "AQE_WRITER_ROOT";
+const HAS_WRITTEN: &str = "its files are under way";
+
+fn open_at(root: &str, ctx: SessionContext) -> SessionContext {
+    if root.starts_with("s3:") {
+        ctx.register_object_store(&root.parse().unwrap(), s3("tables").unwrap());
+    }
+    ctx
+}
+
+fn table_at(root: &str) -> String {
+    format!(
+        "CREATE EXTERNAL TABLE t (v BIGINT NOT NULL, k BIGINT NOT NULL) STORED AS PARQUET PARTITIONED BY (k) LOCATION '{root}/'"
+    )
+}
+
+#[tokio::test]
+#[ignore = "started by a_process_that_is_killed_leaves_the_old_table"]
+async fn as_writer() {
+    let Ok(root) = std::env::var(ROOT_OF_WRITER) else { return };
+    let ctx = open_at(&root, session("aqe.target_file_size=10KB aqe.mode=staged"));
+    let source = Source { fault: Some((250, Fault::Hang)), ..Source::new(300_000, 3) };
+    let counters = source.register(&ctx, "new");
+    let sql = format!("{}; INSERT INTO t SELECT v, k FROM new", table_at(&root));
+    tokio::join!(execute(&ctx, &sql), async {
+        eventually(|| counters.batches.load(SeqCst) >= 250).await;
+        println!("{HAS_WRITTEN}");
+    });
+}
+
+#[tokio::test]
+async fn a_process_that_is_killed_leaves_the_old_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let on_s3 = s3("tables").map(|_| format!("s3://tables/killed-{}", std::process::id()));
+    for root in on_s3.into_iter().chain([folder.path().display().to_string()]) {
+        let rows = "SELECT value AS v, value % 2 AS k FROM range(10)";
+        let copy = format!("COPY ({rows}) TO '{root}/' STORED AS PARQUET PARTITIONED BY (k)");
+        execute(&open_at(&root, session("")), &copy).await;
+
+        let mut writer = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", "whole_writes::as_writer", "--ignored", "--nocapture"])
+            .env(ROOT_OF_WRITER, &root)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(writer.stdout.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains(HAS_WRITTEN)));
+        writer.kill().unwrap();
+        writer.wait().unwrap();
+
+        let reader = open_at(&root, SessionContext::new());
+        execute(&reader, &table_at(&root)).await;
+        assert!(printed(&reader, "SELECT sum(v) FROM t").await.contains("| 45 "), "{root}");
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use datafusion::arrow::array::RecordBatch;
@@ -24,6 +26,7 @@ use super::{Kind, Place, Repertoire};
 use crate::harness::{MODES, THRESHOLD_DIVISOR, pool, session_on, set};
 use crate::mock_cluster::on_mock_cluster;
 use crate::order_check::CheckEveryOrder;
+use crate::slow_store::SlowStore;
 
 const MANY_CORES: &str = " aqe.parallelism=64 execution.target_partitions=64";
 const ROW_FILTERS_ALLOWED: &str = " aqe.mode=auto execution.parquet.pushdown_filters=false";
@@ -37,6 +40,7 @@ pub struct Case {
     /// Of `t0`, `t1` and so on.
     pub rows: Vec<RecordBatch>,
     pub scarcity: Option<Scarcity>,
+    pub cache_size: Option<&'static str>,
     options: String,
     shape: TableShape,
     _folder: Option<TempDir>,
@@ -160,7 +164,14 @@ impl Case {
         let is_parquet = (rng.random_bool(0.25) || variation.wants_parquet)
             && payload.is_none_or(Payload::fits_parquet);
         let folder = is_parquet.then(tempfile::tempdir).transpose()?;
+        let is_pinned = repertoire == Repertoire::PlainJoins;
+        let is_remote = is_parquet && !is_pinned && place == Place::InProcess && seed % 13 < 5;
+        if is_remote {
+            let store = SlowStore::new(Duration::from_millis(3));
+            ctx.register_object_store(&tables::REMOTE.parse()?, Arc::new(store));
+        }
         let shape = TableShape {
+            is_remote,
             key_types: tables::key_types(rng),
             text_width: if memory_limit.is_some() { 3000 } else { 10 },
             extra_columns,
@@ -192,7 +203,7 @@ impl Case {
             &ctx,
             &format!("aqe.target_file_size={}", ["128MB", "1500", "1"][seed as usize / 5 % 3]),
         );
-        let is_pinned = repertoire == Repertoire::PlainJoins;
+        kinds.extend(is_remote.then_some(Kind::RemoteFiles));
         if !is_pinned && seed % 9 == 5 {
             kinds.insert(Kind::SmallPlan);
             set(&ctx, "aqe.mode=auto aqe.small_plan_rows=1000000000");
@@ -203,6 +214,9 @@ impl Case {
             && statement.write.is_none();
         let scarcity = (may_be_scarce && seed % 11 < 2).then(|| Scarcity::draw(rng));
         kinds.extend(scarcity.map(|_| Kind::FewConnections));
+        let is_cached = may_be_scarce && is_parquet && scarcity.is_none() && seed % 11 < 7;
+        let cache_size = is_cached.then(|| ["10MB", "10MB", "8KB"][seed as usize / 11 % 3]);
+        kinds.extend(cache_size.map(|_| Kind::ColumnCache));
         if kinds.contains(&Kind::Lambda) {
             set(&ctx, "sql_parser.dialect=duckdb");
         }
@@ -223,6 +237,7 @@ impl Case {
             kinds,
             rows,
             scarcity,
+            cache_size,
             options,
             shape,
             _folder: folder,
@@ -233,8 +248,9 @@ impl Case {
         self.shape.extra_columns?.payload
     }
 
-    pub fn is_in_files(&self) -> bool {
-        self.shape.folder.is_some()
+    /// Of its tables, if they are files.
+    pub fn folder(&self) -> Option<&Path> {
+        self.shape.folder.as_deref()
     }
 }
 

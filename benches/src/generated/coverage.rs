@@ -54,6 +54,10 @@ kinds! {
     FirstRanks,
     WholePartitionWindow,
     OrderedWindow,
+    OrderedLists,
+    FirstRowOfGroup,
+    Pivot,
+    LargeSort,
     RangeCondition,
     OrCondition,
     NearestMatch,
@@ -72,6 +76,8 @@ kinds! {
     SmallPlan,
     /// Run again through a pool or a `LimitStore`.
     FewConnections,
+    RemoteFiles,
+    ColumnCache,
     /// Behind a provider of its own, which states what its scans allow.
     DescribedTables,
     MemoryLimit,

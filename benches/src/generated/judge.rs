@@ -102,7 +102,9 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
             })?;
         }
     }
-    if let Some(scarcity) = case.scarcity.filter(|_| !is_fragile) {
+    if let Some((size, folder)) = case.cache_size.zip(case.folder()).filter(|_| !is_fragile) {
+        super::cached::check(case, folder, size, &ran).await?;
+    } else if let Some(scarcity) = case.scarcity.filter(|_| !is_fragile) {
         scarcity.check(case, &ran).await?;
     }
     let (report, stock_was_wrong) = (Box::new(report), difference.is_some());

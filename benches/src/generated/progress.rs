@@ -57,10 +57,11 @@ impl Scarcity {
     /// Files are read through a `LimitStore`, and other tables from a pool. That changes `case`.
     fn limited(self, case: &Case, options: &str) -> Result<SessionContext> {
         let ctx = variant(&case.ctx, options);
-        let store = LimitStore::new(LocalFileSystem::new(), self.connections);
-        ctx.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(store));
+        let store = Arc::new(LimitStore::new(LocalFileSystem::new(), self.connections));
+        ctx.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), store.clone());
+        ctx.register_object_store(&super::tables::REMOTE.parse()?, store);
         let connections = Arc::new(Semaphore::new(self.connections));
-        for (number, rows) in case.rows.iter().enumerate().filter(|_| !case.is_in_files()) {
+        for (number, rows) in case.rows.iter().enumerate().filter(|_| case.folder().is_none()) {
             let mut table = pooled_table(rows, self.partitions, 7, &connections)?;
             if self.is_repeatable {
                 table = Arc::new(DescribedTable::new(table).repeatable());

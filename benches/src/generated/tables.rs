@@ -73,6 +73,8 @@ pub struct TableShape {
     pub extra_columns: Option<ExtraColumns>,
     /// Whether each file draws its own row groups, pages, statistics and dictionaries.
     pub varies_files: bool,
+    /// Whether its files are read through the store at [`REMOTE`].
+    pub is_remote: bool,
     /// Where to write it as Parquet. Without one it is kept in memory.
     pub folder: Option<PathBuf>,
 }
@@ -144,7 +146,8 @@ pub async fn register(
             writer.close().unwrap();
         }
         let options = ParquetReadOptions::default().file_sort_order(Vec::from_iter(extra_order));
-        ctx.register_parquet(name, folder.to_str().unwrap(), options).await.unwrap();
+        let url = format!("{}{}/", if shape.is_remote { REMOTE } else { "" }, folder.display());
+        ctx.register_parquet(name, url, options).await.unwrap();
     } else {
         let order = is_sorted.then(|| vec![col("j").sort(true, true)]);
         let table =
@@ -157,3 +160,5 @@ pub async fn register(
     }
     (Bound { rows, rows_per_key }, batch)
 }
+
+pub const REMOTE: &str = "slow://disk";

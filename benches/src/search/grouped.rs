@@ -20,7 +20,7 @@ const KEYS: [&str; 9] = [
     "ts / 50",
 ];
 
-fn rows(rng: &mut StdRng, max_rows: usize) -> String {
+pub(super) fn rows(rng: &mut StdRng, max_rows: usize) -> String {
     let tables = TABLES.iter().filter(|table| table.rows <= max_rows).collect_vec();
     let table = tables.choose(rng).unwrap().name;
     match rng.random_bool(0.3) {
@@ -29,7 +29,7 @@ fn rows(rng: &mut StdRng, max_rows: usize) -> String {
     }
 }
 
-fn keys(rng: &mut StdRng, counts: &[usize]) -> String {
+pub(super) fn keys(rng: &mut StdRng, counts: &[usize]) -> String {
     let count = *counts.choose(rng).unwrap();
     KEYS.choose_multiple(rng, count).join(", ")
 }

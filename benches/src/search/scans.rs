@@ -9,7 +9,7 @@ use super::tables::TABLES;
 const COLUMNS: [&str; 9] =
     ["id_text", "ref_text", "note", "label", "m1", "m2", "id_sparse", "ref_sparse", "amount"];
 
-fn table(rng: &mut StdRng) -> &'static str {
+pub(super) fn table(rng: &mut StdRng) -> &'static str {
     TABLES.choose(rng).unwrap().name
 }
 
@@ -38,7 +38,9 @@ pub fn lookup(rng: &mut StdRng) -> String {
 
 pub fn wide_top_k(rng: &mut StdRng) -> String {
     let order =
-        ["ts", "ts DESC", "m1, ts", "category DESC, ts", "customer DESC, ts"].choose(rng).unwrap();
+        ["ts", "ts DESC", "seconds DESC", "m1, ts", "category DESC, ts", "customer DESC, ts"]
+            .choose(rng)
+            .unwrap();
     let condition = if rng.random() { filter(rng, "t") } else { "true".to_owned() };
     let (columns, rows) = (columns(rng).join(", "), [1, 10, 100].choose(rng).unwrap());
     format!(

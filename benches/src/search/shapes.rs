@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rand::prelude::*;
 
 use super::joins::{Joins, ROOT, filter};
-use super::{grouped, pairs, scans};
+use super::{grouped, ordered, pairs, scans, stocks_best};
 
 pub struct Shape {
     pub name: &'static str,
@@ -15,7 +15,7 @@ pub struct Shape {
     pub query: fn(&mut StdRng) -> String,
 }
 
-pub const SHAPES: [Shape; 21] = [
+pub const SHAPES: [Shape; 36] = [
     Shape { name: "totals", weight: 5, query: totals },
     Shape { name: "group-by-key", weight: 3, query: group_by_key },
     Shape { name: "few-groups", weight: 2, query: few_groups },
@@ -37,6 +37,21 @@ pub const SHAPES: [Shape; 21] = [
     Shape { name: "wide-top-k", weight: 1, query: scans::wide_top_k },
     Shape { name: "few-keys", weight: 1, query: scans::few_keys },
     Shape { name: "subqueries", weight: 1, query: scans::subqueries },
+    Shape { name: "sort", weight: 1, query: ordered::sort },
+    Shape { name: "ordered-list", weight: 1, query: ordered::list },
+    Shape { name: "frame", weight: 1, query: ordered::frame },
+    Shape { name: "first-row", weight: 1, query: ordered::first_row },
+    Shape { name: "pivot", weight: 1, query: ordered::pivot },
+    Shape { name: "set-operation", weight: 1, query: ordered::set_operation },
+    Shape { name: "sorted-input", weight: 2, query: stocks_best::sorted_input },
+    Shape { name: "extremes", weight: 1, query: stocks_best::extremes },
+    Shape { name: "costly-filter", weight: 2, query: stocks_best::costly_filter },
+    Shape { name: "many-calls", weight: 2, query: stocks_best::many_calls },
+    Shape { name: "clustered-groups", weight: 1, query: stocks_best::clustered_groups },
+    Shape { name: "first-pairs", weight: 1, query: stocks_best::first_pairs },
+    Shape { name: "lookup-join", weight: 2, query: stocks_best::lookup_join },
+    Shape { name: "funnel", weight: 1, query: stocks_best::funnel },
+    Shape { name: "settings", weight: 1, query: stocks_best::under_settings },
 ];
 
 /// Aggregates that read nothing, a little or much of each table.

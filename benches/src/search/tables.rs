@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `id_dense`, `id_sparse`, `id_text` | a unique key, in three forms |
 //! | `ref_dense`, `ref_sparse`, `ref_text` | a key that repeats, in the same forms |
-//! | `ts` | unique and ascending, which the file does not declare |
+//! | `ts` | unique and ascending, which only some files declare |
+//! | `seconds` | the same as a float |
 //! | `amount`, `category`, `customer`, `label` | 1,000, 50, 100,000 and 20 values, at random |
 //! | `m1` to `m4`, `note` | numbers and text that make a row wide |
 //! | `detail` | a struct with a small field `n` beside large ones |
@@ -17,6 +18,7 @@ use anyhow::Result;
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, StringArray, StructArray,
 };
+use datafusion::arrow::datatypes::Float64Type;
 use datafusion::arrow::error::ArrowError;
 use itertools::Itertools;
 use rand::distr::{Alphanumeric, SampleString};
@@ -25,9 +27,10 @@ use rand::prelude::*;
 use crate::data::{TableFile, write_once};
 
 /// Raise it when the tables change, so that they are written again.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Prime, and above any table's rows, so that multiplying by it permutes the rows.
 const SCATTER: usize = 2_147_483_647;
+const PLACE_OF_TS: i32 = 6;
 const BATCH_ROWS: usize = 8192;
 
 pub struct Table {
@@ -57,10 +60,14 @@ enum Layout {
     /// Row groups of 1,048,576 rows, as DataFusion writes, in the order of `id`.
     LargeGroupsById,
     LargeGroups,
+    /// Small row groups, whose footer says that they are sorted by `ts`.
+    Declared,
+    /// Files of 1,000 rows, in the order of `id`.
+    SmallFiles,
 }
 
 #[rustfmt::skip]
-pub static TABLES: [Table; 14] = {
+pub static TABLES: [Table; 16] = {
     use {Layout::*, Skew::*};
     [
         Table { name: "a100k", rows: 100_000, ref_domain: 100_000, null_share: 0.0, skew: Even, layout: LargeGroupsById },
@@ -76,28 +83,36 @@ pub static TABLES: [Table; 14] = {
         Table { name: "k2m", rows: 2_000_000, ref_domain: 100_000, null_share: 0.0, skew: Even, layout: SmallGroupsById },
         Table { name: "l3m", rows: 3_000_000, ref_domain: 2_000_000, null_share: 0.7, skew: Even, layout: SmallGroups },
         Table { name: "m3m", rows: 3_000_000, ref_domain: 300_000, null_share: 0.0, skew: HotKey, layout: LargeGroups },
+        Table { name: "o500k", rows: 500_000, ref_domain: 100_000, null_share: 0.0, skew: Even, layout: SmallFiles },
+        Table { name: "p2m", rows: 2_000_000, ref_domain: 500_000, null_share: 0.0, skew: Even, layout: Declared },
         Table { name: "n5m", rows: 5_000_000, ref_domain: 1_000_000, null_share: 0.0, skew: Even, layout: SmallGroupsById },
     ]
 };
 
 /// A folder with a folder for each table. `scale` multiplies rows, keys and row groups alike.
 pub fn write_tables(root: &Path, scale: f64) -> Result<PathBuf> {
-    let files = TABLES.iter().rev().map(|table| TableFile {
-        table: table.name,
-        number: 1,
-        row_group_rows: match table.layout {
-            Layout::SmallGroups | Layout::SmallGroupsById => scaled(122_880, scale),
-            Layout::LargeGroups | Layout::LargeGroupsById => scaled(1 << 20, scale),
-        },
-        rows: Box::new(move || {
-            let mut rng = StdRng::seed_from_u64((table.rows + table.ref_domain) as u64);
-            let schema = table.batch(0..0, scale, &mut rng).expect("columns are alike").schema();
-            let rows = scaled(table.rows, scale);
-            let batches = (0..rows).step_by(BATCH_ROWS).map(move |start| {
-                table.batch(start..rows.min(start + BATCH_ROWS), scale, &mut rng)
-            });
-            Box::new(RecordBatchIterator::new(batches, schema))
-        }),
+    let files = TABLES.iter().rev().flat_map(|table| {
+        let rows = scaled(table.rows, scale);
+        let each = if table.layout == Layout::SmallFiles { scaled(1000, scale) } else { rows };
+        (0..rows).step_by(each).zip(1..).map(move |(first, number)| TableFile {
+            table: table.name,
+            number,
+            row_group_rows: match table.layout {
+                Layout::LargeGroups | Layout::LargeGroupsById => scaled(1 << 20, scale),
+                _ => scaled(122_880, scale),
+            },
+            sorted_by: (table.layout == Layout::Declared).then_some(PLACE_OF_TS),
+            rows: Box::new(move || {
+                let mut rng = StdRng::seed_from_u64((table.rows + table.ref_domain + first) as u64);
+                let schema =
+                    table.batch(0..0, scale, &mut rng).expect("columns are alike").schema();
+                let end = rows.min(first + each);
+                let batches = (first..end).step_by(BATCH_ROWS).map(move |start| {
+                    table.batch(start..end.min(start + BATCH_ROWS), scale, &mut rng)
+                });
+                Box::new(RecordBatchIterator::new(batches, schema))
+            }),
+        })
     });
     write_once(&root.join(format!("search-v{VERSION}-sf{scale}")), files.collect())
 }
@@ -114,8 +129,8 @@ impl Table {
         rng: &mut StdRng,
     ) -> Result<RecordBatch, ArrowError> {
         let id = |row| match self.layout {
-            Layout::SmallGroupsById | Layout::LargeGroupsById => row,
             Layout::SmallGroups | Layout::LargeGroups => row * SCATTER % scaled(self.rows, scale),
+            _ => row,
         };
         let ids = rows.clone().map(|row| Some(id(row) as i64)).collect_vec();
         let refs = rows.clone().map(|_| self.reference(scale, rng)).collect_vec();
@@ -137,7 +152,8 @@ impl Table {
             ("ref_dense", dense(&refs)),
             ("ref_sparse", sparse(&refs)),
             ("ref_text", text(&refs)),
-            ("ts", Arc::new(times)),
+            ("ts", Arc::new(times.clone())),
+            ("seconds", Arc::new(times.unary::<_, Float64Type>(|ts| ts as f64 / 4.0))),
             ("amount", numbers(rng, 1000)),
             ("category", numbers(rng, 50)),
             ("customer", numbers(rng, 100_000)),

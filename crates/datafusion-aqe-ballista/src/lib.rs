@@ -22,6 +22,11 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+/// The Rust in the manual compiles.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/cluster.md")]
+struct Manual;
+
 mod client;
 mod codec;
 mod executor;

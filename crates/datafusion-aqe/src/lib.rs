@@ -41,6 +41,8 @@ mod memory;
 #[cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
 mod operators;
 mod plan;
+#[cfg(feature = "parquet")]
+mod reading;
 mod report;
 mod rules;
 mod safety;
@@ -56,8 +58,8 @@ pub use config::{AdaptiveMode, AdaptiveOptions};
 pub use exec::AdaptiveExec;
 pub use report::{
     Decision, DecisionKind, Declined, Failure, FallBackCause, Figure, PlanNode, Quantity,
-    QueryEvent, QueryListener, QueryReport, QueryStatus, StageReport, StaticReason, TaskGroup,
-    TaskReport, Usage, Verdict,
+    QueryEvent, QueryListener, QueryReport, QueryStatus, Reading, StageReport, StaticReason,
+    TaskGroup, TaskReport, Usage, Verdict,
 };
 pub use session::{
     AdaptiveExt, AdaptiveReports, AdaptiveRequest, AdaptiveRule, FragmentRule,

@@ -37,8 +37,9 @@ use datafusion::physical_plan::windows::WindowUDFExpr;
 use url::Url;
 
 use crate::compat::debug_text::window_filter;
+use crate::operators::only_retypes;
 use crate::operators::{
-    BalanceExec, FanInExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, OverdraftExec,
+    BalanceExec, FastSortExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, OverdraftExec,
     ReuseExec, SealedExec, StageReadExec, StreamExec,
 };
 use crate::plan::expr::{any_expression, columns_of};
@@ -59,12 +60,43 @@ macro_rules! is_one_of {
 
 /// Whether running `plan` a second time gives the same rows and has no other effect.
 pub(crate) fn is_repeatable(plan: &Plan) -> bool {
-    nodes(plan).all(|node| (is_scan(node) || is_known(node)) && has_movable_expressions(node))
+    use datafusion::physical_plan::{
+        recursive_query::RecursiveQueryExec, work_table::WorkTableExec,
+    };
+    nodes(plan).all(|node| {
+        (is_scan(node)
+            || is_known(node)
+            || only_retypes(node)
+            || is_one_of!(node, RecursiveQueryExec, WorkTableExec))
+            && has_movable_expressions(node)
+    })
 }
 
 /// Whether it is an operator of DataFusion's or ours whose behaviour the rules rely on. Any other may
 /// write something, or call something that does.
 pub(crate) fn is_known(node: &Plan) -> bool {
+    use datafusion::physical_plan::*;
+    polls_input_to_a_batch(node)
+        || is_one_of!(
+            node,
+            joins::CrossJoinExec,
+            empty::EmptyExec,
+            limit::GlobalLimitExec,
+            memory::LazyMemoryExec,
+            limit::LocalLimitExec,
+            joins::NestedLoopJoinExec,
+            placeholder_row::PlaceholderRowExec,
+            ReuseExec,
+            scalar_subquery::ScalarSubqueryExec,
+            joins::SortMergeJoinExec,
+            sorts::sort_preserving_merge::SortPreservingMergeExec,
+            OverdraftExec,
+        )
+}
+
+/// Whether an input that it has polled is polled on to its next batch before it gives one itself,
+/// or else by a task or another partition.
+fn polls_input_to_a_batch(node: &Plan) -> bool {
     use datafusion::physical_plan::*;
     is_one_of!(
         node,
@@ -76,39 +108,29 @@ pub(crate) fn is_known(node: &Plan) -> bool {
         windows::BoundedWindowAggExec,
         coalesce_partitions::CoalescePartitionsExec,
         coop::CooperativeExec,
-        joins::CrossJoinExec,
-        empty::EmptyExec,
         FenceExec,
-        limit::GlobalLimitExec,
-        memory::LazyMemoryExec,
-        limit::LocalLimitExec,
-        joins::NestedLoopJoinExec,
-        placeholder_row::PlaceholderRowExec,
         repartition::RepartitionExec,
-        ReuseExec,
-        scalar_subquery::ScalarSubqueryExec,
         sorts::sort::SortExec,
-        joins::SortMergeJoinExec,
-        sorts::sort_preserving_merge::SortPreservingMergeExec,
         union::UnionExec,
         unnest::UnnestExec,
-        OverdraftExec,
         windows::WindowAggExec,
     )
+}
+
+/// Whether it is one of ours that computes as its input comes. They all poll as those do.
+fn is_our_operator(node: &Plan) -> bool {
+    #[cfg(feature = "parquet")]
+    if node.is::<crate::reading::ReadAheadExec>() {
+        return true;
+    }
+    is_one_of!(node, StreamExec, IndexJoinExec, FastSortExec)
 }
 
 /// Whether it is an operator or a source that neither DataFusion nor we have written.
 pub(crate) fn is_foreign(node: &Plan) -> bool {
     use datafusion::physical_plan::*;
-    let is_ours = is_one_of!(
-        node,
-        StageReadExec,
-        SealedExec,
-        StreamExec,
-        IndexJoinExec,
-        FanInExec,
-        TableScanExec
-    );
+    let is_ours =
+        is_our_operator(node) || is_one_of!(node, StageReadExec, SealedExec, TableScanExec);
     let is_datafusions = is_one_of!(
         node,
         async_func::AsyncFuncExec,
@@ -154,11 +176,9 @@ fn holds_itself(node: &Plan, runtime: &RuntimeEnv, stage_store: Option<&Url>) ->
     } else {
         is_known(node)
             || as_memory_scan(node).is_some()
+            || is_our_operator(node)
             || is_one_of!(
                 node,
-                StreamExec,
-                IndexJoinExec,
-                FanInExec,
                 buffer::BufferExec,
                 joins::PiecewiseMergeJoinExec,
                 sorts::partial_sort::PartialSortExec,
@@ -174,31 +194,8 @@ fn holds_itself(node: &Plan, runtime: &RuntimeEnv, stage_store: Option<&Url>) ->
     }
 }
 
-/// Whether an input that it has polled is polled on to its next batch before it gives one itself,
-/// or else by a task or another partition.
 fn leaves_no_input_waiting(node: &Plan) -> bool {
-    use datafusion::physical_plan::*;
-    node.children().is_empty()
-        || is_one_of!(
-            node,
-            projection::ProjectionExec,
-            filter::FilterExec,
-            AggregateExec,
-            joins::HashJoinExec,
-            BalanceExec,
-            windows::BoundedWindowAggExec,
-            coalesce_partitions::CoalescePartitionsExec,
-            coop::CooperativeExec,
-            FanInExec,
-            FenceExec,
-            IndexJoinExec,
-            repartition::RepartitionExec,
-            sorts::sort::SortExec,
-            StreamExec,
-            union::UnionExec,
-            unnest::UnnestExec,
-            windows::WindowAggExec,
-        )
+    node.children().is_empty() || polls_input_to_a_batch(node) || is_our_operator(node)
 }
 
 /// Whether `expr` depends on nothing but the columns that it names.

@@ -1,16 +1,10 @@
-use datafusion_aqe::DecisionKind::{OutOfCore, Swap};
+use datafusion_aqe::DecisionKind::{Broadcast, OutOfCore, Swap};
 use datafusion_aqe::{AdaptiveReports, QueryStatus, StaticReason};
 
 use super::*;
 
-#[track_caller]
-fn assert_left_for_its_types(scene: &Scene, ran: &Ran) {
-    let status = scene.ctx.adaptive_report(&ran.plan).status;
-    assert_eq!(status, QueryStatus::Static(StaticReason::FragileType));
-}
-
 #[tokio::test]
-async fn a_dictionary_with_one_byte_keys_is_joined_as_stock_joins_it() {
+async fn a_dictionary_with_one_byte_keys_does_not_stop_a_join_from_being_adapted() {
     for (key, values) in [("UInt8", "Utf8View"), ("Int8", "Utf8")] {
         let tag = format!(
             "arrow_cast(arrow_cast('v' || (value % 100), 'Dictionary({key}, Utf8)'), 'Dictionary({key}, {values})')"
@@ -25,7 +19,7 @@ async fn a_dictionary_with_one_byte_keys_is_joined_as_stock_joins_it() {
         let ran = scene
             .gives("SELECT count(c), max(c) FROM tagged JOIN keys USING (k)", "120000,v99")
             .await;
-        assert_left_for_its_types(&scene, &ran);
+        ran.fired(Broadcast);
         // A column that is only filtered by is in no danger.
         let filtered = "SELECT count(*) FROM keys JOIN tagged USING (k) WHERE c = 'v7'";
         scene.gives(filtered, "1200").await.fired(Swap);
@@ -40,7 +34,9 @@ async fn a_run_end_column_is_null_in_rows_without_a_partner() {
     let scene = Scene::new("", setup).await;
     let sql = "SELECT t.v, r.k, c FROM (SELECT v FROM t WHERE v % 997 = 0) t \
         LEFT JOIN (SELECT * FROM r WHERE k < 20) r ON t.v = r.k ORDER BY 1 DESC LIMIT 2";
-    assert_left_for_its_types(&scene, &scene.gives(sql, "99700,NULL,NULL 98703,NULL,NULL").await);
+    let ran = scene.gives(sql, "99700,NULL,NULL 98703,NULL,NULL").await;
+    assert_eq!(ran.report.status, QueryStatus::Finished);
+    assert!(ran.plan.schema().field(2).data_type().to_string().starts_with("RunEndEncoded"));
 }
 
 #[tokio::test]

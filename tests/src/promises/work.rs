@@ -90,6 +90,32 @@ async fn an_unfiltered_table_whose_keys_cover_little_of_anothers_range_filters_i
 }
 
 #[tokio::test]
+async fn a_limit_over_several_joins_skips_by_the_keys_of_each() {
+    let setup = format!(
+        "{DIM}; CREATE TABLE few AS SELECT 200000 + value AS id FROM range(5000) WHERE value % 10 = 0"
+    );
+    let scene = Scene::new("execution.target_partitions=1", &setup).await;
+    scene
+        .parquet("log", "SELECT value % 300000 AS id, value % 1000 AS k FROM range(300000)", 10_000)
+        .await;
+    let joins = "log JOIN few USING (id) JOIN dim a USING (k) JOIN dim b ON b.k = log.k";
+    let ran = scene
+        .gives(&format!("SELECT count(*) FROM (SELECT 1 FROM {joins} LIMIT 900)"), "500")
+        .await;
+    assert!(ran.metric("DataSourceExec", "output_rows") < 50_000, "{}", ran.text());
+}
+
+#[tokio::test]
+async fn a_lookup_of_one_row_is_not_staged() {
+    let scene = Scene::new("", DIM).await;
+    scene
+        .parquet("log", "SELECT value % 300000 AS id, value % 1000 AS k FROM range(300000)", 10_000)
+        .await;
+    let ran = scene.gives("SELECT kind FROM log JOIN dim USING (k) WHERE id = 1234", "4").await;
+    assert!(ran.report.stages.is_empty(), "{}", ran.text());
+}
+
+#[tokio::test]
 async fn a_limit_does_not_wait_for_a_runtime_filter_to_fill_a_batch() {
     let scene = Scene::new("execution.target_partitions=1", DIM).await;
     scene.parquet("log", "SELECT value % 1000 AS k FROM range(300000)", 300_000).await;

@@ -1,10 +1,11 @@
 //! Each rewrite fires where it should, and gives stock's answer.
 
-mod aggregates;
+pub mod aggregates;
 mod broadcast;
 mod coalesce;
 mod empty;
 mod look_ahead;
+mod ordered;
 mod pairs;
 mod remote_scan;
 mod reorder;

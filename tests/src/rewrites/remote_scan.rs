@@ -97,21 +97,3 @@ async fn a_paused_scan_outlives_the_stores_timeout() {
     let ran = checked(&ctx, "SELECT count(*), sum(l.v), sum(r.v) FROM l JOIN r USING (k)").await;
     assert!(ran.report.stages.iter().any(|stage| !stage.finished), "{}", ran.report);
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn more_small_remote_files_are_read_at_once_than_there_are_partitions() {
-    let ctx = session("execution.target_partitions=2");
-    ctx.register_object_store(&"remote://tables".parse().unwrap(), Arc::new(InMemory::new()));
-    for file in 0..11 {
-        let rows =
-            format!("SELECT value % 100 AS k, value * 7 % 999 + {file} AS v FROM range(3000)");
-        execute(&ctx, &format!("COPY ({rows}) TO 'remote://tables/l/{file}.parquet'")).await;
-    }
-    execute(&ctx, "CREATE EXTERNAL TABLE l STORED AS PARQUET LOCATION 'remote://tables/l/'").await;
-    Source::new(100, 1000).register(&ctx, "r");
-
-    let sql = "SELECT count(*), sum(l.v), sum(r.v) FROM l JOIN r USING (k)";
-    assert!(checked(&ctx, sql).await.text().contains("FanInExec: partitions=6->2"));
-    let plain = checked(&variant(&ctx, "aqe.enable_scan_split=false"), sql).await;
-    assert!(!plain.text().contains("FanInExec"));
-}

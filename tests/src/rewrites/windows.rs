@@ -54,9 +54,42 @@ async fn ordered_windows_carry_their_state_across_batches() {
     assert_fires(&ctx, BatchWindow, "aqe.enable_batch_windows", &queries).await;
     let long_keys = "SELECT id, rank() OVER (PARTITION BY few = 0 ORDER BY label DESC, repeat('x', 300) || v) FROM t";
     let in_stretches = checked(&variant(&ctx, "execution.batch_size=16"), long_keys).await;
-    assert_eq!(in_stretches.metric("MemorySortExec", "output_rows"), 20_000);
-    let skipping = "SELECT id, lag(v) IGNORE NULLS OVER (PARTITION BY k ORDER BY id) FROM t";
-    checked(&ctx, skipping).await.did_not_fire(BatchWindow);
+    assert_eq!(in_stretches.metric("FastSortExec", "output_rows"), 20_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn frames_and_ranks_by_share_are_computed_a_batch_at_a_time() {
+    let (ctx, _folder) = tables("").await;
+    let by_id = "PARTITION BY few ORDER BY id";
+    for (calls, window) in [
+        ("sum(v) OVER w, min(v) OVER w, avg(price) OVER w", format!("{by_id} ROWS 1500 PRECEDING")),
+        (
+            "count(v) FILTER (WHERE k > 500) OVER w",
+            format!("{by_id} ROWS BETWEEN 2 FOLLOWING AND 9 FOLLOWING"),
+        ),
+        (
+            "sum(v * 0.25) OVER w, max(v) OVER w",
+            "PARTITION BY few ORDER BY k DESC RANGE 7 PRECEDING".to_owned(),
+        ),
+        (
+            "sum(price) OVER w",
+            "PARTITION BY few ORDER BY v GROUPS BETWEEN 1 PRECEDING AND 2 FOLLOWING".to_owned(),
+        ),
+        ("first_value(label) OVER w, nth_value(v, 3) OVER w", format!("{by_id} ROWS 5 PRECEDING")),
+        ("last_value(v) IGNORE NULLS OVER w", by_id.to_owned()),
+        ("ntile(7) OVER w", by_id.to_owned()),
+        ("percent_rank() OVER w, cume_dist() OVER w", "PARTITION BY few ORDER BY v".to_owned()),
+    ] {
+        let sql = format!("SELECT id, {calls} FROM t WINDOW w AS ({window})");
+        checked(&ctx, &sql).await.fired(BatchWindow);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unknown_function_leaves_its_neighbours_their_fast_sort() {
+    let (ctx, _folder) = tables("").await;
+    let sql = "SELECT id, rank() OVER w, bit_xor(v) OVER w FROM t WINDOW w AS (PARTITION BY k ORDER BY v, id)";
+    assert_eq!(checked(&ctx, sql).await.metric("FastSortExec", "output_rows"), 20_000);
 }
 
 #[tokio::test(flavor = "multi_thread")]

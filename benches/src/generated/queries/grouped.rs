@@ -64,6 +64,11 @@ impl Generator<'_> {
             FirstRanks,
             WholePartitionWindow,
             OrderedWindow,
+            OrderedWindow,
+            OrderedLists,
+            FirstRowOfGroup,
+            Pivot,
+            LargeSort,
         ]);
         self.kinds.insert(kind);
         match kind {
@@ -73,6 +78,10 @@ impl Generator<'_> {
             AggregateOverJoin => self.aggregate_over_join(),
             FirstRanks => self.first_ranks(),
             WholePartitionWindow => self.whole_partitions(),
+            OrderedLists => self.ordered_lists(),
+            FirstRowOfGroup => self.first_row_of_group(),
+            Pivot => self.pivot(),
+            LargeSort => self.large_sort(),
             _ => self.ordered_windows(),
         }
     }
@@ -169,6 +178,125 @@ impl Generator<'_> {
         let order = (1..=keys.len()).join(", ");
         let tail = self.pick(&[String::new(), String::new(), format!("ORDER BY {order}")]);
         format!("{} {tail}", self.grouped_by(&keys, calls, &keys.join(", ")))
+    }
+
+    fn ordered_lists(&mut self) -> String {
+        let (keys, others) = (self.some_of(&KEYS, &[0, 1, 1, 2]), self.pick(&[0, 0, 1]));
+        let (mut calls, mut order) = (self.calls(others), self.order_by());
+        for _ in 0..self.pick(&[1, 1, 2]) {
+            let call = self.pick(&[
+                format!("array_agg(g.j ORDER BY {order}, g.s)"),
+                format!("array_agg(g.k ORDER BY {order}, g.s DESC)"),
+                format!("string_agg(CAST(g.j AS VARCHAR), '>' ORDER BY {order}, g.s)"),
+                "array_agg(DISTINCT g.v ORDER BY g.v DESC)".to_owned(),
+            ]);
+            calls.push(self.with_some_filter(call));
+            if self.rng.random_bool(0.3) {
+                order = self.order_by();
+            }
+        }
+        self.grouped_by(&keys, calls, &keys.join(", "))
+    }
+
+    fn first_row_of_group(&mut self) -> String {
+        let (keys, order) = (self.some_of(&KEYS, &[1, 1, 2]), self.order_by());
+        if self.rng.random() {
+            let key = self.pick(&["g.j", "g.v", "g.k"]);
+            let rows = self.rows();
+            return format!(
+                "SELECT DISTINCT ON ({key}) g.k, g.j, g.s FROM {rows} ORDER BY {key}, g.v % 3 DESC, g.s"
+            );
+        }
+        let function = self.pick(&["first_value", "last_value"]);
+        let values = self.some_of(&["g.j", "g.k", "g.s", "100 / (g.v + 1)"], &[2, 3]);
+        let calls = values.iter().map(|value| format!("{function}({value} ORDER BY {order}, g.s)"));
+        self.grouped_by(&keys, calls.collect(), &keys.join(", "))
+    }
+
+    fn pivot(&mut self) -> String {
+        let keys = self.some_of(&["g.v % 2", "g.v > 9", "g.few"], &[0, 1, 1]);
+        let call = |number| {
+            let test = self.pick(&[format!("g.few = {}", number % 4), "g.few IS NULL".to_owned()]);
+            let (function, value) =
+                (self.pick(&["sum", "sum", "count", "min", "max"]), self.pick(&NUMBERS[..3]));
+            self.pick(&[
+                format!("{function}(CASE WHEN {test} THEN {value} END)"),
+                format!("{function}(CASE WHEN {test} THEN {value} ELSE {number} END)"),
+                format!("{function}(CASE g.few WHEN 1 THEN {value} WHEN 2 THEN g.v END)"),
+                format!("{function}({value}) FILTER (WHERE {test})"),
+            ])
+        };
+        let calls = (0..8).map(call).collect_vec();
+        let columns = named(keys.iter().map(|key| (*key).to_owned()).chain(calls));
+        let group_by =
+            if keys.is_empty() { String::new() } else { format!("GROUP BY {}", keys.join(", ")) };
+        let rows = format!(
+            "(SELECT g.j, g.v, nullif(g.j % 4, 3) AS few FROM {} LIMIT 1000000) g",
+            self.rows()
+        );
+        format!("SELECT {columns} FROM {rows} {group_by}")
+    }
+
+    fn large_sort(&mut self) -> String {
+        let (order, rows) = (self.order_by(), self.rows());
+        let tail = self.pick(&["", "", "LIMIT 7", "LIMIT 40", "LIMIT 5 OFFSET 30", "OFFSET 11"]);
+        format!("SELECT g.k, g.j, g.s FROM {rows} ORDER BY {order}, g.s {tail}")
+    }
+
+    /// In which no row ties with another if `units` is `ROWS`.
+    fn frame(&mut self, units: &str) -> String {
+        let bounds = [
+            "UNBOUNDED PRECEDING",
+            "9 PRECEDING",
+            "2 PRECEDING",
+            "CURRENT ROW",
+            "1 FOLLOWING",
+            "6 FOLLOWING",
+            "UNBOUNDED FOLLOWING",
+        ];
+        let start = self.rng.random_range(0..6);
+        format!("{units} BETWEEN {} AND {}", bounds[start], self.pick(&bounds[start.max(1)..]))
+    }
+
+    fn framed_call(&mut self, over: &str) -> String {
+        let (number, exact) = (self.pick(&NUMBERS), self.pick(&NUMBERS[..5]));
+        let aggregate = self.pick(&[
+            "count(*)".to_owned(),
+            "count(g.j)".to_owned(),
+            format!("sum({number})"),
+            format!("avg({exact})"),
+            format!("min({number})"),
+            "max(g.s)".to_owned(),
+        ]);
+        let aggregate = self.with_some_filter(aggregate);
+        let (value, nulls) = (self.pick(&["g.j", "g.k"]), self.pick(&["", "IGNORE NULLS"]));
+        let nth = self.pick(&[
+            format!("first_value({value})"),
+            format!("last_value({value})"),
+            format!("nth_value({value}, 3)"),
+        ]);
+        let (rows, groups, range) = (self.frame("ROWS"), self.frame("GROUPS"), self.frame("RANGE"));
+        let partitions = over.split("ORDER BY").next().unwrap();
+        let key = self.pick(&[
+            "g.j",
+            "g.v DESC",
+            "g.j DESC NULLS LAST",
+            "CAST(g.j AS DOUBLE) NULLS FIRST",
+        ]);
+        let tiles = self.pick(&[1, 3, 1000]);
+        self.pick(&[
+            format!("{aggregate} {over}, g.s {rows})"),
+            format!("{aggregate} {over}, g.s {rows})"),
+            format!("{aggregate} {over} {groups})"),
+            format!("{aggregate} {partitions} ORDER BY {key} {range})"),
+            format!("{aggregate} {partitions} ORDER BY {key} {range})"),
+            format!("{nth} {nulls} {over}, g.s {rows})"),
+            format!("{nth} {nulls} {over}, g.s)"),
+            format!("lead(g.j, 2) IGNORE NULLS {over}, g.s)"),
+            format!("ntile({tiles}) {over}, g.s)"),
+            format!("percent_rank() {over})"),
+            format!("cume_dist() {over})"),
+        ])
     }
 
     fn aggregate_over_join(&mut self) -> String {
@@ -280,6 +408,9 @@ impl Generator<'_> {
 
     /// `over` lacks its closing bracket.
     fn ordered_call(&mut self, over: &str, has_ties: bool) -> String {
+        if self.rng.random() {
+            return self.framed_call(over);
+        }
         let (call, by) = (self.call(), self.pick(&[1, 1, 2, 5, 40, 0, -2]));
         if has_ties {
             let groups = "GROUPS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -22,6 +21,7 @@ use crate::plan::expr::columns_of;
 use crate::plan::source::{reading, reading_only_its_fields};
 use crate::plan::table_scan::{TableRead, TableScanExec};
 use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, with_child};
+use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;
 use crate::stats::Sample;
@@ -33,10 +33,10 @@ const PLACES: usize = 2;
 pub(crate) async fn sample(
     plan: &Plan,
     columns: Vec<usize>,
-    config: &ConfigOptions,
+    context: &PlanningContext,
     ctx: &Arc<TaskContext>,
 ) -> Result<Option<Sample>> {
-    let plan = &with_fields_in_scan(plan)?;
+    let (plan, config) = (&with_fields_in_scan(plan)?, context.config());
     let Some(whole) = nodes(plan).last() else { return Ok(None) };
     let (total_rows, schema) = (estimate(whole).rows, whole.schema());
     let narrowed = match needed_of_scan(plan, columns) {
@@ -52,6 +52,8 @@ pub(crate) async fn sample(
         false => None,
     };
     let scan = fresh(divided.unwrap_or(scan))?;
+    #[cfg(feature = "parquet")]
+    let scan = crate::rules::scan::read_ahead::for_sample(scan, context)?;
     let places = (0..scan.output_partitioning().partition_count().min(PLACES)).map(|place| {
         let (plan, scan, ctx) = (Arc::clone(plan), Arc::clone(&scan), Arc::clone(ctx));
         let (schema, read) = (Arc::clone(&schema), read.clone());

@@ -94,6 +94,13 @@ pub(crate) fn has_no_encryption_factory(source: &dyn Debug) -> bool {
     text.contains("encryption_factory: None") || !text.contains("encryption_factory")
 }
 
+/// Whether a Parquet reader's options may hold keys. The field is absent without encryption.
+#[cfg(feature = "parquet")]
+pub(crate) fn may_decrypt(options: &dyn Debug) -> bool {
+    let text = format!("{options:?}");
+    text.contains("decryption") && !text.contains("decryption_properties: None")
+}
+
 /// The start of the debug form of something that cannot be downcast. That of a store may hold all its
 /// data. Callers look for names that they know to be safe.
 pub(crate) fn start_of_debug(value: &dyn Debug) -> String {

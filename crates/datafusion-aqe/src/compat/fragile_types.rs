@@ -6,11 +6,12 @@
 //! - Padding a run-end or union column for an outer join gives another row's value, not NULL (#10908).
 //!
 //! Whether a query meets these depends on each batch that its plan makes, so only DataFusion's own
-//! plan is sure to succeed where stock does.
+//! plan is sure to succeed where stock does. Most such columns are [widened](super::widened_types) first.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_plan::projection::ProjectionExec;
 
+use crate::operators::only_retypes;
 use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::{Plan, as_plain_filter, is_flat, nodes};
 
@@ -24,18 +25,18 @@ pub(crate) fn are_carried_by(plan: &Plan) -> bool {
             if node.is::<ProjectionExec>() {
                 any_expression(node, |expr| columns_of(expr).into_iter().any(is_fragile_at))
             } else {
-                !(as_plain_filter(node).is_some() && is_source(input))
+                !(as_plain_filter(node).is_some() && is_source(input) || only_retypes(node))
                     && (0..schema.fields().len()).any(is_fragile_at)
             }
         })
-    }) || plan.schema().fields().iter().any(is_fragile)
+    }) || !only_retypes(plan) && plan.schema().fields().iter().any(is_fragile)
 }
 
 pub(crate) fn is_fragile(field: &datafusion::arrow::datatypes::FieldRef) -> bool {
     is_fragile_type(field.data_type())
 }
 
-fn is_fragile_type(data_type: &DataType) -> bool {
+pub(super) fn is_fragile_type(data_type: &DataType) -> bool {
     use DataType::*;
     match data_type {
         RunEndEncoded(..) | Union(..) => true,

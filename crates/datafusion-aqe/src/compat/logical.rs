@@ -15,7 +15,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use super::{
     correlation, dropped_casts, empty_scalars, false_keys, guards_in_calls, leaf_projections,
     not_in, null_safe_joins, null_structs, one_row_subqueries, set_operations, signed_zeros,
-    simplifier, zero_equality,
+    simplifier, sliding_floats, zero_equality,
 };
 use crate::config::AdaptiveOptions;
 
@@ -47,6 +47,8 @@ const OF_EXPRESSIONS: &[ExprMend] = &[
     empty_scalars::nullable,
     guards_in_calls::bound,
     null_structs::elsewhere,
+    signed_zeros::in_call_order,
+    sliding_floats::filter_in_argument,
     zero_equality::with_zeros_alike,
 ];
 

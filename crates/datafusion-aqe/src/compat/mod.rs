@@ -51,7 +51,6 @@ pub(crate) mod short_circuit;
 pub(crate) mod signed_zeros;
 mod simplifier;
 mod sliding_floats;
-pub(crate) mod sort_memory;
 #[cfg(feature = "parquet")]
 mod sorted_files;
 #[cfg(feature = "parquet")]
@@ -60,12 +59,14 @@ pub(crate) mod stale_state;
 mod time_of_day;
 pub(crate) mod unfiltered_changes;
 mod walk;
+pub(crate) mod widened_types;
 mod window_order;
 mod window_top_k;
 mod zero_equality;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
 
 use crate::plan::{Plan, replace_nodes};
 
@@ -81,17 +82,19 @@ fn apply(mends: &[Mend], plan: Plan) -> Result<Plan> {
 }
 
 /// For a whole raw statement, before any rule believes what it claims.
-pub(crate) fn mend_statement(raw: Plan) -> Result<Plan> {
+#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+pub(crate) fn mend_statement(raw: Plan, footers: Option<&FileMetadataCache>) -> Result<Plan> {
     const MENDS: &[Mend] = &[
-        #[cfg(feature = "parquet")]
-        sorted_files::with_proven_order,
         #[cfg(feature = "parquet")]
         nan_statistics::with_honest_bounds,
         #[cfg(feature = "parquet")]
         sorting_columns::by_leaf,
         chained_files::in_order_of_nulls,
         offset_sort::next_to_its_sort,
+        widened_types::in_place,
     ];
+    #[cfg(feature = "parquet")]
+    let raw = replace_nodes(raw, |node| sorted_files::with_proven_order(node, footers))?;
     apply(MENDS, raw)
 }
 

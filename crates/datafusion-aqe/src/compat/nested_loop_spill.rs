@@ -13,7 +13,7 @@ use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::operators::{Borrower, OverdraftExec, StageReadExec};
+use crate::operators::{OverdraftExec, StageReadExec};
 use crate::plan::join::is_join;
 use crate::plan::source::as_memory_scan;
 use crate::plan::{Plan, map_children, nodes, replace_nodes};
@@ -24,16 +24,17 @@ pub(crate) fn keep_joins_in_memory(plan: Plan) -> Result<Plan> {
     replace_nodes(plan, |node| {
         let join = node.downcast_ref::<NestedLoopJoinExec>().filter(|join| !can_spill(join));
         let Some(join) = join else { return Ok(None) };
-        let over = |input, borrower| Arc::new(OverdraftExec { input, borrower }) as Plan;
+        let over =
+            |input, is_beneath_join| Arc::new(OverdraftExec { input, is_beneath_join }) as Plan;
         let mut node = Arc::clone(node);
         if nodes(join.left())
             .any(|it| is_join(it) || it.is::<SortExec>() || it.is::<AggregateExec>())
         {
-            let mut held = Some(over(Arc::clone(join.left()), Borrower::BeneathJoin));
+            let mut held = Some(over(Arc::clone(join.left()), true));
             node =
                 map_children(&node, |input| Ok(held.take().unwrap_or_else(|| Arc::clone(input))))?;
         }
-        Ok(Some(over(node, Borrower::HeldSide)))
+        Ok(Some(over(node, false)))
     })
 }
 

@@ -30,6 +30,9 @@ use crate::plan::expr::{binary, columns_of};
 use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, replace_nodes, values_of};
 use crate::safety::can_fail;
 
+/// Past this, all parts that can fail go behind one copy of all guards, which keeps planning linear.
+const MOST_COPIED_GUARDS: usize = 64;
+
 /// For a node of an optimized plan.
 pub(super) fn sparing(node: &Plan) -> Result<Option<Plan>> {
     let in_join =
@@ -224,6 +227,14 @@ pub(crate) fn with_sure_short_circuits(
         }
         return written.map_children(|child| with_sure_short_circuits(&child, schema));
     };
+    let (risky, guards): (Vec<_>, Vec<_>) =
+        operands.iter().copied().cloned().partition(|it| can_fail(it, schema));
+    let is_bound = || risky.iter().all(|it| it.is::<CaseExpr>());
+    if risky.len() * guards.len() > MOST_COPIED_GUARDS && !is_bound() {
+        let all = chain(op, guards.into_iter()).zip(chain(op, risky.into_iter()));
+        let Some((guard, rest)) = all else { return Ok(Transformed::no(written)) };
+        return Ok(Transformed::yes(binary(Arc::clone(&guard), op, behind(guard, op, rest)?)));
+    }
     let (mut safe, mut parts, mut is_changed) = (Vec::new(), Vec::new(), false);
     for operand in operands {
         let read = columns_of(operand);
@@ -240,15 +251,17 @@ pub(crate) fn with_sure_short_circuits(
         let guard = guard.filter(|_| !operand.is::<CaseExpr>());
         is_changed |= part.transformed || guard.is_some();
         parts.push(match guard {
-            Some(guard) => {
-                let is_decided = if op == Operator::Or { guard } else { not(guard)? };
-                case(None, vec![(is_decided, lit(op == Operator::Or))], Some(part.data))?
-            }
+            Some(guard) => behind(guard, op, part.data)?,
             None => part.data,
         });
     }
     let sure = chain(op, parts.into_iter()).filter(|_| is_changed);
     Ok(sure.map_or(Transformed::no(written), Transformed::yes))
+}
+
+fn behind(guard: Expr, op: Operator, part: Expr) -> Result<Expr> {
+    let is_decided = if op == Operator::Or { guard } else { not(guard)? };
+    case(None, vec![(is_decided, lit(op == Operator::Or))], Some(part))
 }
 
 fn divides_or_parses(expr: &Expr, schema: &Schema) -> bool {
@@ -260,11 +273,4 @@ fn divides_or_parses(expr: &Expr, schema: &Schema) -> bool {
         matches!(it.op(), Operator::Divide | Operator::Modulo) && !columns_of(it.right()).is_empty()
     });
     parses || divides || expr.children().into_iter().any(|child| divides_or_parses(child, schema))
-}
-
-/// For a filter: true where all of `conditions` are, with each tested only where those before it hold.
-pub(crate) fn each_behind_the_last(conditions: Vec<Expr>) -> Result<Expr> {
-    let mut backwards = conditions.into_iter().rev();
-    let last = backwards.next().unwrap_or_else(|| lit(true));
-    backwards.try_fold(last, |rest, guard| case(None, vec![(guard, rest)], None))
 }

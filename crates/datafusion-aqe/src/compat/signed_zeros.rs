@@ -20,6 +20,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::{Expr as LogicalExpr, lit};
 use datafusion::scalar::ScalarValue;
 
+use super::logical::Scope;
 use crate::plan::{Expr, Plan, bare};
 
 pub(super) fn in_sort_keys(node: &Plan) -> Result<Option<Plan>> {
@@ -67,6 +68,18 @@ pub(super) fn in_window_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPla
             _ => Transformed::no(call),
         })
     })
+}
+
+/// So would the order of an aggregate function.
+pub(super) fn in_call_order(expr: &LogicalExpr, scope: &Scope) -> Result<Option<LogicalExpr>> {
+    let LogicalExpr::AggregateFunction(call) = expr else { return Ok(None) };
+    if call.params.distinct || call.params.order_by.len() < 2 {
+        return Ok(None);
+    }
+    let mut call = call.clone();
+    let leading = call.params.order_by.iter_mut().rev().skip(1).map(|key| &mut key.expr);
+    let is_changed = leading.fold(false, |any, key| add_zero(key, scope.type_of(key)) | any);
+    Ok(is_changed.then_some(LogicalExpr::AggregateFunction(call)))
 }
 
 /// Whether ties on its last key may come in any order.

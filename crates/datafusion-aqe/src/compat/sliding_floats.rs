@@ -7,16 +7,20 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::stddev::{Stddev, StddevPop};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::functions_aggregate::variance::{VariancePopulation, VarianceSample};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature};
+use datafusion::logical_expr::{Expr, WindowFunctionDefinition, when};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::window::{SlidingAggregateWindowExpr, WindowExpr};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::debug_text::window_filter;
+use super::logical::Scope;
 use crate::plan::{Plan, bare, is_wrapper, only_child, window_exprs};
 
 pub(super) fn recovering(node: &Plan) -> Result<Option<Plan>> {
@@ -153,4 +157,28 @@ impl Accumulator for Frame {
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         self.finite.merge_batch(states)
     }
+}
+
+/// A physical plan does not show a window function's FILTER, so neither this mend nor the batch window
+/// could keep it. These functions pass over NULLs.
+pub(super) fn filter_in_argument(expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
+    let Expr::WindowFunction(call) = expr else { return Ok(None) };
+    let (WindowFunctionDefinition::AggregateUDF(function), Some(filter), [value]) =
+        (&call.fun, &call.params.filter, &call.params.args[..])
+    else {
+        return Ok(None);
+    };
+    let function = function.inner();
+    let is_known = function.is::<Sum>()
+        || function.is::<Avg>()
+        || function.is::<Count>()
+        || function.is::<Min>()
+        || function.is::<Max>();
+    if !is_known || matches!(value, Expr::Literal(value, _) if value.is_null()) {
+        return Ok(None);
+    }
+    let mut call = call.clone();
+    (call.params.args, call.params.filter) =
+        (vec![when(Expr::clone(filter), value.clone()).end()?], None);
+    Ok(Some(Expr::WindowFunction(call)))
 }

@@ -10,8 +10,10 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -19,9 +21,13 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 
 use crate::plan::source::as_bare_file_scan;
+use crate::plan::source::cached_footer;
 use crate::plan::{Plan, is_exact, values_of};
 
-pub(super) fn with_proven_order(node: &Plan) -> Result<Option<Plan>> {
+pub(super) fn with_proven_order(
+    node: &Plan,
+    footers: Option<&FileMetadataCache>,
+) -> Result<Option<Plan>> {
     let Some(scan) = as_bare_file_scan(node) else { return Ok(None) };
     let [claimed] = &scan.output_ordering[..] else { return Ok(None) };
     let files = scan.file_groups.iter().flat_map(|group| group.files());
@@ -31,7 +37,11 @@ pub(super) fn with_proven_order(node: &Plan) -> Result<Option<Plan>> {
     }
     let mut keys = &claimed[..];
     for file in files {
-        let footer = if keys.is_empty() { None } else { footer_at_hand(scan, file) };
+        if keys.is_empty() {
+            break;
+        }
+        let footer =
+            footers.and_then(|it| cached_footer(it, file)).or_else(|| footer_at_hand(scan, file));
         keys = &keys[..footer.map_or(0, |footer| proven_keys(keys, &footer, scan))];
     }
     if keys.len() == claimed.len() {
@@ -76,9 +86,19 @@ fn proven_keys(
                 .all(|it| it.sorting_columns().and_then(|it| it.get(place)) == Some(stated));
         // A float's bounds leave NaN out, and writers differ on where it belongs.
         let is_exact = is_exact(values_of(&key.expr.data_type(scan.file_schema()).ok()?));
-        let bounds = StatisticsConverter::try_new(name, scan.file_schema(), columns).ok()?;
         (is_stated && is_exact).then_some(())?;
-        if ties.contains(&true) { in_order(key, &bounds, footer, &mut ties) } else { Some(()) }
+        if !ties.contains(&true) {
+            return Some(());
+        }
+        // A column is found by its place, which may be another in the table.
+        let stored = parquet_to_arrow_schema(columns, footer.file_metadata().key_value_metadata());
+        let stored = stored.ok()?;
+        in_order(
+            key,
+            &StatisticsConverter::try_new(name, &stored, columns).ok()?,
+            footer,
+            &mut ties,
+        )
     };
     keys.iter().enumerate().take_while(|key| is_proven(*key).is_some()).count()
 }

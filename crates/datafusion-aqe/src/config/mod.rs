@@ -68,6 +68,8 @@ macro_rules! options {
             /// When an `EXPLAIN ADAPTIVE` came in, whose query is then watched as if for a listener.
             pub(crate) explained_since: Option<Instant>,
             pub(crate) scale: Scale,
+            /// Hashes of the columns that the session's last watched queries have read.
+            pub(crate) recent_reads: Arc<parking_lot::Mutex<std::collections::VecDeque<Vec<u64>>>>,
             /// The connection to a cluster, whose type only the backend knows.
             pub(crate) cluster: Option<Arc<dyn Any + Send + Sync>>,
         }
@@ -81,6 +83,7 @@ macro_rules! options {
                     listener: None,
                     explained_since: None,
                     scale: Scale::FULL,
+                    recent_reads: Arc::default(),
                     cluster: None,
                 }
             }
@@ -120,6 +123,12 @@ options! {
     query_memory_limit: ByteSize = ByteSize::new(0),
     /// The size that written files aim for. `0` leaves their number and size to DataFusion.
     target_file_size: ByteSize = ByteSize::mib(128),
+    /// Memory for decoded Parquet columns, which the sessions of a runtime share. `0` keeps none.
+    column_cache_size: ByteSize = ByteSize::new(0),
+    /// Whether the queries of a bounded pool wait until their least working set fits.
+    enable_admission: bool = true,
+    /// Whether a scan of remote Parquet fetches several row groups at once, and no byte twice.
+    enable_read_ahead: bool = true,
     /// `auto` measures the smaller inputs and streams the largest; `staged` also measures every shuffle.
     mode: AdaptiveMode = AdaptiveMode::Auto,
     /// Most bytes that one query buffers on a guess. In a bounded pool the default is its share of the pool, which a value that you set can only lower. `0` buffers none.
@@ -148,7 +157,7 @@ options! {
     skew_factor: f64 = 3.0,
     /// A skewed partition also reads and produces more than this. `0` judges by the factor alone.
     skew_threshold: ByteSize = ByteSize::mib(64),
-    /// Whether a Parquet scan is divided further: by rows if local, or among more readers if remote.
+    /// Whether a Parquet scan with few row groups is divided by rows.
     enable_scan_split: bool = true,
     /// Whether a Parquet scan tests a selective filter before it decodes its other columns.
     enable_row_filters: bool = true,
@@ -182,12 +191,20 @@ options! {
     enable_early_aggregate: bool = true,
     /// Whether measured keys choose an array, a dictionary or runs in place of a hash table.
     enable_group_tables: bool = true,
-    /// Whether a filter on a rank drops the other rows before they are sorted.
+    /// Whether a filter on a rank, or DISTINCT ON, drops the other rows before they are sorted.
     enable_top_n: bool = true,
     /// Whether an aggregate over whole window partitions becomes an aggregate joined back.
     enable_window_join: bool = true,
-    /// Whether ranks, `lag`, `lead` and running aggregates are computed a batch at a time.
+    /// Whether window functions are computed a batch at a time.
     enable_batch_windows: bool = true,
+    /// Whether a sort, or a top-k with a large limit, sorts all keys at once and spills in runs.
+    enable_fast_sort: bool = true,
+    /// Whether ordered lists, and medians and sets that may not fit, are computed from sorted rows.
+    enable_sorted_aggregate: bool = true,
+    /// Whether many conditional aggregates are computed from totals by the columns that they test.
+    enable_pivot: bool = true,
+    /// Whether EXCEPT and INTERSECT remove their duplicates after their join.
+    enable_late_distinct: bool = true,
     /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
     enable_fall_back: bool = true,
     /// Most stage output that one query keeps in memory. In a bounded pool the default is its share of the pool, which a value that you set can only lower. `0` keeps none.

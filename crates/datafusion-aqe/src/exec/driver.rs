@@ -19,6 +19,7 @@ use crate::plan::{Plan, nodes};
 use crate::report::QueryEvent;
 use crate::rules::resolve::resolve_query;
 use crate::rules::scan::foreign::is_foreign_scan;
+use crate::rules::working_set::least_working_set;
 use crate::rules::{Measure, PlanningContext};
 use crate::stage::tasks::spawn;
 use crate::stage::{Stage, StageOutcome, StageSpec};
@@ -60,6 +61,14 @@ impl Driver {
             backend: Arc::clone(&backend),
             lists_keys: optimizer.capabilities.tasks_share_memory
                 && nodes(&raw).any(is_foreign_scan),
+            #[cfg(feature = "parquet")]
+            reads: crate::reading::Reads::new(
+                &ctx,
+                &journal.statement.options,
+                Arc::clone(&optimizer.tables),
+                Broker::of(&crate::memory::whole_pool(ctx.memory_pool())),
+                Arc::clone(&journal.traffic),
+            ),
             _alive: journal.running.subscribe(),
             journal: Arc::clone(&journal),
             ctx,
@@ -69,6 +78,11 @@ impl Driver {
         let context =
             PlanningContext::new(optimizer, join_memory, can_spill, journal, runs, started);
         Ok((Self { context, backend, raw }, cleared))
+    }
+
+    /// In bytes.
+    pub fn least_working_set(&self) -> usize {
+        least_working_set(&self.raw, &self.context)
     }
 
     /// Runs the query's stages, and gives the plan whose rows the caller gets.
@@ -89,6 +103,8 @@ struct Runs {
     ctx: Arc<TaskContext>,
     /// Whether a provider could be sent them.
     lists_keys: bool,
+    #[cfg(feature = "parquet")]
+    reads: crate::reading::Reads,
     next_stage_id: AtomicUsize,
     _alive: watch::Receiver<()>,
 }
@@ -119,7 +135,7 @@ impl Measure for Runs {
         plan: &Plan,
         columns: Vec<usize>,
     ) -> Option<Sample> {
-        backend::sample(plan, columns, context.config(), &self.ctx).await.ok()?
+        backend::sample(plan, columns, context, &self.ctx).await.ok()?
     }
 
     async fn keys(
@@ -137,6 +153,11 @@ impl Measure for Runs {
 
     async fn evict(&self, bytes: usize, kept: Option<&Stage>) -> Result<()> {
         self.backend.store().evict(bytes, kept).await
+    }
+
+    #[cfg(feature = "parquet")]
+    fn reads(&self) -> Option<&crate::reading::Reads> {
+        Some(&self.reads)
     }
 
     fn footers(&self) -> Option<Arc<FileMetadataCache>> {

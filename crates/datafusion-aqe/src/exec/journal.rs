@@ -17,18 +17,21 @@ use crate::config::AdaptiveOptions;
 use crate::memory::{QueryMemory, QueryPool};
 use crate::plan::Plan;
 use crate::plan::names::TableNames;
+use crate::report::Reading;
 use crate::report::{
     Decision, Declined, Failure, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus,
     Quoting, StageReport, StaticReason, Usage,
 };
 use crate::rules::DecisionLog;
 use crate::stage::tasks::{spawn_blocking, spawn_detached};
+use crate::stats::traffic::Traffic;
 
 pub(super) struct Journal {
     pub statement: Arc<Statement>,
     pub id: String,
     /// Has a receiver for as long as any task holds the query.
     pub running: watch::Sender<()>,
+    pub traffic: Arc<Traffic>,
     started: OnceLock<Instant>,
     state: Mutex<State>,
     initial_plan: OnceLock<Vec<PlanNode>>,
@@ -55,6 +58,7 @@ struct State {
     /// Its record, and later that of the whole statement.
     final_plan: Option<Arc<RecordedExec>>,
     final_plan_start: Option<Duration>,
+    queued: Duration,
 }
 
 impl Journal {
@@ -67,6 +71,7 @@ impl Journal {
             id: statement.options.query_id_or_random(),
             statement,
             running: watch::Sender::default(),
+            traffic: Arc::default(),
             started: OnceLock::new(),
             state: Mutex::new(State { report, ..State::default() }),
             initial_plan: OnceLock::new(),
@@ -168,6 +173,19 @@ impl Journal {
         }
     }
 
+    pub fn record_wait(&self, time: Duration) {
+        self.state.lock().queued += time;
+    }
+
+    /// Its stages are numbered from 1 again, so those of the attempt that failed are forgotten.
+    pub fn record_restart(&self) {
+        tracing::debug!("it ran out of memory beside other queries, and waits to run without them");
+        let mut state = self.state.lock();
+        let State { report, stage_plans, running_plan, .. } = &mut *state;
+        (report.stages, report.decisions, report.declined, report.task_groups) = Default::default();
+        (*stage_plans, *running_plan) = Default::default();
+    }
+
     pub fn record_fall_back(&self, cause: FallBackCause) {
         tracing::warn!(
             ?cause,
@@ -243,6 +261,8 @@ impl Journal {
         let PlanningTime { all, listing } = self.statement.planning_time();
         let never_began = if self.statement.has_adaptive_part() { elapsed } else { Duration::ZERO };
         let (stages, pool) = (state.final_plan_start.unwrap_or(never_began), state.pool.take());
+        let earlier_reads = self.statement.note_reads();
+        let (queued, reading) = (state.queued, Reading { earlier_reads, ..self.traffic.totals() });
         let report = &mut state.report;
         report.elapsed = elapsed;
         report.usage = Some(Usage {
@@ -252,6 +272,8 @@ impl Journal {
             final_plan: elapsed.saturating_sub(stages),
             peak_memory: pool.as_ref().map_or(0, |pool| pool.peak() as u64),
             memory_limit: pool.and_then(|pool| pool.size()).map(|size| size as u64),
+            queued,
+            reading,
             ..Usage::default()
         });
         report.status = match ending {

@@ -1,6 +1,7 @@
 //! One run of a query, from its raw plan to its last batch.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
@@ -18,6 +19,7 @@ use super::statement::Query;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of, described};
 use crate::memory::QueryPool;
+use crate::memory::{Broker, Place};
 use crate::plan::{nodes, relabel};
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
@@ -37,6 +39,8 @@ pub(super) fn run(
         current: None,
         has_emitted: false,
         objects_deleted: None,
+        place: None,
+        is_alone: false,
     };
     let batches = stream::try_unfold(run, move |mut run| {
         async move { Ok(run.next_batch().await?.map(|batch| (batch, run))) }
@@ -54,6 +58,10 @@ struct Run {
     current: Option<Running>,
     has_emitted: bool,
     objects_deleted: Option<BoxFuture<'static, ()>>,
+    /// In a bounded pool, with the broker that must last as long.
+    place: Option<(Arc<Place>, Arc<Broker>)>,
+    /// Whether it has run out of memory beside others, and is tried again without them.
+    is_alone: bool,
 }
 
 struct Running {
@@ -63,7 +71,15 @@ struct Running {
 
 impl Run {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.place.iter().for_each(|(place, _)| place.set_with_caller(false));
         let mut next = self.next_adaptive_batch().await;
+        if next.as_ref().is_err_and(|cause| self.may_fit_alone(cause)) {
+            self.is_alone = true;
+            self.journal.record_restart();
+            self.stop().await;
+            self.place = None;
+            next = self.next_adaptive_batch().await;
+        }
         if let Err(cause) = next {
             next =
                 if self.can_fall_back(&cause) { self.fall_back(cause).await } else { Err(cause) };
@@ -71,6 +87,7 @@ impl Run {
         match next {
             Ok(Some(batch)) => {
                 self.has_emitted = true;
+                self.place.iter().for_each(|(place, _)| place.set_with_caller(true));
                 relabel(batch, &self.query.raw.schema()).map(Some)
             }
             end => {
@@ -101,6 +118,14 @@ impl Run {
                 broker,
             )?;
             self.objects_deleted = Some(deleted);
+            let is_admitted = self.journal.statement.options.enable_admission;
+            if let Some(all) = memory.pool.shared_broker().filter(|_| is_admitted) {
+                let need = if self.is_alone { usize::MAX } else { driver.least_working_set() };
+                let (need, start) = (need.min(memory.pool.size().unwrap_or(need)), Instant::now());
+                let place = all.admission.admit(need, Arc::clone(&memory.pool.has_moved)).await;
+                self.journal.record_wait(start.elapsed());
+                self.place = Some((place, all));
+            }
             let plan = driver.final_plan().await?;
             self.start(plan, ctx)?;
         }
@@ -132,14 +157,27 @@ impl Run {
             && is_repeatable(&self.query.raw)
     }
 
-    async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
+    fn may_fit_alone(&self, cause: &DataFusionError) -> bool {
+        matches!(cause.find_root(), DataFusionError::ResourcesExhausted(_))
+            && self.place.as_ref().is_some_and(|(place, _)| place.has_had_company())
+            && !self.has_emitted
+            && !self.is_alone
+            && is_repeatable(&self.query.raw)
+    }
+
+    /// Ends the attempt, and waits until it has given its memory back.
+    async fn stop(&mut self) {
         self.current = None;
-        self.journal.record_fall_back(class_of(&cause));
         self.journal.all_stopped().await;
         QueryPool::all_returned(&self.pool).await;
         let subqueries =
             nodes(&self.query.raw).filter_map(|node| node.downcast_ref::<ScalarSubqueryExec>());
         subqueries.for_each(|exec| exec.results().clear());
+    }
+
+    async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
+        self.journal.record_fall_back(class_of(&cause));
+        self.stop().await;
         self.start(self.query.stock()?.into(), Arc::clone(&self.ctx))?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
@@ -150,6 +188,7 @@ impl Run {
     fn close(&mut self, ending: Ending) {
         self.current = None;
         self.journal.end_query(ending);
+        self.place = None;
     }
 }
 

@@ -1,5 +1,6 @@
 //! What planning leaves for each run of a statement.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use datafusion::common::Result;
 use crate::config::AdaptiveOptions;
 use crate::plan::Plan;
 use crate::plan::names::TableNames;
+use crate::plan::nodes;
+use crate::plan::source::{as_file_scan, table_columns};
 use crate::report::StaticReason;
 use crate::rules::optimizer::FragmentOptimizer;
 
@@ -99,6 +102,31 @@ impl Statement {
     /// The plan that DataFusion would run without us.
     pub fn stock_plan(&self) -> Result<Plan> {
         self.optimizer.as_ref().map_or(Ok(Arc::clone(&self.plan)), |it| it.stock(&self.plan))
+    }
+
+    /// Notes the Parquet columns that it has read without a cache. Gives how many of the session's last
+    /// queries read most of them too.
+    pub fn note_reads(&self) -> u64 {
+        const QUERIES_REMEMBERED: usize = 16;
+        if !self.options.is_watched() || self.options.column_cache_size.bytes() > 0 {
+            return 0;
+        }
+        let mut own = Vec::new();
+        for leaf in nodes(&self.plan) {
+            let scan = as_file_scan(leaf).filter(|it| it.file_source.file_type() == "parquet");
+            let Some(file) = scan.and_then(|it| it.file_groups.first()?.iter().next()) else {
+                continue;
+            };
+            let hash = |at| BuildHasherDefault::<DefaultHasher>::new().hash_one((file.path(), at));
+            own.extend(table_columns(leaf).into_iter().map(hash));
+        }
+        let mut recent = self.options.recent_reads.lock();
+        let has_most =
+            |other: &&Vec<u64>| 2 * own.iter().filter(|it| other.contains(it)).count() > own.len();
+        let earlier = recent.iter().filter(has_most).count();
+        recent.truncate(QUERIES_REMEMBERED - 1);
+        recent.push_front(own);
+        earlier as u64
     }
 
     pub fn planned(&self, time: PlanningTime) {

@@ -7,7 +7,14 @@ use std::sync::{Arc, Weak};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use parking_lot::Mutex;
 
+use super::admission::Admission;
 use super::shares::{self, Share};
+
+/// Memory that no query depends on.
+pub(crate) trait Reclaim: Send + Sync {
+    fn held(&self) -> usize;
+    fn give_back(&self, bytes: usize);
+}
 
 #[derive(Debug)]
 pub(crate) struct Broker {
@@ -15,6 +22,10 @@ pub(crate) struct Broker {
     pool: Arc<dyn MemoryPool>,
     pub hash_tables: Account,
     pub stages: Account,
+    /// What file writers have taken beyond the pool.
+    pub overdrafts: Account,
+    pub admission: Arc<Admission>,
+    reclaimable: Mutex<Option<Weak<dyn Reclaim>>>,
     /// That of the whole pool, if this one is for a query with a limit of its own.
     of_all: Option<Arc<Broker>>,
 }
@@ -35,6 +46,9 @@ impl Broker {
                 pool: Arc::clone(pool),
                 hash_tables,
                 stages,
+                overdrafts: Account::default(),
+                admission: Arc::new(Admission::new(pool_size)),
+                reclaimable: Mutex::default(),
                 of_all: None,
             });
             brokers.push(Arc::downgrade(&broker));
@@ -56,12 +70,33 @@ impl Broker {
         };
         let hash_tables = account(|all| &all.hash_tables, shares::HASH_TABLES);
         let stages = account(|all| &all.stages, shares::STAGES);
-        Arc::new(Self { pool_size, pool, hash_tables, stages, of_all })
+        let (overdrafts, reclaimable) = Default::default();
+        let admission = Arc::new(Admission::new(pool_size));
+        Arc::new(Self {
+            pool_size,
+            pool,
+            hash_tables,
+            stages,
+            overdrafts,
+            admission,
+            reclaimable,
+            of_all,
+        })
     }
 
-    /// What the pool has left.
+    #[cfg(feature = "parquet")]
+    pub fn may_reclaim(&self, holder: Weak<dyn Reclaim>) {
+        *self.reclaimable.lock() = Some(holder);
+    }
+
+    pub fn reclaimable(&self) -> Option<Arc<dyn Reclaim>> {
+        self.reclaimable.lock().as_ref()?.upgrade()
+    }
+
+    /// What the pool has left, or can take back.
     pub fn free(&self) -> usize {
-        let own = self.pool_size.saturating_sub(self.pool.reserved());
+        let own = self.pool_size.saturating_sub(self.pool.reserved())
+            + self.reclaimable().map_or(0, |it| it.held());
         self.of_all.as_ref().map_or(own, |all| own.min(all.free()))
     }
 }

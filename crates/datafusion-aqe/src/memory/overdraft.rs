@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::Result;
@@ -11,55 +10,39 @@ use datafusion::execution::memory_pool::{
 };
 use parking_lot::Mutex;
 
-#[derive(Debug)]
-enum Borrower {
-    FirstConsumer { id: OnceLock<usize>, credit: usize },
-    Anyone { credit: usize },
-    Sort { base: usize, most_held: AtomicUsize },
-}
+use super::query_pool::whole_pool;
+use super::{Broker, Claim};
 
 /// What the inner pool refuses a borrower is not charged, and is repaid first.
 #[derive(Debug)]
 pub(crate) struct Overdraft {
     inner: Arc<dyn MemoryPool>,
-    borrower: Borrower,
+    /// Set if only one consumer may borrow.
+    only: Option<OnceLock<usize>>,
+    credit: usize,
+    /// Of the whole pool, if all that borrow from it are to stay within its size together.
+    broker: Option<Arc<Broker>>,
+    claims: Mutex<Vec<Claim>>,
     /// By the consumer's id.
     uncharged: Mutex<HashMap<usize, usize>>,
 }
 
 impl Overdraft {
-    /// A join or a merge registers its consumer before it starts its inputs.
-    pub fn for_first_consumer(inner: Arc<dyn MemoryPool>, credit: usize) -> Self {
-        let borrower = Borrower::FirstConsumer { id: OnceLock::new(), credit };
-        Self { inner, borrower, uncharged: Mutex::default() }
-    }
-
-    /// For what a sort cannot answer by spilling: its merges, and its first rows, up to `base`.
-    pub fn for_sort(inner: Arc<dyn MemoryPool>, base: usize) -> Self {
-        let borrower = Borrower::Sort { base, most_held: AtomicUsize::new(0) };
-        Self { inner, borrower, uncharged: Mutex::default() }
+    /// A join registers its consumer before it starts its inputs.
+    pub fn for_first_consumer(inner: Arc<dyn MemoryPool>) -> Self {
+        Self { only: Some(OnceLock::new()), broker: None, ..Self::for_writers(inner, usize::MAX) }
     }
 
     /// For file writers, which cannot spill, and whose number and size are bounded already.
     pub fn for_writers(inner: Arc<dyn MemoryPool>, credit: usize) -> Self {
-        Self { inner, borrower: Borrower::Anyone { credit }, uncharged: Mutex::default() }
-    }
-
-    /// The most that may be uncharged, if `reservation` asks for more.
-    fn credit(&self, reservation: &MemoryReservation) -> usize {
-        let consumer = reservation.consumer();
-        match &self.borrower {
-            Borrower::FirstConsumer { id, credit } if id.get() == Some(&consumer.id()) => *credit,
-            Borrower::Anyone { credit } => *credit,
-            Borrower::Sort { base, most_held } if consumer.name().starts_with("ExternalSorter") => {
-                if !consumer.can_spill() {
-                    // A merge reserves again for the rows that the sort holds, and for their keys.
-                    return base + 2 * most_held.load(Relaxed);
-                }
-                most_held.fetch_max(reservation.size(), Relaxed);
-                if reservation.size() <= base / 4 { *base } else { 0 }
-            }
-            _ => 0,
+        let broker = Broker::of(&whole_pool(&inner));
+        Self {
+            inner,
+            only: None,
+            credit,
+            broker,
+            claims: Mutex::default(),
+            uncharged: Mutex::default(),
         }
     }
 }
@@ -70,7 +53,7 @@ impl MemoryPool for Overdraft {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        if let Borrower::FirstConsumer { id, .. } = &self.borrower {
+        if let Some(id) = &self.only {
             id.get_or_init(|| consumer.id());
         }
         self.inner.register(consumer);
@@ -82,11 +65,20 @@ impl MemoryPool for Overdraft {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        let credit = self.credit(reservation);
+        let is_other = |id: &OnceLock<_>| id.get() != Some(&reservation.consumer().id());
+        let credit = if self.only.as_ref().is_some_and(is_other) { 0 } else { self.credit };
         self.inner.try_grow(reservation, additional).or_else(|refusal| {
             let mut uncharged = self.uncharged.lock();
             if additional > credit.saturating_sub(uncharged.values().sum()) {
                 return Err(refusal);
+            }
+            if let Some(all) = &self.broker {
+                let mut claims = self.claims.lock();
+                let claimed: usize = claims.iter().map(|claim| claim.bytes).sum();
+                let more = (uncharged.values().sum::<usize>() + additional).saturating_sub(claimed);
+                let claim =
+                    all.overdrafts.try_claim(more, all.pool_size.max(credit)).ok_or(refusal)?;
+                claims.extend((more > 0).then_some(claim));
             }
             *uncharged.entry(reservation.consumer().id()).or_default() += additional;
             Ok(())

@@ -1,6 +1,7 @@
 //! One query's view of the session's pool: it counts what the query holds, and enforces its limit.
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -21,6 +22,14 @@ pub(crate) struct QueryPool {
     limit: Option<usize>,
     used: AtomicUsize,
     peak: AtomicUsize,
+    /// Tells its admission that it gets on.
+    pub has_moved: Arc<AtomicBool>,
+}
+
+/// The session's pool, of which `pool` may be a query's view.
+pub(crate) fn whole_pool(pool: &Arc<dyn MemoryPool>) -> Arc<dyn MemoryPool> {
+    let any: &dyn std::any::Any = &**pool;
+    any.downcast_ref::<QueryPool>().map_or_else(|| Arc::clone(pool), |own| whole_pool(&own.shared))
 }
 
 /// What a query may use of `pool`, under `aqe.query_memory_limit`. `None` if that is unbounded or unknown.
@@ -49,7 +58,13 @@ impl QueryMemory {
         }
         let of_pool = size_for_query(&*shared, ByteSize::new(0));
         let limit = size_for_query(&*shared, limit).filter(|size| Some(*size) != of_pool);
-        let pool = Arc::new(QueryPool { shared, limit, used: 0.into(), peak: 0.into() });
+        let pool = Arc::new(QueryPool {
+            shared,
+            limit,
+            used: 0.into(),
+            peak: 0.into(),
+            has_moved: Arc::default(),
+        });
         Self { ctx: with_pool(ctx, Arc::clone(&pool) as _), pool }
     }
 }
@@ -62,7 +77,13 @@ impl QueryPool {
         if matches!(shared.memory_limit(), MemoryLimit::Infinite) {
             return (Arc::clone(ctx), Weak::new());
         }
-        let pool = Arc::new(Self { shared, limit: None, used: 0.into(), peak: 0.into() });
+        let pool = Arc::new(Self {
+            shared,
+            limit: None,
+            used: 0.into(),
+            peak: 0.into(),
+            has_moved: Arc::default(),
+        });
         let handle = Arc::downgrade(&pool);
         (with_pool(ctx, pool), handle)
     }
@@ -84,6 +105,25 @@ impl QueryPool {
 
     pub fn size(&self) -> Option<usize> {
         self.limit.or_else(|| size_for_query(&*self.shared, ByteSize::new(0)))
+    }
+
+    /// That of all queries.
+    pub fn shared_broker(&self) -> Option<Arc<Broker>> {
+        Broker::of(&whole_pool(&self.shared))
+    }
+
+    /// The column cache makes room before anyone is refused.
+    fn take_from_shared(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let mut wanted = bytes;
+        loop {
+            let Err(refusal) = self.shared.try_grow(reservation, bytes) else { return Ok(()) };
+            let holder = self.shared_broker().and_then(|broker| broker.reclaimable());
+            let Some(holder) = holder.filter(|it| it.held() > 0 && wanted < usize::MAX) else {
+                return Err(refusal);
+            };
+            holder.give_back(wanted);
+            wanted = wanted.saturating_mul(2).max(1 << 20);
+        }
     }
 
     /// `None` if there is no limit to plan for.
@@ -118,6 +158,7 @@ impl MemoryPool for QueryPool {
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.has_moved.store(true, Relaxed);
         self.used.fetch_sub(bytes, Relaxed);
         self.shared.shrink(reservation, bytes);
     }
@@ -132,7 +173,8 @@ impl MemoryPool for QueryPool {
                 reservation.consumer().name()
             )
         })?;
-        self.shared.try_grow(reservation, additional).inspect_err(|_| {
+        self.has_moved.store(true, Relaxed);
+        self.take_from_shared(reservation, additional).inspect_err(|_| {
             self.used.fetch_sub(additional, Relaxed);
         })?;
         self.peak.fetch_max(before + additional, Relaxed);

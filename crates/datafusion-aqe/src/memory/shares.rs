@@ -25,7 +25,20 @@ pub(crate) const STAGES: Share = Share(0.3);
 pub(crate) const WRITE_BUFFERS: Share = Share(0.075);
 /// What one query buffers on a guess.
 pub(crate) const LOOK_AHEAD: Share = Share(0.25);
-/// What the partitions of a sort may take beyond a full pool in order to start.
-pub(crate) const SORT_OVERDRAFT: Share = Share(0.5);
+/// The partitions of one sort.
+pub(crate) const SORTS: Share = Share(0.5);
 /// One open file of a write, which holds a row group. The pool may be overdrawn by two of these.
 pub(crate) const FILE_WRITER: Share = Share(0.25);
+/// What one query keeps of the bytes that it has fetched, and what one scan reads ahead.
+#[cfg(feature = "parquet")]
+pub(crate) const FETCHED: Share = Share(0.125);
+#[cfg(feature = "parquet")]
+pub(crate) const READ_AHEAD: Share = Share(0.125);
+/// Queries take it back when they need it.
+#[cfg(feature = "parquet")]
+pub(crate) const COLUMN_CACHE: Share = Share(0.75);
+/// The lane in which small queries are admitted. Each takes at most half of it.
+pub(crate) const SMALL_QUERIES: Share = Share(0.375);
+
+/// The fetched bytes that a query keeps after a scan has read them, in case another wants them too.
+pub(crate) const KEPT_AFTER_READING: usize = 24 << 20;

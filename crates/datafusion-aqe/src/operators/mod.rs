@@ -5,14 +5,12 @@ mod backoff;
 mod balance;
 mod batch_window;
 mod best_rows;
-mod compact;
 mod expand;
-mod fan_in;
+mod fast_sort;
 mod fence;
 mod group_table;
 mod index_join;
 mod key_filter;
-mod memory_sort;
 mod narrow_decimal;
 mod overdraft;
 mod per_value;
@@ -23,6 +21,7 @@ mod sealed;
 mod shared_stream;
 mod short_text;
 mod sort_key;
+mod sorted_groups;
 mod stage_read;
 mod stream;
 
@@ -30,18 +29,16 @@ pub(crate) use all_of::AllOfExpr;
 pub(crate) use balance::BalanceExec;
 pub(crate) use batch_window::BatchWindow;
 pub(crate) use best_rows::BestRows;
-pub(crate) use compact::Compact;
 pub(crate) use expand::Expand;
-pub(crate) use fan_in::FanInExec;
+pub(crate) use fast_sort::{FastSortExec, RowsRead};
 pub(crate) use fence::FenceExec;
 pub(crate) use group_table::{GroupTable, TableKind, can_index_array, has_cheap_codes};
 pub(crate) use index_join::{
     Forecast, INDEX_BYTES_PER_ROW, IndexJoinExec, IndexPlan, IndexedExpr, lookups_of, rank_by,
 };
 pub(crate) use key_filter::{KeyFilterExpr, RuntimeFilter, keys_in_reach};
-pub(crate) use memory_sort::MemorySort;
 pub(crate) use narrow_decimal::NarrowDecimalExpr;
-pub(crate) use overdraft::{Borrower, OverdraftExec};
+pub(crate) use overdraft::OverdraftExec;
 pub(crate) use per_value::PerValueExpr;
 pub(crate) use reuse::{ReuseExec, SharedPlan};
 #[cfg(feature = "parquet")]
@@ -49,12 +46,17 @@ pub(crate) use scan_hint::{Hint, ScanHintExpr, share_of_decoding};
 pub(crate) use sealed::SealedExec;
 pub(crate) use shared_stream::SharedStream;
 pub(crate) use short_text::ShortTextExpr;
+pub(crate) use sorted_groups::SortedGroups;
 pub(crate) use stage_read::StageReadExec;
-pub(crate) use stream::StreamExec;
+pub(crate) use stream::{StreamExec, StreamOperator, Transform};
 
 use crate::plan::Plan;
 
 /// Whether it is one of our own nodes that emits exactly its input's rows.
 pub(crate) fn is_passthrough(plan: &Plan) -> bool {
     plan.is::<FenceExec>() || plan.is::<BalanceExec>()
+}
+
+pub(crate) fn only_retypes(plan: &Plan) -> bool {
+    plan.downcast_ref::<StreamExec>().is_some_and(|own| own.operator.only_retypes())
 }

@@ -28,7 +28,7 @@ const LEAST_ROWS_FOR_A_VALUE: usize = 4;
 pub(crate) struct PerValueExpr {
     column: Expr,
     /// Over a batch of that one column.
-    predicate: Expr,
+    pub predicate: Expr,
     backoff: Arc<Backoff>,
 }
 

@@ -1,6 +1,9 @@
 //! Sort keys as bytes that compare as the rows do.
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{Row, RowConverter, Rows, SortField};
 use datafusion::common::Result;
@@ -11,11 +14,11 @@ use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 pub(super) type Prefix = u128;
 
 pub(super) fn prefix_of(key: Row) -> Prefix {
-    prefix_after(key, 0)
+    prefix_after(key.data(), 0)
 }
 
-pub(super) fn prefix_after(key: Row, skipped: usize) -> Prefix {
-    let bytes = key.data().get(skipped..).unwrap_or_default();
+pub(super) fn prefix_after(key: &[u8], skipped: usize) -> Prefix {
+    let bytes = key.get(skipped..).unwrap_or_default();
     let mut padded = [0; size_of::<Prefix>()];
     match bytes.first_chunk() {
         Some(whole) => padded = *whole,
@@ -42,4 +45,17 @@ impl KeyEncoder {
         let keys = evaluate_expressions_to_arrays(self.order.iter().map(|key| &key.expr), batch)?;
         Ok(self.converter.convert_columns(&keys)?)
     }
+}
+
+/// Set for the first of `rows`, and for each whose `keys` differ from those of the row before.
+pub(super) fn changes(keys: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
+    let pairs = rows - 1;
+    let mut differ = BooleanBuffer::new_unset(pairs);
+    for key in keys {
+        differ = &differ | distinct(&key.slice(0, pairs), &key.slice(1, pairs))?.values();
+    }
+    let mut starts = BooleanBufferBuilder::new(rows);
+    starts.append(true);
+    starts.append_buffer(&differ);
+    Ok(starts.finish())
 }

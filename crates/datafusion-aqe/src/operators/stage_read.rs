@@ -157,6 +157,11 @@ impl StageReadExec {
         }
     }
 
+    /// Whether its partitions are the tasks of a stored shuffle.
+    pub fn is_laid_out(&self) -> bool {
+        matches!(self.properties.partitioning, Partitioning::Hash(..))
+    }
+
     pub fn into_plan(self) -> Plan {
         Arc::new(self)
     }

@@ -9,7 +9,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::projection::ProjectionMapping;
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning};
+use datafusion::physical_expr::{LexOrdering, OrderingRequirements};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
@@ -35,8 +37,23 @@ pub(crate) trait StreamOperator: fmt::Debug + fmt::Display + Send + Sync {
         None
     }
 
+    /// What each partition of its input must be sorted by.
+    fn order(&self) -> Option<LexOrdering> {
+        None
+    }
+
     /// Whether it only leaves out rows.
     fn is_filter(&self) -> bool {
+        false
+    }
+
+    /// Whether it gives its input's rows and columns, in their order, and only changes their types.
+    fn only_retypes(&self) -> bool {
+        false
+    }
+
+    /// Whether, besides, a sort above it may as well run beneath it.
+    fn keeps_order(&self) -> bool {
         false
     }
 
@@ -65,13 +82,19 @@ pub(crate) struct StreamExec {
 }
 
 impl StreamExec {
-    /// For a raw plan. It promises no order.
+    /// For a raw plan. It promises no order but one that it keeps.
     pub fn raw(operator: Arc<dyn StreamOperator>, input: Plan, estimate: Estimate) -> Plan {
         let partitioning = match input.output_partitioning() {
             kept if operator.is_filter() => kept.clone(),
             lost => Partitioning::UnknownPartitioning(lost.partition_count()),
         };
-        let columns = EquivalenceProperties::new(operator.schema());
+        let (schema, all) = (operator.schema(), Vec::from_iter(0..input.schema().fields().len()));
+        let same =
+            operator.keeps_order().then(|| ProjectionMapping::from_indices(&all, &input.schema()));
+        let columns = match same {
+            Some(Ok(same)) => input.equivalence_properties().project(&same, schema),
+            _ => EquivalenceProperties::new(schema),
+        };
         let properties =
             PlanProperties::new(columns, partitioning, EmissionType::Both, input.boundedness());
         let (properties, metrics) = (Arc::new(properties), ExecutionPlanMetricsSet::new());
@@ -105,10 +128,25 @@ impl ExecutionPlan for StreamExec {
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let keys = self.operator.keys();
-        let required =
-            keys.map_or(Distribution::UnspecifiedDistribution, Distribution::KeyPartitioned);
+        let required = match self.operator.keys() {
+            Some(keys) if keys.is_empty() => Distribution::SinglePartition,
+            Some(keys) => Distribution::KeyPartitioned(keys),
+            None => Distribution::UnspecifiedDistribution,
+        };
         InputDistributionRequirements::new(vec![required])
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![self.operator.keeps_order()]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        let takes_one = self.operator.keys().is_some_and(|keys| keys.is_empty());
+        vec![!takes_one && !self.operator.only_retypes()]
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        vec![self.operator.order().map(Into::into)]
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {

@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
+use datafusion::common::cast::as_boolean_array;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::logical_expr::AggregateUDF;
+use datafusion::logical_expr::GroupsAccumulator;
+use datafusion::logical_expr::sort_properties::SortProperties;
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
@@ -48,6 +54,34 @@ impl Call {
         input: &Plan,
     ) -> AggregateExprBuilder {
         AggregateExprBuilder::new(function, vec![argument]).schema(input.schema()).alias(name)
+    }
+
+    pub fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
+        let function = Arc::clone(&self.function);
+        if function.groups_accumulator_supported() {
+            return function.create_groups_accumulator();
+        }
+        Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+    }
+
+    /// Adds each row of `batch` to its group, of which there are `count`.
+    pub fn update(
+        &self,
+        accumulator: &mut dyn GroupsAccumulator,
+        batch: &RecordBatch,
+        groups: &[usize],
+        count: usize,
+    ) -> Result<()> {
+        let (arguments, order) = (self.function.expressions(), self.function.order_bys());
+        let inputs = arguments.iter().chain(order.iter().map(|key| &key.expr));
+        let filter = evaluate_expressions_to_arrays(&self.filter, batch)?.pop();
+        let filter = filter.as_deref().map(as_boolean_array).transpose()?;
+        accumulator.update_batch(
+            &evaluate_expressions_to_arrays(inputs, batch)?,
+            groups,
+            filter,
+            count,
+        )
     }
 
     pub fn all_of(exec: &AggregateExec) -> Vec<Self> {
@@ -142,6 +176,12 @@ impl Aggregate {
 
 /// Whether `input` is known to come sorted by some of `keys`, so that their groups need not be held.
 pub(crate) fn is_sorted_by(input: &Plan, keys: &[Expr]) -> bool {
-    let is_first = |expr: &Expr| keys.contains(expr);
-    input.output_ordering().is_some_and(|order| is_first(&order.first().expr))
+    let known = input.equivalence_properties();
+    let is_sorted = |key: &Expr| {
+        let order = known.get_expr_properties(Arc::clone(key)).sort_properties;
+        matches!(order, SortProperties::Ordered(_))
+    };
+    input
+        .output_ordering()
+        .is_some_and(|order| keys.contains(&order.first().expr) || keys.iter().any(is_sorted))
 }

@@ -35,12 +35,22 @@ impl Mark {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct TableNames(Vec<(Mark, String)>);
+pub(crate) struct TableNames {
+    names: Vec<(Mark, String)>,
+    /// The scans that DataFusion itself has planned, of Parquet in the store that their URL names.
+    listed: Vec<Mark>,
+}
 
 impl TableNames {
-    pub fn add(&mut self, name: &str, scan: &Plan) {
+    pub fn add(&mut self, name: &str, scan: &Plan, is_listed: bool) {
+        self.listed.extend(is_listed.then(|| Mark::of(scan)));
         let leaves = nodes(scan).filter(|node| node.children().is_empty());
-        self.0.extend(leaves.map(|leaf| (Mark::of(leaf), name.to_owned())));
+        self.names.extend(leaves.map(|leaf| (Mark::of(leaf), name.to_owned())));
+    }
+
+    #[cfg(feature = "parquet")]
+    pub fn is_listed(&self, leaf: &Plan) -> bool {
+        self.listed.contains(&Mark::of(leaf))
     }
 
     pub fn of_leaf<'a>(&'a self, leaf: &'a Plan) -> Option<&'a str> {
@@ -50,7 +60,7 @@ impl TableNames {
         let file = as_file_scan(leaf).and_then(|scan| scan.file_groups.first()?.iter().next());
         file.and_then(|file| Some(file.table_reference.as_ref()?.table())).or_else(|| {
             let own = Mark::of(leaf);
-            self.0.iter().find(|(mark, _)| *mark == own).map(|(_, name)| name.as_str())
+            self.names.iter().find(|(mark, _)| *mark == own).map(|(_, name)| name.as_str())
         })
     }
 

@@ -66,6 +66,15 @@ pub(crate) fn is_remote_scan(plan: &Plan) -> bool {
     }
 }
 
+/// Whether it is a remote scan that reads on from one response, as those of text do.
+pub(crate) fn keeps_request_open(plan: &Plan) -> bool {
+    match plan.downcast_ref::<TableScanExec>() {
+        Some(scan) => nodes(&scan.plan).any(keeps_request_open),
+        None => as_file_scan(plan)
+            .is_some_and(|it| is_remote(it) && it.file_source.file_type() != "parquet"),
+    }
+}
+
 /// Whether it is `range` or `generate_series`. Anyone else's generator may hold a connection.
 pub(crate) fn is_series(exec: &LazyMemoryExec) -> bool {
     exec.generators().iter().all(|generator| {
@@ -173,4 +182,16 @@ pub(crate) fn table_columns(scan: &Plan) -> Vec<Option<usize>> {
 /// A name in decisions for a plan over files.
 pub(crate) fn label(plan: &Plan) -> String {
     TableNames::default().label(plan)
+}
+
+/// The footer of `file`, if DataFusion's cache has that of this version.
+#[cfg(feature = "parquet")]
+pub(crate) fn cached_footer(
+    cache: &datafusion::execution::cache::cache_manager::FileMetadataCache,
+    file: &datafusion::datasource::listing::PartitionedFile,
+) -> Option<Arc<datafusion::parquet::file::metadata::ParquetMetaData>> {
+    use datafusion::datasource::physical_plan::parquet::metadata::CachedParquetMetaData;
+    let cached = cache.get(&file.object_meta.location)?;
+    let footer = cached.file_metadata.as_any().downcast_ref::<CachedParquetMetaData>()?;
+    cached.is_valid_for(&file.object_meta).then(|| footer.parquet_metadata().clone())
 }

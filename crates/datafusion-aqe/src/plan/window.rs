@@ -3,14 +3,21 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, Int64Array};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
+use datafusion::functions_window::cume_dist::CumeDist;
 use datafusion::functions_window::lead_lag::WindowShift;
+use datafusion::functions_window::nth_value::NthValue;
+use datafusion::functions_window::ntile::Ntile;
 use datafusion::functions_window::rank::Rank;
 use datafusion::functions_window::row_number::RowNumber;
+use datafusion::logical_expr::WindowFrame;
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, StandardWindowExpr, StandardWindowFunctionExpr,
 };
@@ -39,31 +46,39 @@ pub(crate) enum WindowCall {
     /// The value of the row this many before.
     Lag(usize),
     Lead(usize),
-    /// From the partition's start to the current row, or to the last row that ties with it.
-    Running {
-        function: Arc<AggregateFunctionExpr>,
-        takes_peers: bool,
+    Aggregate(Arc<AggregateFunctionExpr>, Arc<WindowFrame>),
+    /// `n` counts from 1, or back from -1.
+    Nth {
+        n: isize,
+        skips_nulls: bool,
+        frame: Arc<WindowFrame>,
     },
-    WholePartition(Arc<AggregateFunctionExpr>),
+    Tiles(u64),
+    PercentRank,
+    CumulativeShare,
+}
+
+pub(crate) fn is_whole_partition(frame: &WindowFrame) -> bool {
+    frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()
+}
+
+fn integer_at(call: &WindowUDFExpr, at: usize) -> Option<i64> {
+    let value = call.args().get(at)?.downcast_ref::<Literal>()?.value();
+    i64::try_from(value.cast_to(&DataType::Int64).ok().filter(|_| value.data_type().is_integer())?)
+        .ok()
 }
 
 impl WindowCall {
-    fn of(window: &Arc<dyn WindowExpr>) -> Option<Self> {
-        if let Some(standard) = window.as_any().downcast_ref::<StandardWindowExpr>() {
+    pub fn of(window: &Arc<dyn WindowExpr>) -> Option<Self> {
+        let any = window.as_any();
+        if let Some(standard) = any.downcast_ref::<StandardWindowExpr>() {
             return Self::of_function(standard);
         }
-        let plain = window.as_any().downcast_ref::<PlainAggregateWindowExpr>()?;
-        let (frame, function) = (window.get_window_frame(), plain.get_aggregate_expr());
-        if !frame.start_bound.is_unbounded() || window_filter(window).is_some() {
-            return None;
-        }
-        let function = Arc::new(function.clone());
-        match &frame.end_bound {
-            WindowFrameBound::CurrentRow => {
-                Some(Self::Running { function, takes_peers: frame.units != WindowFrameUnits::Rows })
-            }
-            end => end.is_unbounded().then_some(Self::WholePartition(function)),
-        }
+        let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+        let function =
+            plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+        let function = function.filter(|_| window_filter(window).is_none())?;
+        Some(Self::Aggregate(Arc::new(function.clone()), Arc::clone(window.get_window_frame())))
     }
 
     fn of_function(window: &StandardWindowExpr) -> Option<Self> {
@@ -74,25 +89,59 @@ impl WindowCall {
             "row_number" if built_in.is::<RowNumber>() => Some(Self::Ranking(Ranking::RowNumber)),
             "rank" if built_in.is::<Rank>() => Some(Self::Ranking(Ranking::Rank)),
             "dense_rank" if built_in.is::<Rank>() => Some(Self::Ranking(Ranking::DenseRank)),
+            "percent_rank" if built_in.is::<Rank>() => Some(Self::PercentRank),
+            _ if built_in.is::<CumeDist>() => Some(Self::CumulativeShare),
+            _ if built_in.is::<Ntile>() => {
+                u64::try_from(integer_at(call, 0)?).ok().filter(|it| *it > 0).map(Self::Tiles)
+            }
             _ if built_in.is::<WindowShift>() => Self::of_shift(call),
+            _ if built_in.is::<NthValue>() => Self::of_nth(call, window.get_window_frame()),
             _ => None,
         }
     }
 
+    /// Only its evaluator knows whether it was reversed or ignores NULLs, so that is given known rows.
+    fn of_nth(call: &WindowUDFExpr, frame: &Arc<WindowFrame>) -> Option<Self> {
+        let distance = call.args().get(1).map_or(Some(1), |_| integer_at(call, 1)?.checked_abs());
+        let distance = distance.filter(|it| (1..=LONGEST_SHIFT as i64).contains(it))?;
+        let last = 2 * distance + 3;
+        let pick = |has_nulls: bool| {
+            let rows = (0..=last).map(|row| (!has_nulls || row % last != 0).then_some(row));
+            let rows: ArrayRef = Arc::new(rows.collect::<Int64Array>());
+            let all = 0..rows.len();
+            call.create_evaluator().ok()?.evaluate(&[rows], &all).ok()
+        };
+        let (plain, among_nulls) = (i64::try_from(pick(false)?).ok()?, pick(true)?);
+        let n = if plain == distance - 1 { distance } else { -distance } as isize;
+        let skips_nulls = !among_nulls.is_null() && among_nulls != plain.into();
+        Some(Self::Nth { n, skips_nulls, frame: Arc::clone(frame) })
+    }
+
     /// Only its evaluator knows whether it was reversed. With IGNORE NULLS that asks for all rows.
     fn of_shift(call: &WindowUDFExpr) -> Option<Self> {
-        let offset = match call.args().get(1) {
-            Some(offset) => {
-                i64::try_from(offset.downcast_ref::<Literal>()?.value().clone()).ok()?
-            }
-            None => 1,
-        };
+        let offset = call.args().get(1).map_or(Some(1), |_| integer_at(call, 1))?;
         let offset = usize::try_from(offset.unsigned_abs()).ok();
         let offset = offset.filter(|rows| (1..=LONGEST_SHIFT).contains(rows))?;
         let row = 2 * LONGEST_SHIFT;
+        let skipping = |n, start: Option<u64>, end: Option<u64>| {
+            let bound =
+                if n < 0 { WindowFrameBound::Preceding } else { WindowFrameBound::Following };
+            let frame = WindowFrame::new_bounds(
+                WindowFrameUnits::Rows,
+                bound(start.into()),
+                bound(end.into()),
+            );
+            (call.args().len() < 3).then(|| Self::Nth {
+                n,
+                skips_nulls: true,
+                frame: Arc::new(frame),
+            })
+        };
         match call.create_evaluator().ok()?.get_range(row, 2 * row).ok()? {
             needed if needed == (row - offset..row + 1) => Some(Self::Lag(offset)),
             needed if needed == (row..row + offset) => Some(Self::Lead(offset)),
+            needed if needed == (0..row + 1) => skipping(-(offset as isize), None, Some(1)),
+            needed if needed == (row..2 * row) => skipping(offset as isize, Some(1), None),
             _ => None,
         }
     }

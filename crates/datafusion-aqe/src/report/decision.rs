@@ -5,106 +5,94 @@ use std::fmt;
 use super::{NodeHandle, Subject};
 use crate::byte_size::ByteSize;
 
-/// The rewrites, by the names used in `EXPLAIN ANALYZE`, logs and reports.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "json",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
-#[non_exhaustive]
-pub enum DecisionKind {
-    /// Small partitions were merged.
-    Coalesce,
-    /// One hash table served every partition, so the other side was not shuffled.
-    Broadcast,
-    /// The side written second was hashed.
-    Swap,
-    /// An overloaded partition was divided among several tasks.
-    SkewSplit,
-    /// Work that an empty input made pointless was removed.
-    Empty,
-    /// Joins ran in another order than written.
-    Reorder,
-    /// The keys of a finished input filtered another.
-    RuntimeFilter,
-    /// Equal subplans ran once.
-    Reuse,
-    /// An operator that did not fit in memory ran a few partitions at a time.
-    OutOfCore,
-    /// A stage was sent to the cluster. Only declines are reported: their stages ran in the client.
-    Distribute,
-    /// Grouping sets were merged from the groups of all their keys.
-    FinestFirst,
-    /// The sets of distinct aggregates became groups, which can spill.
-    DistinctSplit,
-    /// One side of a join was aggregated before the join.
-    EarlyAggregate,
-    /// An aggregate found its groups by array, dictionary or runs.
-    GroupTable,
-    /// Rows that could not rank high enough were dropped before a window sorted them.
-    TopN,
-    /// A window over whole partitions became an aggregate and a join.
-    WindowJoin,
-    /// Window functions were computed a batch at a time.
-    BatchWindow,
-    /// A join found its pairs by searching a sorted index for a range.
-    RangeJoin,
-    /// A join on an OR found its pairs in an index for each branch.
-    OrJoin,
-    /// A join stopped searching at each row's first or nearest partner.
-    FirstMatch,
-    /// The side that EXISTS or IN tests was shrunk to one row for each key.
-    DistinctKeys,
-    /// A Parquet scan tested its filter before it decoded its other columns.
-    RowFilter,
-    /// A scan skipped the files, row groups or pages that hold none of a runtime filter's keys.
-    KeyPruning,
-    /// A scan skipped by the values of scalar subqueries.
-    SubqueryPruning,
-    /// A top-k decoded most columns only for the rows that could win.
-    LateFetch,
-    /// Text was tested once for each distinct value, or decimals were computed in 64 bits.
-    NarrowData,
-    /// A write's files were sized by what it measured of its output.
-    FileSize,
-    /// A partitioned write gathered its rows by partition, to keep few files open.
-    ClusteredWrite,
+macro_rules! kinds {
+    ($(#[doc = $doc:literal] $kind:ident = $name:literal,)*) => {
+        /// The rewrites, by the names used in `EXPLAIN ANALYZE`, logs and reports.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+        #[non_exhaustive]
+        pub enum DecisionKind { $(#[doc = $doc] $kind,)* }
+
+        impl DecisionKind {
+            /// Every kind that this release has.
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+        }
+
+        impl fmt::Display for DecisionKind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$kind => $name,)* })
+            }
+        }
+    };
 }
 
-impl fmt::Display for DecisionKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Coalesce => "coalesce",
-            Self::Broadcast => "broadcast",
-            Self::Swap => "swap",
-            Self::SkewSplit => "skew_split",
-            Self::Empty => "empty",
-            Self::Reorder => "reorder",
-            Self::RuntimeFilter => "runtime_filter",
-            Self::Reuse => "reuse",
-            Self::OutOfCore => "out_of_core",
-            Self::Distribute => "distribute",
-            Self::FinestFirst => "finest_first",
-            Self::DistinctSplit => "distinct_split",
-            Self::EarlyAggregate => "early_aggregate",
-            Self::GroupTable => "group_table",
-            Self::TopN => "top_n",
-            Self::WindowJoin => "window_join",
-            Self::BatchWindow => "batch_window",
-            Self::RangeJoin => "range_join",
-            Self::OrJoin => "or_join",
-            Self::FirstMatch => "first_match",
-            Self::DistinctKeys => "distinct_keys",
-            Self::RowFilter => "row_filter",
-            Self::KeyPruning => "key_pruning",
-            Self::SubqueryPruning => "subquery_pruning",
-            Self::LateFetch => "late_fetch",
-            Self::NarrowData => "narrow_data",
-            Self::FileSize => "file_size",
-            Self::ClusteredWrite => "clustered_write",
-        })
-    }
+kinds! {
+    /// Small partitions were merged.
+    Coalesce = "coalesce",
+    /// One hash table served every partition, so the other side was not shuffled.
+    Broadcast = "broadcast",
+    /// The side written second was hashed.
+    Swap = "swap",
+    /// An overloaded partition was divided among several tasks.
+    SkewSplit = "skew_split",
+    /// Work that an empty input made pointless was removed.
+    Empty = "empty",
+    /// Joins ran in another order than written.
+    Reorder = "reorder",
+    /// The keys of a finished input filtered another.
+    RuntimeFilter = "runtime_filter",
+    /// Equal subplans ran once.
+    Reuse = "reuse",
+    /// An operator that did not fit in memory ran a few partitions at a time.
+    OutOfCore = "out_of_core",
+    /// A stage was sent to the cluster. Only declines are reported: their stages ran in the client.
+    Distribute = "distribute",
+    /// Grouping sets were merged from the groups of all their keys.
+    FinestFirst = "finest_first",
+    /// The sets of distinct aggregates became groups, which can spill.
+    DistinctSplit = "distinct_split",
+    /// One side of a join was aggregated before the join.
+    EarlyAggregate = "early_aggregate",
+    /// An aggregate found its groups by array, dictionary or runs.
+    GroupTable = "group_table",
+    /// Rows that could not rank high enough were dropped before a window sorted them.
+    TopN = "top_n",
+    /// A window over whole partitions became an aggregate and a join.
+    WindowJoin = "window_join",
+    /// Window functions were computed a batch at a time.
+    BatchWindow = "batch_window",
+    /// A join found its pairs by searching a sorted index for a range.
+    RangeJoin = "range_join",
+    /// A join on an OR found its pairs in an index for each branch.
+    OrJoin = "or_join",
+    /// A join stopped searching at each row's first or nearest partner.
+    FirstMatch = "first_match",
+    /// The side that EXISTS or IN tests was shrunk to one row for each key.
+    DistinctKeys = "distinct_keys",
+    /// A Parquet scan tested its filter before it decoded its other columns.
+    RowFilter = "row_filter",
+    /// A scan skipped the files, row groups or pages that hold none of a runtime filter's keys.
+    KeyPruning = "key_pruning",
+    /// A scan skipped by the values of scalar subqueries.
+    SubqueryPruning = "subquery_pruning",
+    /// A top-k decoded most columns only for the rows that could win.
+    LateFetch = "late_fetch",
+    /// Text was tested once for each distinct value, or decimals were computed in 64 bits.
+    NarrowData = "narrow_data",
+    /// A write's files were sized by what it measured of its output.
+    FileSize = "file_size",
+    /// A partitioned write gathered its rows by partition, to keep few files open.
+    ClusteredWrite = "clustered_write",
+    /// All keys of a sort were sorted at once, in runs that fit in memory.
+    FastSort = "fast_sort",
+    /// An aggregate that holds its rows took them sorted, a group at a time.
+    SortedAggregate = "sorted_aggregate",
+    /// Each group's first row was found once for all its columns.
+    BestRow = "best_row",
+    /// Conditional aggregates were computed from totals by the columns that they test.
+    Pivot = "pivot",
+    /// An EXCEPT or INTERSECT removed its duplicates after its join.
+    LateDistinct = "late_distinct",
 }
 
 /// A number with its unit. The alternate format, `{:#}`, separates thousands, in a [`Decision`] too.

@@ -10,7 +10,7 @@ use super::{PlanNode, QueryReport};
 const WRONG_RATIO: f64 = 10.0;
 /// With less than this share of the costliest node's time, plumbing is not drawn.
 const VISIBLE_SHARE: f64 = 0.1;
-const PLUMBING: [&str; 13] = [
+const PLUMBING: [&str; 14] = [
     "ProjectionExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
@@ -23,6 +23,7 @@ const PLUMBING: [&str; 13] = [
     "OverdraftExec",
     "UnspilledExec",
     "FanInExec",
+    "ReadAheadExec",
     "DeltaScanExec",
 ];
 

@@ -1,6 +1,7 @@
 //! What happened in a query, as plain data. It holds sizes, counts and the query's own text, never
 //! values from tables.
 
+mod causes;
 mod decision;
 #[cfg(feature = "html")]
 mod graph;
@@ -94,6 +95,29 @@ data! {
         pub bytes_read: u64,
         /// Their other bytes: columns, row groups, pages and files that it did not need.
         pub bytes_skipped: u64,
+        /// The part of `stages` for which it waited to be admitted to the pool.
+        pub queued: Duration,
+        /// What it asked of object stores and of the column cache.
+        pub reading: Reading,
+    }
+
+    /// How an adapted query read Parquet. Listings and footers are not counted.
+    #[derive(Copy)]
+    pub struct Reading {
+        /// Requests to object stores.
+        pub requests: u64,
+        /// Bytes that those returned.
+        pub bytes_fetched: u64,
+        /// The time during which any scan waited for them.
+        pub waiting: Duration,
+        /// Columns of row groups that the column cache had.
+        pub cache_hits: u64,
+        /// Those that it lacked.
+        pub cache_misses: u64,
+        /// Decoded bytes that it gave.
+        pub cached_bytes: u64,
+        /// With the cache off, how many of the session's last queries have read the same columns.
+        pub earlier_reads: u64,
     }
 
     /// An error, without its text, which may quote a row.
@@ -118,6 +142,8 @@ data! {
         pub depth: usize,
         /// What it does, by table and column, such as `join of orders with users on user_id`.
         pub title: String,
+        /// The costly functions that it computes, such as `regexp_replace` or `count(DISTINCT)`.
+        pub functions: Vec<String>,
         /// Rows that were expected of it. But for a stage's, known only if someone listened.
         pub estimated_rows: Option<u64>,
         /// What it computed for, on all cores together.
@@ -213,13 +239,13 @@ pub enum StaticReason {
     Disabled,
     /// It has no join, repeated subplan or shuffle that a measurement could improve.
     NothingToGain,
-    /// Its sources hold no more rows than `aqe.small_plan_rows`.
+    /// Its sources hold no more rows than `aqe.small_plan_rows`, or it is a lookup that reads little of them.
     Small,
     /// It has too many operators, or is too deep.
     TooLarge,
     /// It reads an unbounded source.
     Unbounded,
-    /// It has a recursive term.
+    /// It has a recursion, and nothing to gain outside it or a LIMIT that may be all that ends it.
     Recursive,
     /// It keeps a repartition that the user asked for.
     UserRepartition,

@@ -1,22 +1,30 @@
 //! Whether a plan is adapted at all.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
+use itertools::Itertools;
 
-use super::costs::PAIRS_WORTH_SPARING;
+use super::costs::{PAIRS_WORTH_SPARING, ROWS_WORTH_SKIPPING};
 use super::estimator::estimate;
 use super::exchange::exchange_keys;
+use super::recursion::{has_recursion, may_be_endless, outside_recursions};
 use super::rule::{Listed, Site};
+use super::scan::skipping::rows_skipped;
 use super::{
-    AFTER_DATAFUSION, AFTER_INPUTS, BEFORE_INPUTS, Capabilities, ON_FRAGMENT, ON_QUERY, ON_SCANS,
+    AFTER_DATAFUSION, AFTER_INPUTS, BEFORE_INPUTS, Capabilities, LAST, ON_FRAGMENT, ON_QUERY,
+    ON_SCANS,
 };
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
+use crate::plan::as_plain_filter;
 use crate::plan::join::{JoinNode, is_join};
-use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::plan::source::is_remote_scan;
+use crate::plan::source::{as_file_scan, as_memory_scan, is_remote};
 use crate::plan::{Plan, is_flat, nodes};
 use crate::report::StaticReason;
 use crate::stage::data_size;
@@ -36,18 +44,33 @@ pub(crate) fn check(
     options: &AdaptiveOptions,
     capabilities: Capabilities,
     pool_size: Option<usize>,
+    footers: Option<&Arc<FileMetadataCache>>,
 ) -> Result<(), StaticReason> {
-    let site = Site::at_planning(config, options, capabilities, pool_size);
+    let site = Site { footers, ..Site::at_planning(config, options, capabilities, pool_size) };
+    // A few rows in many files are slow to fetch all the same.
+    let is_small = capabilities.streams
+        && (is_known_small(raw, options) && !has_many_remote_files(raw) || is_lookup(raw, &site));
+    // Otherwise no one asks which of two reasons it was.
+    if is_small && !options.is_watched() {
+        return Err(StaticReason::Small);
+    }
     let helps = |rules: &[Listed], node: &Plan| rules.iter().any(|it| (it.may_gain)(node, &site));
     let may_gain = |node: &Plan| {
-        [BEFORE_INPUTS, AFTER_INPUTS, ON_FRAGMENT, ON_SCANS, AFTER_DATAFUSION].iter().any(|it| helps(it, node))
+        [BEFORE_INPUTS, AFTER_INPUTS, ON_FRAGMENT, ON_SCANS, AFTER_DATAFUSION, LAST].iter().any(|it| helps(it, node))
+            // A large scan's buffers are outside the pool, so it has to be admitted.
+            || pool_size.is_some() && options.enable_admission && is_large_scan(node)
             // A cluster spreads any scan.
             || !capabilities.tasks_share_memory && as_file_scan(node).is_some()
     };
-    if !nodes(raw).any(may_gain) && !helps(ON_QUERY, raw) {
+    let has_gain = outside_recursions(raw).any(may_gain) || helps(ON_QUERY, raw);
+    if has_recursion(raw) && (!has_gain || !capabilities.tasks_share_memory || may_be_endless(raw))
+    {
+        return Err(StaticReason::Recursive);
+    }
+    if !has_gain {
         return Err(StaticReason::NothingToGain);
     }
-    if capabilities.streams && is_known_small(raw, options) {
+    if is_small {
         return Err(StaticReason::Small);
     }
     if fragile_types::are_carried_by(raw) { Err(StaticReason::FragileType) } else { Ok(()) }
@@ -62,7 +85,9 @@ pub(crate) fn why_static(
     let is_small =
         capabilities.streams && nodes(stock).any(is_join) && is_known_small(stock, options);
     let may_gain = |node: &Plan| is_join(node) || exchange_keys(node).is_some();
-    check_reach(stock, options).err().unwrap_or(if is_small {
+    check_reach(stock, options).err().unwrap_or(if has_recursion(stock) {
+        StaticReason::Recursive
+    } else if is_small {
         StaticReason::Small
     } else if nodes(stock).any(may_gain) && fragile_types::are_carried_by(stock) {
         StaticReason::FragileType
@@ -76,14 +101,61 @@ pub(crate) fn check_reach(plan: &Plan, options: &AdaptiveOptions) -> Result<(), 
         StaticReason::Disabled
     } else if is_too_large(plan) {
         StaticReason::TooLarge
-    } else if nodes(plan).any(|node| node.is::<RecursiveQueryExec>()) {
-        // It resets and reruns its recursive term, and finds its work table by walking children.
-        StaticReason::Recursive
     } else if nodes(plan).any(|node| node.boundedness().is_unbounded()) {
         StaticReason::Unbounded
     } else {
         return Ok(());
     })
+}
+
+/// Whether it joins what statistics leave of a few local files, and that is read in the time that a
+/// stage would add.
+fn is_lookup(raw: &Plan, site: &Site) -> bool {
+    const MOST_TABLES: usize = 3;
+    const POOLS_OF_MARGIN: f64 = 4.0;
+    let is_filtered = |leaf: &Plan| {
+        nodes(raw)
+            .filter_map(as_plain_filter)
+            .any(|it| Arc::ptr_eq(it.input(), leaf) && as_file_scan(leaf).is_some())
+    };
+    let leaves =
+        nodes(raw).filter(|node| node.children().is_empty()).take(MOST_TABLES + 1).collect_vec();
+    let is_keyed = |node: &Plan| {
+        JoinNode::of(node).is_none_or(|it| !it.spec.keys.is_empty() && it.spec.filter.is_none())
+    };
+    let is_candidate = (2..=MOST_TABLES).contains(&leaves.len())
+        && site.options.small_plan_rows > 0
+        && site.options.column_cache_size.bytes() == 0
+        && leaves.iter().any(|leaf| is_filtered(leaf))
+        && !leaves.iter().any(|leaf| is_remote_scan(leaf))
+        && nodes(raw).any(is_join)
+        && nodes(raw).all(is_keyed);
+    if !is_candidate {
+        return false;
+    }
+    let sizes = leaves.iter().map(|leaf| (estimate(leaf), is_filtered(leaf))).collect_vec();
+    let most = site.options.scale.of(ROWS_WORTH_SKIPPING) as f64;
+    let [whole, filtered] = [false, true].map(|is_filtered| {
+        sizes.iter().filter(|it| it.1 == is_filtered).map(|it| it.0.rows).sum::<f64>()
+    });
+    let is_known = sizes.iter().all(|(size, _)| size.certainty >= Certainty::Informed);
+    if !is_known || whole > most || filtered <= most {
+        return false;
+    }
+    let read = whole + filtered - rows_skipped(raw, site);
+    let width = sizes.iter().map(|(size, _)| size.row_width()).fold(0.0, f64::max);
+    read <= most && site.pool_size.is_none_or(|pool| read * width * POOLS_OF_MARGIN < pool as f64)
+}
+
+fn is_large_scan(node: &Plan) -> bool {
+    as_file_scan(node).is_some_and(|it| it.limit.is_none())
+        && estimate(node).rows >= ROWS_WORTH_SKIPPING as f64
+}
+
+fn has_many_remote_files(plan: &Plan) -> bool {
+    const MANY: usize = 8;
+    let scans = nodes(plan).filter_map(as_file_scan).filter(|scan| is_remote(scan));
+    scans.flat_map(|scan| &scan.file_groups).map(|group| group.len()).sum::<usize>() >= MANY
 }
 
 fn is_too_large(plan: &Plan) -> bool {

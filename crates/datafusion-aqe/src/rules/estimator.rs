@@ -17,6 +17,7 @@ use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use itertools::Itertools;
 
 use super::selectivity::kept_share;
+use crate::operators::only_retypes;
 use crate::operators::{KeyFilterExpr, ReuseExec};
 use crate::operators::{SealedExec, StageReadExec, StreamExec, is_passthrough};
 use crate::plan::expr::{as_column, columns_of};
@@ -30,7 +31,8 @@ use crate::stats::keys::integer;
 const GUESSED_LIST_LENGTH: f64 = 10.0;
 
 pub(crate) fn estimate(plan: &Plan) -> Estimate {
-    if let Some(known) = plan.downcast_ref::<StreamExec>().and_then(|own| own.estimate.clone()) {
+    let own = plan.downcast_ref::<StreamExec>().filter(|_| !only_retypes(plan));
+    if let Some(known) = own.and_then(|own| own.estimate.clone()) {
         return known;
     }
     let mut inputs: Vec<_> = plan.children().into_iter().map(estimate).collect();
@@ -159,7 +161,7 @@ fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
             work: input.work + rows,
             ..Estimate::new(&schema, rows, Certainty::Unknown)
         };
-    } else if !is_passthrough(plan) {
+    } else if !is_passthrough(plan) && !only_retypes(plan) {
         return of_many(plan, &[input]);
     }
     input

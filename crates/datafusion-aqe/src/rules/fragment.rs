@@ -10,7 +10,7 @@ use super::layout::coalesce;
 use super::runner::{on_every_node, on_root, on_topmost};
 use super::{AFTER_DATAFUSION, LAST, ON_FRAGMENT, ON_SCANS, PlanningContext};
 use crate::compat::after_rules;
-use crate::plan::source::is_remote_scan;
+use crate::plan::source::{is_remote_scan, keeps_request_open};
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind};
 
@@ -19,7 +19,9 @@ pub(crate) async fn prepare(context: &Arc<PlanningContext>, fragment: Plan) -> R
     let fragment = on_topmost(ON_FRAGMENT, fragment, 1, context).await?;
     let partitions = partitions_for(context, &fragment);
     let fragment = on_topmost(ON_SCANS, fragment, partitions, context).await?;
-    on_root(LAST, optimize(context, fragment, partitions).await?, context).await
+    let plan = context.optimizer.fragment(fragment, partitions)?;
+    let plan = on_every_node(AFTER_DATAFUSION, plan, context).await?;
+    after_rules(on_root(LAST, plan, context).await?)
 }
 
 /// DataFusion's rules, and then the changes that they must not see.
@@ -38,7 +40,8 @@ fn partitions_for(context: &PlanningContext, fragment: &Plan) -> usize {
     let PlanningContext { options, machine, has_reported_coalescing, .. } = context;
     let requested = context.config().execution.target_partitions;
     // More partitions than cores keep more requests in flight.
-    if nodes(fragment).any(is_remote_scan) {
+    let is_read_ahead = cfg!(feature = "parquet") && options.enable_read_ahead;
+    if nodes(fragment).any(if is_read_ahead { keeps_request_open } else { is_remote_scan }) {
         return requested;
     }
     let partitions =

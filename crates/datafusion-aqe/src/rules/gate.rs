@@ -43,6 +43,11 @@ fn terms(kind: DecisionKind, options: &AdaptiveOptions) -> (Option<Objection>, N
         GroupTable => by!(enable_group_tables, Streaming),
         RowFilter => by!(enable_row_filters, Streaming),
         LateFetch => by!(enable_late_fetch, Streaming),
+        FastSort => by!(enable_fast_sort, OneProcess),
+        SortedAggregate => by!(enable_sorted_aggregate, OneProcess),
+        BestRow => by!(enable_top_n, OneProcess),
+        Pivot => by!(enable_pivot, OneProcess),
+        LateDistinct => by!(enable_late_distinct, Streaming),
         // A size limits these, or nothing does.
         Broadcast | Swap | Empty | OutOfCore | Distribute | FileSize | ClusteredWrite => {
             (None, Needs::Nothing)

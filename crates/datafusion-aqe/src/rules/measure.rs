@@ -41,6 +41,11 @@ pub(crate) trait Measure: Send + Sync {
     /// Spills this many bytes of the query's stages, but for the one that is `kept`.
     async fn evict(&self, bytes: usize, kept: Option<&Stage>) -> Result<()>;
 
+    #[cfg(feature = "parquet")]
+    fn reads(&self) -> Option<&crate::reading::Reads> {
+        None
+    }
+
     /// Those that planning has read.
     #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     fn footers(&self) -> Option<Arc<FileMetadataCache>>;

@@ -23,6 +23,7 @@ mod narrow;
 pub(crate) mod optimizer;
 mod peek;
 mod reader;
+mod recursion;
 mod region;
 mod reorder;
 pub(crate) mod resolve;
@@ -36,6 +37,7 @@ mod sort;
 mod subplan;
 mod subqueries;
 mod window;
+pub(crate) mod working_set;
 
 pub(crate) use context::{Capabilities, DecisionLog, Machine, PlanningContext};
 pub(crate) use measure::Measure;
@@ -43,9 +45,15 @@ use rule::{Listed, rule};
 
 /// For the root of a raw plan.
 const ON_QUERY: &[Listed] = &[
-    // First, while copies still look alike. It only marks them.
+    rule::<recursion::SealRecursions>(),
+    #[cfg(feature = "parquet")]
+    rule::<scan::read_ahead::WarmUp>(),
+    // While copies still look alike. It only marks them.
     rule::<reuse::MarkCopies>(),
 ];
+
+/// For each node of that plan, before any region of joins has taken it in.
+const BEFORE_REGIONS: &[Listed] = &[rule::<aggregate::late_distinct::LateDistinct>()];
 
 /// For each node, from the root down.
 const BEFORE_INPUTS: &[Listed] = &[
@@ -53,6 +61,8 @@ const BEFORE_INPUTS: &[Listed] = &[
     rule::<reuse::ReadCopy>(),
     #[cfg(feature = "parquet")]
     rule::<scan::late_fetch::WideTopK>(),
+    // It leaves a window, which the rules beneath it then decide.
+    rule::<aggregate::best_row::BestRow>(),
     // With steps of its own: it runs inputs, filters others by their keys, chooses an order, and
     // then each join's method.
     rule::<region::Joins>(),
@@ -65,6 +75,9 @@ const AFTER_INPUTS: &[Listed] = &[
     rule::<empty::EmptyInput>(),
     rule::<aggregate::finest_first::FinestFirst>(),
     rule::<aggregate::distinct::DistinctSplit>(),
+    // For the sets that could not become groups.
+    rule::<aggregate::in_order::InOrder>(),
+    rule::<aggregate::pivot::Pivot>(),
     rule::<aggregate::table::ChooseTable>(),
     rule::<window::top_n::TopN>(),
     rule::<window::join_back::JoinBack>(),
@@ -97,14 +110,16 @@ const AFTER_DATAFUSION: &[Listed] = &[
     #[cfg(feature = "parquet")]
     rule::<scan::row_filter::SwitchOn>(),
     rule::<narrow::CheaperExpressions>(),
+    rule::<sort::FastSort>(),
+    // It can take the size of a partition from that sort.
     rule::<window::batches::InBatches>(),
-    // For the sorts that windows have left.
-    rule::<sort::SortInBoundedPool>(),
-    rule::<sort::MergeInBoundedPool>(),
 ];
 
-/// For the root of a fragment that is ready to run in this process.
-const LAST: &[Listed] = &[rule::<scan::overlap::OverlapReads>()];
+/// For the root of a fragment that will run in this process, before the last mends.
+const LAST: &[Listed] = &[
+    #[cfg(feature = "parquet")]
+    rule::<scan::read_ahead::ReadAhead>(),
+];
 
 /// How much of a plan's output its reader will take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -25,7 +25,7 @@ use super::PlanningContext;
 use super::costs::ROWS_WORTH_TUNING;
 use super::estimator::estimate;
 use super::rule::{Outcome, Rule, Site};
-use crate::compat::short_circuit::each_behind_the_last;
+use super::scan::skipping::rows_skipped;
 use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
 use crate::plan::expr::{column, columns_of, substitute};
@@ -104,8 +104,11 @@ impl Rule for CheaperExpressions {
 
     fn may_gain(node: &Plan, site: &Site) -> bool {
         as_plain_filter(node).filter(|own| as_file_scan(own.input()).is_some()).is_some_and(|own| {
-            many_rows_under(node, site.options).is_some()
-                && matches!(cheaper_predicate(own.predicate(), &own.input().schema()), Ok(Some(_)))
+            let least = site.options.scale.of(ROWS_WORTH_TUNING) as f64;
+            many_rows_under(node, site.options).is_some_and(|rows| {
+                matches!(cheaper_predicate(own.predicate(), &own.input().schema()), Ok(Some(_)))
+                    && rows as f64 - rows_skipped(node, site) >= least
+            })
         })
     }
 
@@ -124,12 +127,11 @@ fn cheaper_filter(filter: &FilterExec) -> Result<Option<Plan>> {
     changed.map(|predicate| Ok(Arc::new(rebuilt(predicate)?) as Plan)).transpose()
 }
 
-/// The conditions that can fail keep their order, and meet only the rows that pass all others.
 fn cheaper_predicate(predicate: &Expr, schema: &Schema) -> Result<Option<Expr>> {
     if !is_movable(predicate) {
         return Ok(None);
     }
-    let (mut safe, mut risky, mut is_changed) = (Vec::new(), Vec::new(), false);
+    let (mut parts, mut is_changed) = (Vec::new(), false);
     for part in split_conjunction(predicate) {
         let cheaper = match costly_text_of(part, schema) {
             Some(at) => {
@@ -140,12 +142,12 @@ fn cheaper_predicate(predicate: &Expr, schema: &Schema) -> Result<Option<Expr>> 
             None => ShortTextExpr::put_into(part, schema)?,
         };
         is_changed |= cheaper.transformed;
-        if can_fail(part, schema) { &mut risky } else { &mut safe }.push(cheaper.data);
+        parts.push((cheaper.data, can_fail(part, schema)));
     }
-    if safe.len() > 1 {
-        (safe, is_changed) = (vec![AllOfExpr::try_new(safe)?], true);
+    match parts.len() {
+        1 => Ok(parts.pop().map(|(only, _)| only).filter(|_| is_changed)),
+        _ => AllOfExpr::try_new(parts).map(Some),
     }
-    is_changed.then(|| each_behind_the_last([safe, risky].concat())).transpose()
 }
 
 fn narrow_projection(projection: &ProjectionExec, node: &Plan) -> Result<Option<Plan>> {

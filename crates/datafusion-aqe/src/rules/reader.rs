@@ -10,6 +10,7 @@ use super::Demand;
 use super::window::top_n::{UpperBound, upper_bounds};
 use crate::plan::aggregate::Extreme;
 use crate::plan::expr::{as_column, columns_of};
+use crate::plan::window::{Ranking, Window, WindowCall};
 use crate::plan::{Expr, Plan, as_plain_filter, only_child, window_exprs};
 use crate::safety::has_movable_expressions;
 
@@ -23,7 +24,7 @@ pub(super) struct Reader {
     pub takes_top_k: bool,
     /// It drops the rows that exceed any of these.
     pub bounds: Vec<UpperBound>,
-    /// Of each column, if it is an aggregate to which a repeated row makes no difference.
+    /// Of each column, if it is an aggregate or a window to which a repeated row makes no difference.
     pub uses: Option<Vec<Use>>,
 }
 
@@ -54,6 +55,23 @@ impl Use {
             }
         }
         has_movable_expressions(plan).then_some(uses)
+    }
+
+    /// If only the first row of each partition is kept, and nothing else is computed from the others.
+    /// Its other columns come with the extreme.
+    fn by_first_row(plan: &Plan, bounds: &[UpperBound]) -> Option<Vec<Self>> {
+        let place = only_child(plan)?.schema().fields().len();
+        bounds.iter().find(|bound| bound.column == place && bound.most <= 1)?;
+        let window = Window::of(plan)?;
+        let ([WindowCall::Ranking(Ranking::RowNumber)], [first, later @ ..]) =
+            (&window.calls[..], &window.order_by[..])
+        else {
+            return None;
+        };
+        let extreme = if first.options.descending { Extreme::Max } else { Extreme::Min };
+        let values = window.partition_by.iter().chain(later.iter().map(|key| &key.expr));
+        let values = values.map(|expr| (expr.clone(), Self::Value));
+        Self::of_input(plan, values.chain([(first.expr.clone(), Self::Extreme(extreme))]))
     }
 
     fn by_aggregate(plan: &Plan) -> Option<Vec<Self>> {
@@ -117,12 +135,12 @@ impl Reader {
             grouped_by,
             takes_top_k: plan.is::<SortExec>() && plan.fetch().is_some(),
             bounds: as_plain_filter(plan).map(|f| upper_bounds(f.predicate())).unwrap_or_default(),
-            uses: Use::by_aggregate(plan),
+            uses: Use::by_aggregate(plan).or_else(|| Use::by_first_row(plan, &self.bounds)),
             ..own
         }
     }
 
-    fn demand_on_inputs(&self, plan: &Plan) -> Demand {
+    pub fn demand_on_inputs(&self, plan: &Plan) -> Demand {
         // DISTINCT stops once it has enough rows.
         let aggregates =
             plan.downcast_ref::<AggregateExec>().is_some_and(|a| !a.aggr_expr().is_empty());

@@ -9,14 +9,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::reader::Reader;
-use super::runner::{on_node, on_root};
-use super::{AFTER_INPUTS, BEFORE_INPUTS, Demand, ON_QUERY, PlanningContext};
+use super::runner::{on_every_node, on_node, on_root};
+use super::{AFTER_INPUTS, BEFORE_INPUTS, BEFORE_REGIONS, Demand, ON_QUERY, PlanningContext};
 use crate::plan::{Plan, only_child};
 use crate::stage::tasks::side_by_side;
 
 /// A whole query's last fragment.
 pub(crate) async fn resolve_query(context: &Arc<PlanningContext>, raw: Plan) -> Result<Plan> {
-    resolve(context, on_root(ON_QUERY, raw, context).await?, Demand::AllRows).await
+    let raw = on_root(ON_QUERY, raw, context).await?;
+    resolve(context, on_every_node(BEFORE_REGIONS, raw, context).await?, Demand::AllRows).await
 }
 
 /// A raw plan with the same output, whose joins are all decided. It can be run once.

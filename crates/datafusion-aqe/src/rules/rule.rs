@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
 
 use super::reader::Reader;
 use super::{Capabilities, PlanningContext};
@@ -57,6 +58,9 @@ pub(super) struct Site<'a> {
     pub pool_size: Option<usize>,
     /// `None` at planning.
     pub context: Option<&'a PlanningContext>,
+    /// At planning, if the session is known.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+    pub footers: Option<&'a Arc<FileMetadataCache>>,
     pub reader: &'a Reader,
     /// For the scans of a fragment: the nodes above, root first, and the partitions that it will have.
     pub above: &'a [&'a Plan],
@@ -78,6 +82,7 @@ impl<'a> Site<'a> {
             capabilities,
             pool_size,
             context: None,
+            footers: None,
             reader,
             above: &[],
             partitions: 1,

@@ -78,7 +78,9 @@ fn guessed_share(predicate: &Expr, columns: &[ColumnEstimate]) -> f64 {
             _ => RANGE,
         };
     }
-    if let Some(list) = predicate.downcast_ref::<InListExpr>() {
+    if let Some(constant) = predicate.downcast_ref::<Literal>() {
+        f64::from(*constant.value() == true.into())
+    } else if let Some(list) = predicate.downcast_ref::<InListExpr>() {
         unless(list.negated(), (one_value(list.expr()) * list.len() as f64).min(0.5))
     } else if let Some(like) = predicate.downcast_ref::<LikeExpr>() {
         unless(like.negated(), ONE_VALUE)

@@ -136,8 +136,9 @@ impl Subplan {
         rows: usize,
     ) -> Result<Peeked> {
         let estimate = self.estimate.clone();
+        let is_scan = matches!(&self.rows, Rows::Planned(plan) if is_plain_scan(plan));
         let outcome = self.run(context, None, byte_limit).await?;
-        let sample = outcome.stage.sample_of(rows);
+        let sample = outcome.stage.sample_of(rows, is_scan && !outcome.report.finished);
         Ok(Peeked { input: LookAhead::of(outcome, estimate).subplan, sample })
     }
 

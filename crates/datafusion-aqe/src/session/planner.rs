@@ -26,12 +26,10 @@ use super::AdaptiveRule;
 use super::host::Root;
 use super::rule::{Offer, Offers};
 use super::tables::Scans;
-use crate::byte_size::ByteSize;
 use crate::compat::debug_text::type_name;
-use crate::compat::{function_names, partition_folders, unfiltered_changes};
+use crate::compat::{function_names, partition_folders, unfiltered_changes, widened_types};
 use crate::config::AdaptiveOptions;
 use crate::exec::{Cause, Statement, WholeExec};
-use crate::memory::size_for_query;
 use crate::plan::names::TableNames;
 use crate::plan::{Expr, Plan};
 use crate::report::StaticReason;
@@ -66,6 +64,8 @@ impl QueryPlanner for AdaptivePlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
+        #[cfg(feature = "parquet")]
+        crate::reading::forget_dead_runtimes();
         let options = AdaptiveOptions::of(session.config_options());
         // DataFusion's or Delta Lake's. They neither look for a table's type nor change a finished plan.
         let name = self.inner.as_ref().map(|inner| type_name(inner));
@@ -73,6 +73,7 @@ impl QueryPlanner for AdaptivePlanner {
         let mut plan = Cow::Borrowed(plan);
         if options.enabled {
             plan = partition_folders::mended(&plan, session).await?.map_or(plan, Cow::Owned);
+            plan = widened_types::mended(&plan)?.map_or(plan, Cow::Owned);
         }
         if options.enabled && host.is_none() {
             plan = unfiltered_changes::mended(&plan)?.map_or(plan, Cow::Owned);
@@ -85,13 +86,12 @@ impl QueryPlanner for AdaptivePlanner {
         }
         let scans = Arc::new(Scans::default());
         let offers = host.as_ref().filter(|_| options.enabled).map(|_| Arc::<Offers>::default());
-        let pool_size = size_for_query(&*session.runtime_env().memory_pool, ByteSize::new(0));
         let rule = AdaptiveRule::new(rules.to_vec());
         let ours = WithOurRule {
             inner: session,
             rules: [Arc::new(rule.for_statement(
                 &plan,
-                pool_size,
+                session.runtime_env(),
                 Arc::clone(&scans),
                 offers.clone(),
             ))],

@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
@@ -18,9 +20,11 @@ use super::partitions;
 use super::sink::{Target, Write, with_sink_at_root};
 use super::tables::Scans;
 use crate::backend::capabilities;
+use crate::byte_size::ByteSize;
 use crate::compat::{after_rules, mend_statement};
 use crate::config::AdaptiveOptions;
 use crate::exec::{AdaptiveExec, Cause, PlanningTime, Query, Statement, WholeExec};
+use crate::memory::size_for_query;
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, nodes, with_child};
 use crate::report::StaticReason;
@@ -47,7 +51,6 @@ use crate::write::{can_size_files, with_careful_inner_sinks, with_careful_sinks,
 ///     .with_adaptive_execution()
 ///     .build();
 /// ```
-#[derive(Debug)]
 pub struct AdaptiveRule {
     rules: Arc<[Rule]>,
     /// The plan will be printed and never run.
@@ -55,6 +58,7 @@ pub struct AdaptiveRule {
     target: Target,
     /// `None` if the pool is unbounded, or unknown.
     pool_size: Option<usize>,
+    footers: Option<Arc<FileMetadataCache>>,
     scans: Arc<Scans>,
     /// When its planning began, if it serves one statement.
     started: Option<Instant>,
@@ -86,6 +90,7 @@ impl AdaptiveRule {
             is_explaining: false,
             target: Target::default(),
             pool_size: None,
+            footers: None,
             scans: Arc::default(),
             started: None,
             offers: None,
@@ -96,14 +101,15 @@ impl AdaptiveRule {
     pub(super) fn for_statement(
         self,
         statement: &LogicalPlan,
-        pool_size: Option<usize>,
+        runtime: &RuntimeEnv,
         scans: Arc<Scans>,
         offers: Option<Arc<Offers>>,
     ) -> Self {
         Self {
             is_explaining: matches!(statement, LogicalPlan::Explain(_)),
             target: Target::of(statement),
-            pool_size,
+            pool_size: size_for_query(&*runtime.memory_pool, ByteSize::new(0)),
+            footers: Some(runtime.cache_manager.get_file_metadata_cache()),
             scans,
             started: Some(Instant::now()),
             offers,
@@ -129,8 +135,15 @@ impl AdaptiveRule {
             None => (Arc::clone(raw), Arc::clone(raw)),
         };
         let check = |part: &Plan| {
-            eligibility::check(part, config, options, capabilities, pool_size)
-                .map(|()| Arc::clone(part))
+            eligibility::check(
+                part,
+                config,
+                options,
+                capabilities,
+                pool_size,
+                self.footers.as_ref(),
+            )
+            .map(|()| Arc::clone(part))
         };
         let (parts, reasons): (Vec<_>, Vec<_>) =
             adaptable_parts(&query, &self.scans).into_iter().map(check).partition_result();
@@ -215,6 +228,8 @@ impl AdaptiveRule {
             || self.pool_size.is_some() && nodes(&stock).any(|it| it.is::<RepartitionExec>());
         let is_wrapped = is_guarded && (writes_files(&stock) || may_spill())
             || cause.host_code.is_some()
+            // The cache makes room only for a query's own view of the pool.
+            || self.pool_size.is_some() && options.column_cache_size.bytes() > 0
             || options.is_watched()
             || options.query_memory_limit.bytes() > 0;
         if !is_wrapped || self.is_explaining {
@@ -244,6 +259,12 @@ impl AdaptiveRule {
     }
 }
 
+impl std::fmt::Debug for AdaptiveRule {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("AdaptiveRule").field("rules", &self.rules).finish_non_exhaustive()
+    }
+}
+
 impl PhysicalOptimizerRule for AdaptiveRule {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         self.optimize_with_context(plan, &ConfigOnlyContext::new(config))
@@ -266,7 +287,7 @@ impl PhysicalOptimizerRule for AdaptiveRule {
             true => self.scans.close(raw)?,
             false => raw,
         };
-        let raw = mend_statement(with_sink_at_root(raw)?)?;
+        let raw = mend_statement(with_sink_at_root(raw)?, self.footers.as_deref())?;
         let needs_static_plan = self.offers.is_some()
             || !self.rules.iter().all(is_datafusions)
             || nodes(&raw).any(|node| node.is::<RepartitionExec>());

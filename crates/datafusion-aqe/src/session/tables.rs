@@ -38,6 +38,7 @@ struct Noted {
 struct NotedScan {
     name: String,
     plan: Plan,
+    is_listed: bool,
     /// If the scan is to be one leaf.
     read: Option<Arc<TableRead>>,
 }
@@ -72,7 +73,11 @@ impl Scans {
 
     pub fn names(&self) -> TableNames {
         let mut names = TableNames::default();
-        self.0.lock().scans.iter().for_each(|scan| names.add(&scan.name, &scan.plan));
+        self.0
+            .lock()
+            .scans
+            .iter()
+            .for_each(|scan| names.add(&scan.name, &scan.plan, scan.is_listed));
         names
     }
 
@@ -114,6 +119,20 @@ struct Watched {
 }
 
 impl Watched {
+    /// Whether it is DataFusion's own table of Parquet files.
+    fn is_listed(&self) -> bool {
+        #[cfg(feature = "parquet")]
+        if let Some(table) =
+            self.table.downcast_ref::<datafusion::datasource::listing::ListingTable>()
+        {
+            return table
+                .options()
+                .format
+                .is::<datafusion::datasource::file_format::parquet::ParquetFormat>();
+        }
+        false
+    }
+
     fn allows(&self, plan: &Plan) -> Option<Allows> {
         if as_file_scan(plan).is_some() || as_memory_scan(plan).is_some() {
             return None;
@@ -204,7 +223,12 @@ impl TableProvider for Watched {
                 filters: filters.unwrap_or_default().to_vec(),
             })
         });
-        noted.scans.push(NotedScan { name: self.name.clone(), plan, read });
+        noted.scans.push(NotedScan {
+            name: self.name.clone(),
+            plan,
+            is_listed: self.is_listed(),
+            read,
+        });
         Ok(result)
     }
 }

@@ -62,20 +62,22 @@ impl Stage {
 
     /// A few thousand rows from evenly spaced places, of those that are in memory.
     pub fn sample(&self) -> Sample {
-        self.sample_of(8192)
+        self.sample_of(8192, false)
     }
 
-    pub fn sample_of(&self, rows: usize) -> Sample {
+    /// `by_task` if each task has read another place in one source.
+    pub fn sample_of(&self, rows: usize, by_task: bool) -> Sample {
         const PLACES: usize = 8;
         let count = self.chunks().count();
         let rows_each = rows / count.clamp(1, PLACES);
-        let batches = self
-            .chunks()
-            .step_by(count.div_ceil(PLACES).max(1))
-            .filter_map(|chunk| chunk.resident())
-            .map(|batch| batch.slice(0, rows_each.min(batch.num_rows())))
-            .collect();
-        let sample = Sample { places: vec![batches], scale: 1.0 };
+        let chunks = self.partitions.iter().enumerate();
+        let chunks = chunks.flat_map(|(task, chunks)| chunks.iter().map(move |it| (task, it)));
+        let mut places = vec![Vec::new(); if by_task { self.partitions.len() } else { 1 }];
+        for (task, chunk) in chunks.step_by(count.div_ceil(PLACES).max(1)) {
+            let batch = chunk.resident().map(|it| it.slice(0, rows_each.min(it.num_rows())));
+            places[if by_task { task } else { 0 }].extend(batch);
+        }
+        let sample = Sample { places, scale: 1.0 };
         Sample { scale: self.size().rows as f64 / sample.rows().max(1) as f64, ..sample }
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod keys;
 mod overlap;
 pub(crate) mod sharing_cost;
 pub(crate) mod spread;
+pub(crate) mod traffic;
 
 use datafusion::arrow::array::RecordBatch;
 

@@ -1,5 +1,6 @@
 //! How rows fall into groups, judged from a sample.
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use itertools::Itertools;
@@ -24,11 +25,29 @@ impl Spread {
         if keys.is_empty() {
             return Ok(Self { rows, groups: 1.0, run_length: rows, hottest_share: 1.0 });
         }
-        let mut hashes = Vec::new();
-        for batch in sample.batches() {
-            hashes.extend(hash_keys(&evaluate_expressions_to_arrays(keys, batch)?, 0)?);
+        let hashes_at = |place: &Vec<RecordBatch>| {
+            let hashes = |batch| hash_keys(&evaluate_expressions_to_arrays(keys, batch)?, 0);
+            place.iter().map(hashes).flatten_ok().collect::<Result<Vec<_>>>()
+        };
+        let places: Vec<_> = sample.places.iter().map(hashes_at).try_collect()?;
+        Ok(Self::of_places(&places, rows, most_groups))
+    }
+
+    /// In a clustered file each place repeats a few keys of its own. So places count as draws too.
+    fn of_places(places: &[Vec<u64>], rows: f64, most_groups: f64) -> Self {
+        let hashes = places.concat();
+        let spread = Self::of_hashes(&hashes, rows, most_groups);
+        let count = places.iter().filter(|place| !place.is_empty()).count() as f64;
+        if count < 2.0 || spread.groups >= most_groups.min(rows / spread.run_length) {
+            return spread;
         }
-        Ok(Self::of_hashes(&hashes, rows, most_groups))
+        let distinct = |place: &Vec<u64>| place.iter().copied().sorted_unstable().dedup();
+        let keys = places.iter().map(distinct).kmerge().dedup_with_count().counts_by(|it| it.0);
+        let in_places = |places| keys.get(&places).map_or(0.0, |keys| *keys as f64);
+        let seen = keys.values().sum::<usize>() as f64;
+        let missed = (count - 1.0) / count * in_places(1).powi(2) / (2.0 * (in_places(2) + 1.0));
+        let most = most_groups.min(seen * rows / hashes.len() as f64);
+        Self { groups: spread.groups.max((seen + missed).min(most)), ..spread }
     }
 
     /// How many rows have the key of a typical row.
@@ -81,6 +100,17 @@ mod tests {
             let found = spread(|row| random(row) % groups).groups / groups as f64;
             assert!((0.8..1.2).contains(&found), "{groups}: {found}");
         }
+    }
+
+    #[test]
+    fn keys_that_repeat_only_nearby_are_not_taken_for_all() {
+        let place = |key: &dyn Fn(u64) -> u64, start: u64| (start..start + 4096).map(key).collect();
+        let groups = |key: &dyn Fn(u64) -> u64| {
+            Spread::of_places(&[place(key, 0), place(key, 5_000_000)], 1e7, f64::MAX).groups
+        };
+        let clustered = groups(&|row| row / 10_000 * 500 + random(row) % 500);
+        assert!((2e5..1e6).contains(&clustered), "{clustered} of 500,000");
+        assert!((500.0..520.0).contains(&groups(&|row| random(row) % 500)));
     }
 
     #[test]

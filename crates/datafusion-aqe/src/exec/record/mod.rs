@@ -38,6 +38,7 @@ pub(super) struct RecordedExec {
     tables: Vec<String>,
     /// Its keys, or whatever else it works on.
     columns: Vec<String>,
+    functions: Vec<String>,
     estimated_rows: Option<u64>,
     /// Of the files that it was to read.
     file_bytes: u64,
@@ -113,6 +114,7 @@ impl<'a> Recorder<'a> {
                 .filter(|_| role.is_worth_estimating() || is_uncounted())
                 .and_then(estimate),
             file_bytes: if inputs.is_empty() && !is_adaptive { files_in(plan).bytes } else { 0 },
+            functions: role::costly_functions(plan),
             role,
             tables,
             columns,
@@ -135,6 +137,7 @@ impl RecordedExec {
             title: format!("stage {}: {}", stage.id, stage.label),
             tables: plan.tables.clone(),
             columns: Vec::new(),
+            functions: Vec::new(),
             estimated_rows: Some(stage.estimated_rows),
             file_bytes: 0,
             stage: Some(stage.clone()),

@@ -41,6 +41,7 @@ impl Outline {
                 operator: record.name.clone(),
                 text: record.text.clone(),
                 title: record.title.clone(),
+                functions: record.functions.clone(),
                 rows: counts.rows,
                 estimated_rows: record.estimated_rows,
                 time: Some(counts.computing.max(counts.otherwise_busy)).filter(|it| !it.is_zero()),

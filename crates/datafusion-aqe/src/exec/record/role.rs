@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{BinaryExpr, LikeExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -16,6 +20,8 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use itertools::Itertools;
 
 use super::RecordedExec;
+use crate::operators::FastSortExec;
+use crate::operators::PerValueExpr;
 use crate::operators::{IndexJoinExec, KeyFilterExpr, StageReadExec, StreamExec};
 use crate::plan::expr::any_expression;
 use crate::plan::join::is_join;
@@ -32,7 +38,9 @@ impl Role {
             Self::NestedLoop
         } else if is_join(node) || node.is::<IndexJoinExec>() {
             Self::Join
-        } else if node.is::<AggregateExec>() || ours == Some("GroupTableExec") {
+        } else if node.is::<AggregateExec>()
+            || matches!(ours, Some("GroupTableExec" | "SortedGroupsExec"))
+        {
             Self::Aggregate
         } else if window_exprs(node).is_some()
             || matches!(ours, Some("BatchWindowExec" | "BestRowsExec"))
@@ -40,7 +48,7 @@ impl Role {
             Self::Window
         } else if node.is::<SortExec>()
             || node.is::<SortPreservingMergeExec>()
-            || ours == Some("MemorySortExec")
+            || node.is::<FastSortExec>()
         {
             Self::Sort
         } else if node.is::<FilterExec>() {
@@ -133,4 +141,46 @@ pub(super) fn columns_of_note(node: &Plan) -> Vec<String> {
         });
     }
     names.into_iter().unique().collect()
+}
+
+/// Its calls and searches of text, and the aggregates that hold their rows or take one group at a time.
+pub(super) fn costly_functions(node: &Plan) -> Vec<String> {
+    let calls = node.downcast_ref::<AggregateExec>().map_or(&[][..], AggregateExec::aggr_expr);
+    let is_costly = |call: &&Arc<AggregateFunctionExpr>| {
+        call.is_distinct()
+            || !call.groups_accumulator_supported()
+            || call.state_fields().is_ok_and(|all| all.iter().any(|it| it.data_type().is_nested()))
+    };
+    let name = |call: &Arc<AggregateFunctionExpr>| match (call.is_distinct(), call.order_bys()) {
+        (true, _) => format!("{}(DISTINCT)", call.fun().name()),
+        (_, [_, ..]) => format!("{}(ORDER BY)", call.fun().name()),
+        _ => call.fun().name().to_owned(),
+    };
+    let mut names = calls.iter().filter(is_costly).map(name).collect_vec();
+    if node.is::<FilterExec>() || node.is::<ProjectionExec>() || node.is::<AggregateExec>() {
+        any_expression(node, |expr| {
+            add_functions(expr, &mut names);
+            false
+        });
+    }
+    names.into_iter().unique().collect()
+}
+
+fn add_functions(expr: &Expr, names: &mut Vec<String>) {
+    use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
+    let _never_fails = expr.apply(|part| {
+        let is_regex = |it: &BinaryExpr| {
+            matches!(it.op(), RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
+        };
+        if let Some(call) = part.downcast_ref::<ScalarFunctionExpr>() {
+            names.push(call.name().to_owned());
+        } else if let Some(like) = part.downcast_ref::<LikeExpr>() {
+            names.push(if like.case_insensitive() { "ILIKE" } else { "LIKE" }.to_owned());
+        } else if part.downcast_ref().is_some_and(is_regex) {
+            names.push("a regular expression".to_owned());
+        } else if let Some(own) = part.downcast_ref::<PerValueExpr>() {
+            add_functions(&own.predicate, names);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
 }

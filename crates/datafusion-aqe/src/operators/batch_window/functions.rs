@@ -4,23 +4,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, BooleanArray, Int64Array,
-    PrimitiveArray, RecordBatch, Scalar, UInt64Array,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, RecordBatch,
+    Scalar, UInt64Array,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{nullif, take};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, Schema};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err, internal_err};
-use datafusion::functions_aggregate::count::Count;
-use datafusion::functions_aggregate::sum::Sum;
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::WindowExpr;
 use itertools::Itertools;
 
-use crate::plan::window::{Ranking, WindowCall};
+use crate::operators::RowsRead;
+use crate::plan::window::Ranking;
 use crate::plan::{Expr, is_flat};
 
 pub(super) struct SortedRows {
@@ -30,10 +29,20 @@ pub(super) struct SortedRows {
     pub starts_peers: BooleanBuffer,
     /// The rows to compute. They follow those of the last call.
     pub wanted: Range<usize>,
+    /// For each of the window's frames, that of each wanted row.
+    pub frames: Vec<Vec<Range<usize>>>,
+    /// The rows before it will not be seen again.
+    pub kept_from: usize,
 }
 
 impl SortedRows {
-    fn values_of(&self, expr: &Expr) -> Result<ArrayRef> {
+    /// Of the partition of the first row that is kept.
+    pub fn dropped_of_last_partition(&self) -> Range<usize> {
+        let starts = self.starts_partition.set_indices().take_while(|row| *row <= self.kept_from);
+        starts.last().unwrap_or(0)..self.kept_from
+    }
+
+    pub fn values_of(&self, expr: &Expr) -> Result<ArrayRef> {
         expr.evaluate(&self.batch)?.into_array(self.batch.num_rows())
     }
 
@@ -54,29 +63,52 @@ impl SortedRows {
 /// Gives a value for each wanted row.
 pub(super) type Function = Box<dyn FnMut(&SortedRows) -> Result<ArrayRef> + Send>;
 
-pub(super) fn create(
-    call: &WindowCall,
-    expr: &Arc<dyn WindowExpr>,
-    schema: &Schema,
-) -> Result<Function> {
-    match call {
-        WindowCall::Ranking(ranking) => Ok(ranks(*ranking)),
-        WindowCall::Lag(rows) => shifted(expr, *rows, 0),
-        WindowCall::Lead(rows) => shifted(expr, 0, *rows),
-        WindowCall::Running { function, takes_peers } => {
-            let Some(mut by_row) = running_total(function, schema)? else {
-                return accumulated(Arc::clone(function), *takes_peers);
-            };
-            Ok(match takes_peers {
-                true => Box::new(move |rows| rows.as_at_last_peer(&by_row(rows)?)),
-                false => by_row,
-            })
-        }
-        WindowCall::WholePartition(_) => internal_err!("a whole partition is not in sight"),
+/// How a function learns the size of each row's partition.
+pub(super) enum PartitionSize {
+    /// There is one partition.
+    Counted(RowsRead),
+    /// By this frame, which is the whole partition.
+    OfFrame(usize),
+}
+
+/// `value` of each row's number from `numbers` and the size of its partition.
+pub(super) fn by_size<T: ArrowPrimitiveType>(
+    mut numbers: Function,
+    size: PartitionSize,
+    value: impl Fn(u64, u64) -> T::Native + Send + 'static,
+) -> Function {
+    Box::new(move |rows| {
+        let (numbers, counted) = (
+            numbers(rows)?,
+            match &size {
+                PartitionSize::Counted(rows) => rows.total(),
+                PartitionSize::OfFrame(_) => 0,
+            },
+        );
+        let size = |at: usize| match size {
+            PartitionSize::Counted(_) => counted,
+            PartitionSize::OfFrame(frame) => rows.frames[frame][at].len(),
+        };
+        let numbers = numbers.as_primitive::<UInt64Type>().values().iter().enumerate();
+        let values = numbers.map(|(at, number)| value(*number, size(at) as u64));
+        Ok(Arc::new(PrimitiveArray::<T>::from_iter_values(values)))
+    })
+}
+
+/// Of `tiles` that share `size` rows, of which the first have one more than the rest.
+pub(super) fn tile_of(number: u64, size: u64, tiles: u64) -> u64 {
+    let (row, each, larger) = (number - 1, size / tiles, size % tiles);
+    match row.checked_sub(larger * (each + 1)) {
+        None => row / (each + 1) + 1,
+        Some(after) => larger + after / each.max(1) + 1,
     }
 }
 
-fn ranks(ranking: Ranking) -> Function {
+pub(super) fn at_last_peer(mut by_row: Function) -> Function {
+    Box::new(move |rows| rows.as_at_last_peer(&by_row(rows)?))
+}
+
+pub(super) fn ranks(ranking: Ranking) -> Function {
     let (mut number, mut rank) = (0, 0);
     Box::new(move |rows| {
         let next = |row| {
@@ -96,7 +128,7 @@ fn ranks(ranking: Ranking) -> Function {
 }
 
 /// DataFusion shifts the whole batch. Rows that reach into another partition then get the default.
-fn shifted(expr: &Arc<dyn WindowExpr>, behind: usize, ahead: usize) -> Result<Function> {
+pub(super) fn shifted(expr: &Arc<dyn WindowExpr>, behind: usize, ahead: usize) -> Result<Function> {
     let standard = expr.as_any().downcast_ref::<StandardWindowExpr>();
     let standard = standard.ok_or_else(|| internal_datafusion_err!("not a lag or a lead"))?;
     let (mut evaluator, expr) =
@@ -127,64 +159,11 @@ fn shifted(expr: &Arc<dyn WindowExpr>, behind: usize, ahead: usize) -> Result<Fu
     }))
 }
 
-/// A loop for the commonest calls, up to each row.
-fn running_total(function: &AggregateFunctionExpr, schema: &Schema) -> Result<Option<Function>> {
-    let Ok(argument) = function.expressions().into_iter().exactly_one() else { return Ok(None) };
-    let (built_in, result) = (function.fun().inner(), function.field().data_type().clone());
-    Ok(match (argument.data_type(schema)?, &result) {
-        _ if function.is_distinct() => None,
-        _ if built_in.is::<Count>() => Some(running_count(argument)),
-        _ if !built_in.is::<Sum>() => None,
-        (DataType::Int64, DataType::Int64) => Some(running_sum::<Int64Type>(argument, result)),
-        (DataType::Float64, DataType::Float64) => {
-            Some(running_sum::<Float64Type>(argument, result))
-        }
-        (DataType::Decimal128(..), DataType::Decimal128(..)) => {
-            Some(running_sum::<Decimal128Type>(argument, result))
-        }
-        _ => None,
-    })
-}
-
-fn running_count(argument: Expr) -> Function {
-    let mut count = 0;
-    Box::new(move |rows| {
-        let nulls = rows.values_of(&argument)?.logical_nulls();
-        let next = |row| {
-            let before = if rows.starts_partition.value(row) { 0 } else { count };
-            count = before + i64::from(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
-            count
-        };
-        Ok(Arc::new(Int64Array::from_iter_values(rows.wanted.clone().map(next))))
-    })
-}
-
-/// It wraps on overflow, as DataFusion's `sum` does.
-fn running_sum<T: ArrowPrimitiveType>(argument: Expr, result: DataType) -> Function {
-    let (mut sum, mut has_value) = (T::Native::ZERO, false);
-    Box::new(move |rows| {
-        let values = rows.values_of(&argument)?;
-        let values = values.as_primitive_opt::<T>();
-        let values = values.ok_or_else(|| internal_datafusion_err!("a sum got another type"))?;
-        let mut sums = Vec::with_capacity(rows.wanted.len());
-        let valid = BooleanBuffer::collect_bool(rows.wanted.len(), |at| {
-            let row = rows.wanted.start + at;
-            if rows.starts_partition.value(row) {
-                (sum, has_value) = (T::Native::ZERO, false);
-            }
-            if values.is_valid(row) {
-                (sum, has_value) = (sum.add_wrapping(values.value(row)), true);
-            }
-            sums.push(sum);
-            has_value
-        });
-        let sums = PrimitiveArray::<T>::try_new(sums.into(), Some(NullBuffer::new(valid)))?;
-        Ok(Arc::new(sums.with_data_type(result.clone())))
-    })
-}
-
-/// Any aggregate function, through its accumulator.
-fn accumulated(function: Arc<AggregateFunctionExpr>, takes_peers: bool) -> Result<Function> {
+/// Any aggregate function up to each row, through its accumulator.
+pub(super) fn accumulated(
+    function: Arc<AggregateFunctionExpr>,
+    takes_peers: bool,
+) -> Result<Function> {
     let mut accumulator = function.create_accumulator()?;
     Ok(Box::new(move |rows| {
         let arguments = evaluate_expressions_to_arrays(&function.expressions(), &rows.batch)?;

@@ -1,53 +1,151 @@
 //! `BatchWindowExec`: computes window functions over sorted rows a batch at a time. DataFusion's
 //! operator keeps a state and a batch for each partition, and makes a scalar of each value.
 
+mod framed;
+mod frames;
 mod functions;
 
 use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::array::new_empty_array;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::compute::kernels::cmp::distinct;
+use datafusion::arrow::compute::kernels::numeric::add;
+use datafusion::arrow::datatypes::{DataType, Float64Type, UInt64Type};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
+use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use itertools::Itertools;
 
+use super::sort_key::changes;
 use super::stream::{StreamOperator, Transform};
+use super::{FastSortExec, RowsRead};
+use crate::plan::window::Ranking;
 use crate::plan::window::{Window, WindowCall};
 use crate::plan::{Expr, batch_of, is_flat, relabel, values_of};
+use crate::plan::{Plan, bare};
 use crate::stage::compact;
-use functions::{Function, SortedRows};
+use framed::Frame;
+use functions::{Function, PartitionSize, SortedRows};
 
 #[derive(Debug, Clone)]
 pub(crate) struct BatchWindow {
     window: Window,
     input_schema: SchemaRef,
     schema: SchemaRef,
-    /// Rows that must be in sight before and after one that is computed.
+    /// Known if it has one partition, whose sort has counted it.
+    rows: Option<RowsRead>,
+}
+
+/// The rows that must be in sight of one that is computed.
+#[derive(Default)]
+struct Sight {
     behind: usize,
     ahead: usize,
-    waits_for_peers: bool,
+    has_peers: bool,
+    frames: Vec<Arc<WindowFrame>>,
+}
+
+impl Sight {
+    fn add(&mut self, frame: &Arc<WindowFrame>) -> Frame {
+        let number = self.frames.iter().position(|own| own == frame).unwrap_or(self.frames.len());
+        self.frames.extend((number == self.frames.len()).then(|| Arc::clone(frame)));
+        Frame { number, starts_with_partition: frame.start_bound.is_unbounded() }
+    }
 }
 
 impl BatchWindow {
-    /// `None` if it cannot compute `window`.
-    pub fn new(window: Window, input_schema: SchemaRef, schema: SchemaRef) -> Option<Self> {
-        let (mut behind, mut ahead, mut waits_for_peers) = (1, 0, false);
-        for call in &window.calls {
-            match *call {
-                WindowCall::Ranking(_) => {}
-                WindowCall::Lag(rows) => behind = behind.max(rows),
-                WindowCall::Lead(rows) => ahead = ahead.max(rows),
-                WindowCall::Running { takes_peers, .. } => waits_for_peers |= takes_peers,
-                WindowCall::WholePartition(_) => return None,
-            }
-        }
+    /// If it cannot compute `window`, the place of a function that it lacks.
+    pub fn try_new(window: Window, input: &Plan, schema: SchemaRef) -> Result<Self, usize> {
+        let sort = bare::<FastSortExec>(input).filter(|_| window.partition_by.is_empty());
+        let (rows, input_schema) = (sort.and_then(FastSortExec::rows_given), input.schema());
         let keys = window.partition_by.iter().cloned().chain(window.order_keys());
         let can_compare = keys.into_iter().all(|key| is_comparable(&key, &input_schema));
-        can_compare.then_some(Self { window, input_schema, schema, behind, ahead, waits_for_peers })
+        let operator = Self { window, input_schema, schema, rows };
+        let lacks =
+            |at: &usize| !can_compare || operator.function(*at, &mut Sight::default()).is_none();
+        (0..operator.window.calls.len()).find(lacks).map_or(Ok(operator), Err)
+    }
+
+    /// That of the call at this place. It adds what it needs to `sight`.
+    fn function(&self, at: usize, sight: &mut Sight) -> Option<Function> {
+        use functions::{at_last_peer, by_size, ranks};
+        let (expr, schema) = (self.window.exprs.get(at)?, &self.input_schema);
+        let mut size = || match self.rows.clone() {
+            Some(rows) => PartitionSize::Counted(rows),
+            None => PartitionSize::OfFrame(sight.add(&Arc::new(WindowFrame::new(None))).number),
+        };
+        Some(match *self.window.calls.get(at)? {
+            WindowCall::Ranking(ranking) => ranks(ranking),
+            WindowCall::Lag(rows) => {
+                sight.behind = sight.behind.max(rows);
+                functions::shifted(expr, rows, 0).ok()?
+            }
+            WindowCall::Lead(rows) => {
+                sight.ahead = sight.ahead.max(rows);
+                functions::shifted(expr, 0, rows).ok()?
+            }
+            WindowCall::Tiles(tiles) => {
+                let tile = move |number, size| functions::tile_of(number, size, tiles);
+                by_size::<UInt64Type>(ranks(Ranking::RowNumber), size(), tile)
+            }
+            WindowCall::PercentRank => {
+                let share = |rank, size: u64| (rank - 1) as f64 / (size.max(2) - 1) as f64;
+                by_size::<Float64Type>(ranks(Ranking::Rank), size(), share)
+            }
+            WindowCall::CumulativeShare => {
+                let (numbers, size) = (at_last_peer(ranks(Ranking::RowNumber)), size());
+                sight.has_peers = true;
+                by_size::<Float64Type>(numbers, size, |number, size| number as f64 / size as f64)
+            }
+            WindowCall::Nth { n, skips_nulls, ref frame } => {
+                let value =
+                    expr.expressions().into_iter().next().filter(|_| self.can_find(frame))?;
+                let of = value.data_type(schema).ok()?;
+                (!of.is_null() && expr.field().ok()?.data_type() == &of)
+                    .then(|| framed::nth(value, sight.add(frame), n, skips_nulls))?
+            }
+            WindowCall::Aggregate(ref function, ref frame) => {
+                let of = |frame| framed::aggregate(function, frame, schema);
+                if self.can_find(frame) && of(Sight::default().add(frame)).is_some() {
+                    return of(sight.add(frame));
+                }
+                let is_running = frame.start_bound.is_unbounded()
+                    && frame.end_bound == WindowFrameBound::CurrentRow;
+                let takes_peers = is_running.then_some(frame.units != WindowFrameUnits::Rows)?;
+                sight.has_peers |= takes_peers;
+                functions::accumulated(Arc::clone(function), takes_peers).ok()?
+            }
+        })
+    }
+
+    /// Whether each of its distances is a count, or can be added to the one key.
+    fn can_find(&self, frame: &WindowFrame) -> bool {
+        let can_add = |distance: &ScalarValue| {
+            let key = self.window.order_by.iter().exactly_one().ok()?;
+            let keys = new_empty_array(&key.expr.data_type(&self.input_schema).ok()?);
+            let sums = add(&keys, &distance.to_scalar().ok()?).ok()?;
+            let is_alike = match (keys.data_type(), sums.data_type()) {
+                (DataType::Decimal128(_, a), DataType::Decimal128(_, b)) => a == b,
+                (a, b) => a == b,
+            };
+            is_alike.then_some(())
+        };
+        [&frame.start_bound, &frame.end_bound].into_iter().all(|bound| match bound {
+            WindowFrameBound::Preceding(distance) | WindowFrameBound::Following(distance) => {
+                bound.is_unbounded()
+                    || match frame.units {
+                        WindowFrameUnits::Range => can_add(distance).is_some(),
+                        _ => distance.data_type() == DataType::UInt64,
+                    }
+            }
+            WindowFrameBound::CurrentRow => true,
+        })
     }
 }
 
@@ -65,10 +163,12 @@ impl StreamOperator for BatchWindow {
     }
 
     fn start(&self, _: usize, _: MemoryReservation) -> Result<Box<dyn Transform>> {
-        let calls = self.window.calls.iter().zip(&self.window.exprs);
-        let functions = calls.map(|(call, expr)| functions::create(call, expr, &self.input_schema));
+        let mut sight = Sight { behind: 1, ..Sight::default() };
+        let functions = (0..self.window.calls.len()).map(|at| self.function(at, &mut sight));
+        let functions = functions.collect::<Option<_>>();
         Ok(Box::new(Progress {
-            functions: functions.try_collect()?,
+            functions: functions.ok_or_else(|| internal_datafusion_err!("a function is lost"))?,
+            sight,
             operator: self.clone(),
             held: Vec::new(),
             done: 0,
@@ -80,55 +180,75 @@ impl StreamOperator for BatchWindow {
 struct Progress {
     operator: BatchWindow,
     functions: Vec<Function>,
+    sight: Sight,
     held: Vec<RecordBatch>,
     /// The first this many held rows have been given out, and are kept to be looked back at.
     done: usize,
-    /// As many as were left waiting, so that a long run of peers is not copied for each batch.
+    /// As many as were kept, so that a wide frame or a long run of peers is not copied for each batch.
     rows_to_wait_for: usize,
 }
 
 impl Progress {
+    /// The end of the rows for which all that they need is in sight.
+    fn end_of_known(&self, rows: &SortedRows) -> usize {
+        let count = rows.batch.num_rows();
+        let whole =
+            |frames: &Vec<Range<usize>>| self.done + frames.partition_point(|it| it.end < count);
+        let end =
+            rows.frames.iter().map(whole).fold(count.saturating_sub(self.sight.ahead), usize::min);
+        match self.sight.has_peers {
+            true => {
+                (0..=end.min(count - 1)).rfind(|&row| rows.starts_peers.value(row)).unwrap_or(0)
+            }
+            false => end,
+        }
+    }
+
+    /// The first row that those after `rows.wanted` may need.
+    fn first_needed(&self, rows: &SortedRows) -> usize {
+        let Some(last) = rows.wanted.len().checked_sub(1) else { return 0 };
+        let each = self.sight.frames.iter().zip(&rows.frames);
+        each.map(
+            |(own, all)| {
+                if own.start_bound.is_unbounded() { all[last].end } else { all[last].start }
+            },
+        )
+        .fold(rows.wanted.end.saturating_sub(self.sight.behind), usize::min)
+    }
+
     fn advance(&mut self, is_at_end: bool) -> Result<Vec<RecordBatch>> {
-        let BatchWindow { window, input_schema, schema, behind, ahead, .. } = &self.operator;
+        let BatchWindow { window, input_schema, schema, .. } = &self.operator;
         let batch = concat_batches(input_schema, &std::mem::take(&mut self.held))?;
         let count = batch.num_rows();
         if count == self.done {
             return Ok(Vec::new());
         }
-        let starts_partition = changes(&window.partition_by, &batch)?;
-        let starts_peers = &starts_partition | &changes(&window.order_keys(), &batch)?;
-        let mut end = if is_at_end { count } else { count.saturating_sub(*ahead) };
-        if self.operator.waits_for_peers && !is_at_end {
-            end = (0..=end.min(count - 1)).rfind(|&row| starts_peers.value(row)).unwrap_or(0);
+        let changes_of =
+            |keys: &[Expr]| changes(&evaluate_expressions_to_arrays(keys, &batch)?, count);
+        let starts_partition = changes_of(&window.partition_by)?;
+        let starts_peers = &starts_partition | &changes_of(&window.order_keys())?;
+        let (wanted, frames) = (self.done..count, Vec::new());
+        let mut rows =
+            SortedRows { batch, starts_partition, starts_peers, wanted, frames, kept_from: 0 };
+        let frames = self.sight.frames.iter().map(|it| frames::frames(it, &window.order_by, &rows));
+        rows.frames = frames.try_collect()?;
+        if !is_at_end {
+            rows.wanted.end = self.end_of_known(&rows).max(self.done);
         }
-        let wanted = self.done..end.max(self.done);
-
-        let kept_from = wanted.end.saturating_sub(*behind);
-        self.held.push(compact(batch.slice(kept_from, count - kept_from))?);
-        (self.done, self.rows_to_wait_for) = (wanted.end - kept_from, count - wanted.end);
+        rows.kept_from = self.first_needed(&rows);
+        let SortedRows { batch, wanted, kept_from, .. } = &rows;
+        self.held.push(compact(batch.slice(*kept_from, count - kept_from))?);
+        self.done = wanted.end - kept_from;
+        self.rows_to_wait_for = (count - kept_from).saturating_sub(self.sight.behind);
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
         let mut columns = batch.slice(wanted.start, wanted.len()).columns().to_vec();
-        let rows = SortedRows { batch, starts_partition, starts_peers, wanted };
         for function in &mut self.functions {
             columns.push(function(&rows)?);
         }
-        Ok(vec![batch_of(schema, columns, rows.wanted.len())?])
+        Ok(vec![batch_of(schema, columns, wanted.len())?])
     }
-}
-
-/// Set for the first row, and for each whose `keys` differ from those of the row before.
-fn changes(keys: &[Expr], batch: &RecordBatch) -> Result<BooleanBuffer> {
-    let pairs = batch.num_rows() - 1;
-    let mut differ = BooleanBuffer::new_unset(pairs);
-    for key in evaluate_expressions_to_arrays(keys, batch)? {
-        differ = &differ | distinct(&key.slice(0, pairs), &key.slice(1, pairs))?.values();
-    }
-    let mut starts = datafusion::arrow::array::BooleanBufferBuilder::new(pairs + 1);
-    starts.append(true);
-    starts.append_buffer(&differ);
-    Ok(starts.finish())
 }
 
 impl Transform for Progress {

@@ -14,7 +14,6 @@ use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator, Operator};
-use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::expressions::{CastExpr, lit};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::ExecutionPlan;
@@ -31,7 +30,7 @@ use crate::plan::Expr;
 use crate::plan::aggregate::Call;
 use crate::plan::batch_of;
 use crate::plan::expr::binary;
-use table::Table;
+use table::{Recurrence, Table};
 
 #[derive(Debug, Clone)]
 pub(crate) struct GroupTable {
@@ -72,14 +71,7 @@ impl GroupTable {
     }
 
     fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
-        let create = |call: &Call| {
-            let function = Arc::clone(&call.function);
-            if function.groups_accumulator_supported() {
-                return function.create_groups_accumulator();
-            }
-            Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())) as _)
-        };
-        self.calls.iter().map(create).collect()
+        self.calls.iter().map(Call::accumulator).collect()
     }
 }
 
@@ -110,6 +102,7 @@ impl StreamOperator for GroupTable {
             accumulators: self.accumulators()?,
             operator: self.clone(),
             of_rows: Vec::new(),
+            recurrence: Recurrence::default(),
             memory,
         }))
     }
@@ -121,6 +114,7 @@ struct Groups {
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
     /// The group of each row of the last batch.
     of_rows: Vec<usize>,
+    recurrence: Recurrence,
     memory: MemoryReservation,
 }
 
@@ -166,7 +160,9 @@ impl Transform for Groups {
         match self.operator.kind {
             TableKind::Rows => return self.emit(),
             TableKind::Runs => {
-                if self.table.runs_have_stopped() {
+                let have_stopped = self.table.runs_have_stopped();
+                let keys = self.table.keys_of_runs().to_vec();
+                if have_stopped || self.recurrence.has_shown(&keys)? {
                     self.operator.kind = TableKind::Hash;
                 }
                 return self.emit();

@@ -1,5 +1,6 @@
 //! The ways to number groups.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -13,6 +14,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::array::ArrayTable;
 use super::dictionary::DictionaryTable;
+use crate::stats::keys::hash_keys;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum TableKind {
@@ -40,6 +42,34 @@ pub(super) trait Table: Send {
 
     fn runs_have_stopped(&self) -> bool {
         false
+    }
+
+    fn keys_of_runs(&self) -> &[ArrayRef] {
+        &[]
+    }
+}
+
+/// Watches whether the keys of runs come back, which a hash table would gain by and runs do not.
+#[derive(Default)]
+pub(super) struct Recurrence {
+    /// The hashes of one key in 64.
+    seen: HashSet<u64>,
+    runs: usize,
+}
+
+impl Recurrence {
+    /// With more keys than these stand for, a hash table is slow however often they come back.
+    const MOST_WATCHED: usize = 2048;
+
+    pub fn has_shown(&mut self, keys: &[ArrayRef]) -> Result<bool> {
+        if self.seen.len() > Self::MOST_WATCHED {
+            return Ok(false);
+        }
+        for hash in hash_keys(keys, 0)?.into_iter().filter(|hash| hash % 64 == 0) {
+            self.seen.insert(hash);
+            self.runs += 1;
+        }
+        Ok(self.runs > 2 * self.seen.len())
     }
 }
 
@@ -136,6 +166,10 @@ impl Table for OneBatch {
 
     fn into_keys(self: Box<Self>) -> Result<Vec<ArrayRef>> {
         Ok(self.keys)
+    }
+
+    fn keys_of_runs(&self) -> &[ArrayRef] {
+        &self.keys
     }
 
     fn runs_have_stopped(&self) -> bool {

@@ -47,6 +47,9 @@ const MANY_GROUPS: usize = 1000;
 const MANY_VALUES: usize = 1_000_000;
 /// Rows for each value, below which grouping them before the shuffle saves nothing.
 const LEAST_SHRINKAGE: f64 = 4.0;
+/// States of the other functions, for each input row. A set for each of many groups is slower to beat.
+const MOST_STATES_FOR_A_ROW: f64 = 2.0;
+const MOST_STATES_IN_GROUPS: f64 = 8.0;
 /// In the partial and the final set, with a margin for a sample that counts too few.
 const BYTES_PER_NUMBER: f64 = 48.0;
 pub(super) const BYTES_PER_TEXT: f64 = 160.0;
@@ -271,12 +274,17 @@ fn check_speed(
     let is_fast = is_grouped && aggregate.calls().iter().all(has_fast_form);
     let has_many_sets = is_grouped && groups >= scale.of(MANY_GROUPS) as f64;
     let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * LEAST_SHRINKAGE >= rows;
+    let states_of = |call: &Call| call.function.state_fields().map_or(1, |states| states.len());
+    let states: usize = split.others.iter().map(states_of).sum();
+    let most_states = if has_many_sets { MOST_STATES_IN_GROUPS } else { MOST_STATES_FOR_A_ROW };
     if !peeked.is_large(context) {
         Err(SMALL_INPUT)
     } else if is_fast {
         Err(Objection::new("DataFusion keeps all its sets in one table"))
     } else if !has_many_sets && !has_large_sets {
         Err(Objection::new("its sets of values are few and small"))
+    } else if states as f64 * values > most_states * rows {
+        Err(Objection::new("its other functions would each need a state for every distinct value"))
     } else if split.set_count() > MOST_SETS_FOR_SPEED {
         Err(Objection::new("it has too many distinct arguments to gain"))
     } else {

@@ -1,8 +1,12 @@
 //! The rules for aggregates, and what they share.
 
+pub(super) mod best_row;
 pub(super) mod distinct;
 pub(super) mod early;
 pub(super) mod finest_first;
+pub(super) mod in_order;
+pub(super) mod late_distinct;
+pub(super) mod pivot;
 pub(super) mod table;
 mod twice;
 

@@ -54,7 +54,7 @@ pub(super) fn may_outgrow(plan: &Plan, pool_size: Option<usize>) -> bool {
     size.certainty == Certainty::Unknown || need > shares::GROUPING_TASKS.of(pool_size) as f64
 }
 
-fn has_list_states(plan: &Plan) -> bool {
+pub(super) fn has_list_states(plan: &Plan) -> bool {
     as_final_aggregate(plan).is_some_and(|merge| {
         merge.input().schema().fields().iter().any(|field| field.data_type().is_nested())
     })

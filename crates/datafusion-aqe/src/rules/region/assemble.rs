@@ -47,6 +47,10 @@ impl Region {
         }
         let stops_early = |set| demand == Demand::FirstRows && set == streamed.set;
         self.apply_filters(|set| tree.set.contains(set) && !stops_early(set))?;
+        // DataFusion gives a scan the bounds of only the join just above it.
+        if stops_early(streamed.set) && self.inputs.len() > 2 {
+            self.apply_bounds(streamed.set)?;
+        }
         self.subtree(tree, demand).await
     }
 

@@ -164,6 +164,19 @@ impl Region {
     }
 
     /// Reports the finished inputs that share a key with `target` and will not filter it.
+    /// The same without testing a row, so that none is held up.
+    pub(super) fn apply_bounds(&mut self, set: RelationSet) -> Result<()> {
+        let at = self.inputs.iter().position(|it| it.set == set && !it.is_finished());
+        let Some(at) = at.filter(|_| !self.graph.can_fail()) else { return Ok(()) };
+        let filters = self.offers(at).into_iter().map(|offer| offer.filter).collect();
+        let own = &mut self.inputs[at].subplan;
+        if let Rows::Planned(plan) = &own.rows {
+            *own =
+                Subplan::planned(runtime_filter::skip_only(plan, filters)?, own.estimate.clone());
+        }
+        Ok(())
+    }
+
     fn decline_others(&self, target: usize, offers: &[Offer]) {
         let (options, to) = (&self.context.options, &self.inputs[target]);
         let objection =

@@ -7,13 +7,14 @@ use datafusion::common::Result;
 
 use super::lookahead;
 use crate::memory::Claim;
-use crate::plan::source::is_remote_scan;
+use crate::plan::source::{is_remote_scan, keeps_request_open};
 use crate::plan::{Plan, as_final_aggregate, as_plain_filter, nodes};
 use crate::rules::estimator::{self, estimate};
 use crate::rules::reorder::{ColumnId, RelationSet};
 use crate::rules::resolve::resolve;
+use crate::rules::scan::skipping::rows_skipped;
 use crate::rules::selectivity::share_within_bounds;
-use crate::rules::subplan::{Rows, Subplan, can_sample};
+use crate::rules::subplan::{Rows, Subplan, can_sample, is_plain_scan};
 use crate::rules::{Demand, PlanningContext, empty};
 use crate::safety::is_repeatable;
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
@@ -53,7 +54,12 @@ impl JoinInput {
         columns: Vec<ColumnId>,
     ) -> Self {
         let (set, label) = (RelationSet::of(relation), context.optimizer.tables.label(&plan));
-        let mut input = Self::decided(set, label, columns, Subplan::estimated(plan));
+        let mut size = estimator::estimate(&plan);
+        if is_plain_scan(&plan) {
+            size.work = (size.work - rows_skipped(&plan, &context.site())).max(1.0);
+            size.rows = size.rows.min(size.work);
+        }
+        let mut input = Self::decided(set, label, columns, Subplan::planned(plan, size));
         input.progress.is_resolved = false;
         input
     }
@@ -166,7 +172,7 @@ impl JoinInput {
     async fn look_ahead(mut self, context: &Arc<PlanningContext>, share: usize) -> Result<Self> {
         // A paused request would time out.
         let restart = match &self.subplan.rows {
-            Rows::Planned(plan) if nodes(plan).any(is_remote_scan) && is_repeatable(plan) => {
+            Rows::Planned(plan) if nodes(plan).any(keeps_request_open) && is_repeatable(plan) => {
                 Some(Arc::clone(plan))
             }
             _ => None,

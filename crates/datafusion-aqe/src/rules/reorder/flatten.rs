@@ -36,8 +36,17 @@ pub(crate) fn flatten(plan: &Plan) -> Result<Option<Flattened>> {
     let output = builder.add_subtree(plan)?.columns;
     let Builder { fields, owners, attachments, classes, predicates, written, inputs, .. } = builder;
     let (columns, schema) = (Schema::new(fields), plan.schema());
-    let graph =
-        JoinGraph { columns, owners, attachments, classes, predicates, written, output, schema };
+    let graph = JoinGraph {
+        columns,
+        owners,
+        attachments,
+        classes,
+        predicates,
+        written,
+        output,
+        schema,
+        known_links: Default::default(),
+    };
     Ok(Some(Flattened { graph, inputs }))
 }
 

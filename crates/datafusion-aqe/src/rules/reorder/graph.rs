@@ -1,5 +1,6 @@
 //! A region of joins as relations, classes of equal columns, and predicates.
 
+use std::collections::HashMap;
 use std::ops::BitOr;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -7,6 +8,7 @@ use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::case;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use crate::plan::Expr;
 use crate::plan::expr::{binary, column, columns_of};
@@ -111,6 +113,8 @@ pub(crate) struct JoinGraph {
     pub written: Vec<RelationSet>,
     pub output: Vec<ColumnId>,
     pub schema: SchemaRef,
+    /// Each move asks for those of every pair of inputs again.
+    pub(super) known_links: Mutex<HashMap<[RelationSet; 2], Vec<KeyLink>>>,
 }
 
 /// All that one join of the new order has to do.
@@ -268,6 +272,11 @@ impl JoinGraph {
 
     /// The columns by which the rows of `source` can filter `target` without changing the answer.
     pub fn links(&self, source: RelationSet, target: RelationSet) -> Vec<KeyLink> {
+        let mut known = self.known_links.lock();
+        known.entry([source, target]).or_insert_with(|| self.find_links(source, target)).clone()
+    }
+
+    fn find_links(&self, source: RelationSet, target: RelationSet) -> Vec<KeyLink> {
         if self.has_full_join() || !self.is_required(source) {
             return Vec::new();
         }
@@ -288,8 +297,9 @@ impl JoinGraph {
             }
         }
         let mut links = Vec::new();
+        let targets = self.anchored_keys(target);
         for from in self.anchored_keys(source) {
-            for to in self.anchored_keys(target) {
+            for to in &targets {
                 let in_class =
                     |c: &Class| c.columns.contains(&from.anchor) && c.columns.contains(&to.anchor);
                 let is_same = from.anchor == to.anchor;

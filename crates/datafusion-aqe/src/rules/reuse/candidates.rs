@@ -11,7 +11,11 @@ use itertools::Itertools;
 use super::fuse_scan::table_hash;
 use crate::plan::expr::any_expression;
 use crate::plan::join::JoinNode;
+use crate::plan::source::as_file_scan;
 use crate::plan::{Expr, Plan, as_final_aggregate, as_plain_filter, window_exprs};
+use crate::rules::costs::ROWS_WORTH_TUNING;
+use crate::rules::estimator::estimate;
+use crate::rules::rule::Site;
 
 /// A subplan's operators and tables, apart from its filters and projections.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,11 +33,13 @@ pub(super) struct Candidate<'a> {
     pub constants: u64,
 }
 
-/// Aggregates, windows and whole regions of joins. A part of a region is left alone, since sharing
+/// Filtered files, aggregates, windows and whole regions of joins. A part of a region is left alone, since sharing
 /// it would fix the region's order.
-pub(super) fn find_candidates(plan: &Plan) -> Vec<Candidate<'_>> {
+pub(super) fn find_candidates<'a>(plan: &'a Plan, site: &Site) -> Vec<Candidate<'a>> {
     let mut found = Vec::new();
     visit(plan, false, &mut found);
+    let least_rows = site.options.scale.of(ROWS_WORTH_TUNING) as f64;
+    found.retain(|it| it.shape.operators > 1 || estimate(it.plan).unfiltered_rows >= least_rows);
     found
 }
 
@@ -52,7 +58,9 @@ fn visit<'a>(plan: &'a Plan, under_join: bool, found: &mut Vec<Candidate<'a>>) -
     let constants =
         inputs.iter().map(|input| input.constants).fold(own_constants, u64::wrapping_add);
     if let ([input], true) = (&inputs[..], is_transparent) {
-        return Candidate { plan, shape: Shape { subquery_slots, ..input.shape }, constants };
+        let own = || Candidate { plan, shape: Shape { subquery_slots, ..input.shape }, constants };
+        found.extend(filter.and_then(|filter| as_file_scan(filter.input())).map(|_| own()));
+        return own();
     }
     let aggregate = as_final_aggregate(plan);
     // Without groups, copies over more than a scan fuse only if they filter alike.

@@ -35,7 +35,6 @@ pub(super) use shared::ReadCopy;
 use view::{Fused, View};
 
 use crate::compat::fragile_types;
-use crate::config::AdaptiveOptions;
 use crate::operators::{ReuseExec, SharedPlan};
 use crate::plan::names::TableNames;
 use crate::plan::{Plan, as_final_aggregate, is_wrapper, map_children, nodes};
@@ -50,6 +49,8 @@ use crate::stats::sharing_cost::SharingCost;
 const MOST_READERS: usize = 32;
 /// A copy is compared with this many groups before it, which keeps planning linear.
 const GROUPS_TRIED: usize = 4;
+/// Two scans gain less by sharing than they may by each other's keys.
+const LEAST_COPIES_OF_SCAN: usize = 3;
 
 /// Tells nodes apart while the plan that holds them is alive.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,12 +71,12 @@ impl Rule for MarkCopies {
     }
 
     fn may_gain(root: &Plan, site: &Site) -> bool {
-        !plan_sharing(root, site.options, &TableNames::default(), &mut |_, _| {}).is_empty()
+        !plan_sharing(root, site, &TableNames::default(), &mut |_, _| {}).is_empty()
     }
 
     async fn apply(self: Box<Self>, root: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let decline = &mut |rewrite, objection| context.decline(rewrite, objection);
-        mark_copies(&root, &context.options, &context.optimizer.tables, decline)
+        mark_copies(&root, &context.site(), &context.optimizer.tables, decline)
             .map(Outcome::unreported)
     }
 }
@@ -85,14 +86,14 @@ type Decline<'a> = dyn FnMut(Decision, Objection) + 'a;
 /// `plan` with each copy that is worth sharing wrapped in a [`ReuseExec`].
 fn mark_copies(
     plan: &Plan,
-    options: &AdaptiveOptions,
+    site: &Site,
     tables: &TableNames,
     decline: &mut Decline,
 ) -> Result<Plan> {
     let mut markers = HashMap::new();
-    for Family { copies, fused, cost } in plan_sharing(plan, options, tables, decline) {
+    for Family { copies, fused, cost } in plan_sharing(plan, site, tables, decline) {
         let shared =
-            Arc::new(SharedPlan::new(mark_copies(&fused.plan, options, tables, decline)?, cost));
+            Arc::new(SharedPlan::new(mark_copies(&fused.plan, site, tables, decline)?, cost));
         for (own, view) in copies.into_iter().zip(fused.views) {
             let View { rows, columns } = view;
             let marker =
@@ -119,11 +120,11 @@ struct Family<'a> {
 
 fn plan_sharing<'a>(
     plan: &'a Plan,
-    options: &AdaptiveOptions,
+    site: &Site,
     tables: &TableNames,
     decline: &mut Decline,
 ) -> Vec<Family<'a>> {
-    let candidates = find_candidates(plan);
+    let candidates = find_candidates(plan, site);
     let shapes = candidates.iter().map(|c| c.shape).duplicates();
     let mut by_shape = candidates.iter().into_group_map_by(|candidate| candidate.shape);
     let (mut chosen, mut taken) = (Vec::new(), HashSet::new());
@@ -133,16 +134,19 @@ fn plan_sharing<'a>(
         let copies = alike.map(|c| c.plan).filter(|copy| !taken.contains(&NodeId::of(copy)));
         let copies = copies.filter(|copy| is_repeatable(copy) && !nodes(copy).any(is_wrapper));
         let copies = copies.collect_vec();
+        if shape.operators == 1 && copies.len() < LEAST_COPIES_OF_SCAN {
+            continue;
+        }
         if let ([first, _, ..], Some(objection)) =
-            (&copies[..], turned_off(DecisionKind::Reuse, options))
+            (&copies[..], turned_off(DecisionKind::Reuse, site.options))
         {
             let rewrite =
                 Decision::new(DecisionKind::Reuse, format!("copies over {}", tables.label(first)));
             decline(rewrite.count("copies", copies.len()), objection);
             continue;
         }
-        for family in copies.chunks(MOST_READERS).flat_map(families) {
-            if family.saves_less_than_a_part(&by_shape) {
+        for family in copies.chunks(MOST_READERS).flat_map(|copies| families(copies, site)) {
+            if family.saves_less_than_a_part(&by_shape, site) {
                 continue;
             }
             if family.cost.pays() {
@@ -156,8 +160,8 @@ fn plan_sharing<'a>(
     chosen
 }
 
-fn families<'a>(copies: &[&'a Plan]) -> Vec<Family<'a>> {
-    if let Some(family) = Family::of(copies) {
+fn families<'a>(copies: &[&'a Plan], site: &Site) -> Vec<Family<'a>> {
+    if let Some(family) = Family::of(copies, site) {
         return vec![family];
     }
     let mut groups: Vec<Vec<&Plan>> = Vec::new();
@@ -168,12 +172,16 @@ fn families<'a>(copies: &[&'a Plan]) -> Vec<Family<'a>> {
             None => groups.push(vec![copy]),
         }
     }
-    groups.iter().filter_map(|group| Family::of(group)).collect()
+    groups.iter().filter_map(|group| Family::of(group, site)).collect()
 }
 
 impl<'a> Family<'a> {
     /// Whether an aggregate inside its copies has further copies elsewhere, and they would save more.
-    fn saves_less_than_a_part(&self, smaller: &HashMap<Shape, Vec<&Candidate>>) -> bool {
+    fn saves_less_than_a_part(
+        &self,
+        smaller: &HashMap<Shape, Vec<&Candidate>>,
+        site: &Site,
+    ) -> bool {
         let inside: HashSet<_> =
             self.copies.iter().copied().flat_map(nodes).map(NodeId::of).collect();
         smaller
@@ -187,18 +195,18 @@ impl<'a> Family<'a> {
                     && copies
                         .iter()
                         .all(|copy| as_final_aggregate(copy).is_some() && is_repeatable(copy))
-                    && Family::of(&copies)
+                    && Family::of(&copies, site)
                         .is_some_and(|part| part.cost.saving() > self.cost.saving())
             })
     }
 
-    fn of(copies: &[&'a Plan]) -> Option<Self> {
+    fn of(copies: &[&'a Plan], site: &Site) -> Option<Self> {
         let fused = (copies.len() > 1).then(|| fuse(copies))??;
         // A column that the copies only filter by is carried up to their readers.
         if fragile_types::are_carried_by(&fused.plan) {
             return None;
         }
-        Some(Self { copies: copies.to_vec(), cost: sharing_cost(copies, &fused), fused })
+        Some(Self { copies: copies.to_vec(), cost: sharing_cost(copies, &fused, site), fused })
     }
 }
 
@@ -209,9 +217,10 @@ mod tests {
 
     fn marked_copies(copies: [&str; 2]) -> usize {
         let plan = raw_plan(&copies.join(" UNION ALL "));
-        let marked =
-            mark_copies(&plan, &AdaptiveOptions::default(), &TableNames::default(), &mut |_, _| {})
-                .unwrap();
+        let (config, options) = Default::default();
+        let capabilities = crate::rules::Capabilities { streams: true, tasks_share_memory: true };
+        let site = Site::at_planning(&config, &options, capabilities, None);
+        let marked = mark_copies(&plan, &site, &TableNames::default(), &mut |_, _| {}).unwrap();
         nodes(&marked).filter(|node| node.is::<ReuseExec>()).count()
     }
 

@@ -14,7 +14,7 @@ use crate::rules::estimator::estimate;
 use crate::rules::reorder::flatten;
 use crate::rules::resolve::resolve;
 use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::subplan::{Subplan, can_sample};
+use crate::rules::subplan::{Subplan, can_sample, is_plain_scan};
 use crate::rules::{Demand, PlanningContext};
 use crate::stage::Stage;
 use crate::stage::tasks::side_by_side;
@@ -71,8 +71,9 @@ async fn share_if_it_pays(
 ) -> Result<Option<Arc<Stage>>> {
     let Some(readers) = shared.try_start() else { return Ok(None) };
     let mut byte_limit = usize::MAX;
-    // An aggregate or window has done its work by its first row. A join's rows are most of its cost.
-    if flatten(&shared.plan)?.is_some() && context.capabilities.streams {
+    // An aggregate or window has done its work by its first row. Other rows are most of their cost.
+    let gives_many = flatten(&shared.plan)?.is_some() || is_plain_scan(&shared.plan);
+    if gives_many && context.capabilities.streams {
         let cost = shared.cost.corrected(error_in_guesses(context, &shared.plan).await?);
         if !cost.pays() {
             context.decline(cost.decision(&table), TOO_COSTLY);

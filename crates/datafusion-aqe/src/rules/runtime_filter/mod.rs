@@ -16,7 +16,7 @@ mod pushdown;
 mod scan;
 
 pub(crate) use key_bounds::KeyBounds;
-pub(crate) use pushdown::push_down;
+pub(crate) use pushdown::{push_down, skip_only};
 pub(crate) use scan::is_narrower;
 
 use std::ops::RangeInclusive;

@@ -13,6 +13,7 @@ use itertools::{Either, Itertools};
 use super::scan::skip_by_keys;
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
 use crate::operators::{KeyFilterExpr, ReuseExec, RuntimeFilter, is_passthrough};
+use crate::plan::bare;
 use crate::plan::expr::{as_column, binary, column, columns_of, substitute};
 use crate::plan::join::JoinNode;
 use crate::plan::source::reading_only_its_fields;
@@ -85,6 +86,19 @@ pub(crate) fn push_down(plan: &Plan, mut filters: Vec<RuntimeFilter>) -> Result<
             .map_or(Either::Right(filter), Either::Left)
     });
     stop_at(with_child(plan, push_down(child, passing)?)?, stuck)
+}
+
+/// Lets the scan beneath `plan` skip by the keys' bounds, and tests no row.
+pub(crate) fn skip_only(plan: &Plan, filters: Vec<RuntimeFilter>) -> Result<Plan> {
+    let is_by_row = bare::<ProjectionExec>(plan).is_some() || as_plain_filter(plan).is_some();
+    match only_child(plan).filter(|_| is_by_row && has_movable_expressions(plan)) {
+        _ if filters.is_empty() => Ok(Arc::clone(plan)),
+        None => skip_by_keys(plan, &filters),
+        Some(child) => {
+            let moved = filters.iter().filter_map(|it| it.moved(|at| source_of(plan, child, at)));
+            with_child(plan, skip_only(child, moved.collect())?)
+        }
+    }
 }
 
 /// A filtered copy still has to read its sources, unless the filters let it skip them.

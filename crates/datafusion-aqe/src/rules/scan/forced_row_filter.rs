@@ -17,7 +17,6 @@ use itertools::Itertools;
 
 use super::row_filter::{LEAST_VALUES, MOST_DECODING, TOO_MANY_KEPT, Trial};
 use crate::plan::expr::columns_of;
-use crate::plan::source::is_remote_scan;
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Expr, Plan};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
@@ -44,7 +43,6 @@ pub(super) fn condition_to_judge(
     let whole = conjunction([Arc::clone(predicate), Arc::clone(&given)]);
     let is_worth_it = context.allows(DecisionKind::RowFilter)
         && !context.config().execution.parquet.pushdown_filters
-        && !is_remote_scan(scan)
         && is_movable(&whole)
         // A row filter may be all that keeps a row from a condition that fails on it.
         && !can_fail(&whole, &schema)

@@ -7,19 +7,19 @@
 //! keys {5, 6, 905}, row groups [0..99] [100..199] ... [900..999]   =>   the first and the last
 //! ```
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::arrow::datatypes::{DataType, Int64Type, Schema};
 use datafusion::common::Result;
-use datafusion::logical_expr::Operator;
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
 use datafusion::physical_expr::split_conjunction;
 use itertools::Itertools;
 
@@ -29,10 +29,13 @@ use super::selection::{Selected, Selections};
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
 use crate::plan::Plan;
 use crate::plan::expr::as_column;
-use crate::plan::source::{is_remote, table_columns};
+use crate::plan::source::table_columns;
+use crate::reading::OnOpen;
 use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
+use crate::rules::estimator::estimate;
 use crate::rules::rule::{Outcome, Rule, Site};
+use crate::stats::keys::KeySet;
 
 /// A selection of rows stops a top-k from skipping row groups, so it must be worth more than a little.
 const MOST_KEPT_SHARE: f64 = 0.8;
@@ -42,15 +45,16 @@ const ROWS_WORTH_PRUNING: usize = 100_000;
 const TRIED_FILES: usize = 100;
 const MOST_KEPT_OF_TRIED: f64 = 0.95;
 
-struct KeyedColumn<'a> {
-    name: &'a str,
-    data_type: &'a DataType,
-    has_key_in: Box<dyn Fn(RangeInclusive<i64>) -> bool + 'a>,
+struct KeyedColumn {
+    field: FieldRef,
+    keys: Arc<KeySet>,
 }
 
 pub(in crate::rules) struct KeyPruning {
     filtered: FilteredScan,
     selections: Selections,
+    /// For the files whose footers are not at hand.
+    on_open: Option<OnOpen>,
     decision: Decision,
 }
 
@@ -58,8 +62,8 @@ pub(in crate::rules) struct KeyPruning {
 impl Rule for KeyPruning {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
         let (footers, filtered) = (Footers::at(site)?, FilteredScan::of(node)?);
-        let (selections, decision) = select(site, &footers, &filtered)?;
-        Some(Self { filtered, selections, decision })
+        let (selections, on_open, decision) = select(site, &footers, &filtered)?;
+        Some(Self { filtered, selections, on_open, decision })
     }
 
     fn decision(&self) -> Option<Decision> {
@@ -67,9 +71,18 @@ impl Rule for KeyPruning {
     }
 
     async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
-        self.filtered
-            .over(self.selections.apply(self.filtered.scan.clone())?)
-            .map(Outcome::rewritten)
+        let Self { filtered, selections, on_open, .. } = *self;
+        let mut is_known = selections.0.iter().map(Option::is_some);
+        let scan = filtered.scan.clone().with_files(|file| {
+            let is_later = is_known.next() == Some(false) && file.extensions.is_empty();
+            Some(
+                on_open
+                    .iter()
+                    .filter(|_| is_later)
+                    .fold(file.clone(), |file, it| file.with_extension(it.clone())),
+            )
+        });
+        filtered.over(selections.apply(scan)?).map(Outcome::rewritten)
     }
 }
 
@@ -78,7 +91,7 @@ fn select(
     site: &Site,
     footers: &Footers,
     filtered: &FilteredScan,
-) -> Option<(Selections, Decision)> {
+) -> Option<(Selections, Option<OnOpen>, Decision)> {
     let FilteredScan { scan, leaf, predicate } = filtered;
     let (read, schema) = (table_columns(leaf), scan.config.file_schema());
     let filters = split_conjunction(predicate)
@@ -88,23 +101,14 @@ fn select(
         let RuntimeFilter { keys, set, null_passes: false, .. } = filter else { return None };
         let field =
             schema.fields().get((*read.get(as_column(keys.iter().exactly_one().ok()?)?)?)?)?;
-        set.range.is_some().then(|| KeyedColumn {
-            name: field.name(),
-            data_type: field.data_type(),
-            has_key_in: Box::new(|range| set.may_have_any(range)),
-        })
+        set.range.is_some().then(|| KeyedColumn { field: Arc::clone(field), keys: Arc::clone(set) })
     });
     let columns = columns.collect_vec();
     // An adapter may give a column other values than its file has.
     if columns.is_empty() || scan.config.expr_adapter_factory.is_some() {
         return None;
     }
-    // Each run of pages in a remote file would be a request of its own.
-    let by_pages = !is_remote(&scan.config);
-    let select = |footer: Arc<ParquetMetaData>| Selected {
-        rows: rows_with_keys(&footer, &columns, by_pages),
-        footer,
-    };
+    let select = |footer| selected(footer, &columns);
     let of_every = |step| {
         Selections(scan.files().step_by(step).map(|it| footers.of(it).map(select)).collect())
     };
@@ -112,59 +116,48 @@ fn select(
     let step = (scan.files().count() / TRIED_FILES) | 1;
     let keeps_nearly_all =
         |it: Selections| it.kept_rows() as f64 > MOST_KEPT_OF_TRIED * it.all_rows() as f64;
-    if step > 1 && keeps_nearly_all(of_every(step)) {
+    let is_unknown =
+        |file: &&PartitionedFile| file.extensions.is_empty() && footers.of_whole(file).is_none();
+    let unknown = scan.files().filter(is_unknown).count();
+    if unknown == 0 && step > 1 && keeps_nearly_all(of_every(step)) {
         return None;
     }
     let selections = of_every(1);
     let (kept, all) = (selections.kept_rows(), selections.all_rows());
-    if all < site.options.scale.of(ROWS_WORTH_PRUNING) || kept as f64 > MOST_KEPT_SHARE * all as f64
-    {
+    let least_rows = site.options.scale.of(ROWS_WORTH_PRUNING);
+    let pays = all >= least_rows && kept as f64 <= MOST_KEPT_SHARE * all as f64;
+    if !pays && (unknown == 0 || estimate(leaf).rows < least_rows as f64) {
         return None;
     }
     let names = leaf.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
     let row_bytes =
         footers.cost_of(scan, &names.iter().map(String::as_str).collect_vec())?.stored_bytes;
-    let keys = columns.iter().map(|it| it.name).join(", ");
+    let keys = columns.iter().map(|it| it.field.name()).join(", ");
     let rewrite = filtered
         .decision(DecisionKind::KeyPruning, |table| format!("{table} by {keys}"))
         .count("rows_read", kept)
         .bytes("est_read", (kept as f64 * row_bytes) as usize)
         .bytes("est_skipped", ((all - kept) as f64 * row_bytes) as usize);
-    Some((selections, rewrite))
+    if unknown == 0 {
+        return Some((selections, None, rewrite));
+    }
+    let on_open = OnOpen(Arc::new(move |file, footer| {
+        let own = selected(footer, &columns);
+        let pays = own.kept_rows() as f64 <= MOST_KEPT_SHARE * own.all_rows() as f64;
+        if pays { own.of_file(file) } else { Ok(Some(file.clone())) }
+    }));
+    Some((selections, Some(on_open), rewrite.count("files_decided_when_opened", unknown)))
 }
 
-/// The rows that DataFusion's own pruning leaves, if the filter asks for a column to equal an integer.
-pub(super) fn rows_of_lookup(footers: &Footers, filtered: &FilteredScan) -> Option<usize> {
-    let FilteredScan { scan, leaf, predicate } = filtered;
-    let (read, schema) = (table_columns(leaf), scan.config.file_schema());
-    let columns = split_conjunction(predicate).into_iter().filter_map(|part| {
-        let test = part.downcast_ref::<BinaryExpr>().filter(|it| *it.op() == Operator::Eq)?;
-        let field = schema.fields().get((*read.get(as_column(test.left())?)?)?)?;
-        let key = test.right().downcast_ref::<Literal>()?.value().cast_to(&DataType::Int64).ok()?;
-        let key = i64::try_from(key).ok().filter(|_| field.data_type().is_integer())?;
-        Some(KeyedColumn {
-            name: field.name(),
-            data_type: field.data_type(),
-            has_key_in: Box::new(move |range| range.contains(&key)),
-        })
-    });
-    let columns = Some(columns.collect_vec()).filter(|all| !all.is_empty())?;
-    let of_file = |file| {
-        let runs = rows_with_keys(&*footers.of(file)?, &columns, true);
-        Some(runs.iter().map(ExactSizeIterator::len).sum::<usize>())
-    };
-    scan.files().map(of_file).sum()
+fn selected(footer: Arc<ParquetMetaData>, columns: &[KeyedColumn]) -> Selected {
+    Selected { rows: rows_with_keys(&footer, columns), footer }
 }
 
-fn rows_with_keys(
-    footer: &ParquetMetaData,
-    columns: &[KeyedColumn],
-    by_pages: bool,
-) -> Vec<Range<usize>> {
+fn rows_with_keys(footer: &ParquetMetaData, columns: &[KeyedColumn]) -> Vec<Range<usize>> {
     let file = footer.file_metadata();
     let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata());
     let schema = schema.unwrap_or_else(|_| Schema::empty());
-    let skipped = columns.iter().filter_map(|it| it.rows_without_keys(footer, &schema, by_pages));
+    let skipped = columns.iter().filter_map(|it| it.rows_without_keys(footer, &schema));
     let (mut kept, mut next) = (Vec::new(), 0);
     let end = footer.row_groups().iter().map(|group| group.num_rows() as usize).sum();
     for gap in skipped.flatten().sorted_by_key(|gap| gap.start).chain(std::iter::once(end..end)) {
@@ -174,25 +167,24 @@ fn rows_with_keys(
     kept
 }
 
-impl KeyedColumn<'_> {
+impl KeyedColumn {
     /// `None` if the file stores the column as another type, or says nothing of it.
     fn rows_without_keys(
         &self,
         footer: &ParquetMetaData,
         schema: &Schema,
-        by_pages: bool,
     ) -> Option<Vec<Range<usize>>> {
         let columns = footer.file_metadata().schema_descr();
-        let statistics = StatisticsConverter::try_new(self.name, schema, columns).ok()?;
+        let statistics = StatisticsConverter::try_new(self.field.name(), schema, columns).ok()?;
         let leaf = statistics
             .parquet_column_index()
-            .filter(|_| statistics.arrow_field().data_type() == self.data_type)?;
+            .filter(|_| statistics.arrow_field().data_type() == self.field.data_type())?;
         let groups = footer.row_groups();
         let lacking = self.lack_keys(
             statistics.row_group_mins(groups).ok()?,
             statistics.row_group_maxes(groups).ok()?,
         )?;
-        let indexes = footer.column_index().zip(footer.offset_index()).filter(|_| by_pages);
+        let indexes = footer.column_index().zip(footer.offset_index());
         let (mut skipped, mut start) = (Vec::new(), 0);
         for (at, (group, lacks_keys)) in groups.iter().zip(lacking).enumerate() {
             let end = start + group.num_rows() as usize;
@@ -227,7 +219,7 @@ impl KeyedColumn<'_> {
         let ends = mins.as_primitive::<Int64Type>().iter().zip(maxes.as_primitive::<Int64Type>());
         // Old writers order unsigned values as signed ones, which can turn the bounds round.
         let lacks = |(min, max): (Option<i64>, _)| {
-            min.zip(max).is_some_and(|(min, max)| min <= max && !(self.has_key_in)(min..=max))
+            min.zip(max).is_some_and(|(min, max)| min <= max && !self.keys.may_have_any(min..=max))
         };
         Some(ends.map(lacks).collect())
     }

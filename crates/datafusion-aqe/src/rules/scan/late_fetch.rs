@@ -13,21 +13,21 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{case, is_not_null, is_null, lit};
+use datafusion::physical_expr::expressions::{is_not_null, is_null, lit};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, conjunction};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::FilteredScan;
+use super::cost_of_waiting;
 use crate::operators::Hint;
 use crate::plan::aggregate::is_sorted_by;
 use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::scan::{Scan, hiding_values};
-use crate::plan::source::{is_remote, reading};
+use crate::plan::source::reading;
 use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, is_exact, is_flat, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
@@ -35,7 +35,7 @@ use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::estimator::estimate;
 use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::Subplan;
-use crate::safety::{can_fail, has_floats, is_repeatable};
+use crate::safety::{can_fail, is_repeatable};
 
 /// With more winners, hardly a page could be left undecoded.
 const LEAST_ROWS_FOR_EACH_WINNER: usize = 2048;
@@ -86,8 +86,8 @@ impl Rule for WideTopK {
         let cost = |at: usize| if schema.field(at).data_type().is_primitive() { 1 } else { 2 };
         let (of_narrow, of_all): (usize, usize) =
             (narrow.iter().copied().map(cost).sum(), (0..schema.fields().len()).map(cost).sum());
-        let least_rows =
-            ROWS_WORTH_SKIPPING.max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
+        let least_rows = (ROWS_WORTH_SKIPPING + cost_of_waiting(&filtered.scan, 2) / of_all.max(1))
+            .max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
         let pays = of_all - of_narrow >= LEAST_COST_RATIO * of_narrow
             && narrow.iter().all(|&at| is_flat(schema.field(at).data_type()))
             // The first pass would have to tie -0.0 with 0.0, and the bound to follow it.
@@ -95,7 +95,9 @@ impl Rule for WideTopK {
             && filtered.takes_row_filter(config)
             && !is_sorted_by(&filtered.leaf, &[Arc::clone(&keys.first()?.expr)])
             && is_repeatable(plan)
-            && estimate(&filtered.leaf).rows >= options.scale.of(least_rows) as f64;
+            && (filtered.rows_read_by_top_k(keys.first()?, winners))
+                .unwrap_or_else(|| estimate(&filtered.leaf).rows)
+                >= options.scale.of(least_rows) as f64;
         let projection = projection.map(|_| Arc::clone(sort.input()));
         pays.then(|| Self { winners, projection, filtered, keys, narrow })
     }
@@ -111,10 +113,8 @@ impl Rule for WideTopK {
 
     async fn apply(self: Box<Self>, sort: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let declined = |reason| Ok(Outcome::declined(Arc::clone(&sort), Objection::new(reason)));
-        let Some(first_pass) =
-            self.first_pass()?.filter(|_| !is_remote(&self.filtered.scan.config))
-        else {
-            return declined("its files are not to be read twice");
+        let Some(first_pass) = self.first_pass()? else {
+            return declined("its scan cannot read fewer columns");
         };
         let keys = Subplan::estimated(first_pass).store(context).await?;
         let keys = keys
@@ -166,13 +166,12 @@ impl WideTopK {
 
     /// The sort's new input. The last row of `keys` is the last winner's.
     fn second_pass(&self, keys: &RecordBatch) -> Result<Plan> {
-        let (FilteredScan { scan, leaf, predicate }, schema) =
-            (&self.filtered, self.filtered.leaf.schema());
+        let FilteredScan { scan, leaf, predicate } = &self.filtered;
         let last = keys
             .columns()
             .iter()
             .map(|key| ScalarValue::try_from_array(key, keys.num_rows().saturating_sub(1)));
-        let bound = no_later_than(&self.keys, &last.collect::<Result<Vec<_>>>()?, &schema)?;
+        let bound = no_later_than(&self.keys, &last.collect::<Result<Vec<_>>>()?)?;
         let bound = hiding_values(bound, &leaf.schema());
         let early = conjunction([Arc::clone(&bound)].into_iter().chain(self.filtered.safe_parts()));
         let rows = scan.clone().with_predicate(Hint::RowFilter.by(early))?.into_plan();
@@ -182,13 +181,13 @@ impl WideTopK {
 }
 
 /// True for each row that sorts before `last` or ties with it, and perhaps for a few more.
-fn no_later_than(keys: &[PhysicalSortExpr], last: &[ScalarValue], schema: &Schema) -> Result<Expr> {
+fn no_later_than(keys: &[PhysicalSortExpr], last: &[ScalarValue]) -> Result<Expr> {
     let (Some((key, later_keys)), Some((value, later_values))) =
         (keys.split_first(), last.split_first())
     else {
         return Ok(lit(true));
     };
-    let (expr, is_float) = (|| Arc::clone(&key.expr), has_floats(&*key.expr.return_field(schema)?));
+    let expr = || Arc::clone(&key.expr);
     let compare = |op| binary(expr(), op, lit(value.clone()));
     let (earlier, tied) = match (value.is_null(), key.options.nulls_first) {
         (true, true) => (lit(false), is_null(expr())?),
@@ -200,14 +199,9 @@ fn no_later_than(keys: &[PhysicalSortExpr], last: &[ScalarValue], schema: &Schem
             (earlier, compare(Operator::Eq))
         }
     };
-    // A sort tells -0.0 from 0.0 and a comparison does not. And statistics say nothing of NaN, so the
-    // CASE keeps them from pruning.
-    if is_float {
-        return case(None, vec![(binary(earlier, Operator::Or, tied), lit(true))], None);
-    }
     let tied = match later_keys.is_empty() {
         true => tied,
-        false => binary(tied, Operator::And, no_later_than(later_keys, later_values, schema)?),
+        false => binary(tied, Operator::And, no_later_than(later_keys, later_values)?),
     };
     Ok(binary(earlier, Operator::Or, tied))
 }

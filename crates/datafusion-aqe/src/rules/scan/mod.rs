@@ -11,11 +11,13 @@ pub(super) mod key_pruning;
 pub(super) mod late_fetch;
 #[cfg(feature = "parquet")]
 pub(super) mod late_widening;
-pub(super) mod overlap;
+#[cfg(feature = "parquet")]
+pub(crate) mod read_ahead;
 #[cfg(feature = "parquet")]
 pub(super) mod row_filter;
 #[cfg(feature = "parquet")]
 mod selection;
+pub(super) mod skipping;
 #[cfg(feature = "parquet")]
 pub(super) mod split;
 pub(super) mod subquery;
@@ -60,6 +62,7 @@ impl FilteredScan {
     }
 }
 
+#[cfg(feature = "parquet")]
 /// Whether scans may be given other partitions than DataFusion's.
 fn may_divide(site: &Site) -> bool {
     site.options.enable_scan_split && site.config.optimizer.repartition_file_scans
@@ -68,6 +71,7 @@ fn may_divide(site: &Site) -> bool {
 /// Gives a replacement for a source, if any. The second argument is what lies above it, root first.
 type Replace<'a, Source> = dyn Fn(&Source, &[&Plan]) -> Result<Option<Plan>> + 'a;
 
+#[cfg(feature = "parquet")]
 pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Replace<Scan>) -> Result<Plan> {
     replace_free_leaves(plan, &|leaf, above| {
         let scan = Scan::of(leaf).filter(|scan| has_free_layout(&scan.config));
@@ -105,7 +109,33 @@ fn takes_any_layout(node: &Plan, input: usize) -> bool {
             && !matches!(required().get(input), Some(Distribution::SinglePartition))
 }
 
+#[cfg(feature = "parquet")]
 /// Whether nothing depends on which partition reads which of its files, or in what order.
 fn has_free_layout(scan: &FileScanConfig) -> bool {
     scan.output_ordering.is_empty() && scan.output_partitioning.is_none() && !scan.preserve_order
+}
+
+/// By the first footer of `leaf`, if that is at hand.
+#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+pub(super) fn rows_of_largest_group(leaf: &Plan, site: &Site) -> Option<f64> {
+    #[cfg(feature = "parquet")]
+    if let Some((footers, scan)) =
+        footers::Footers::at(site).zip(crate::plan::source::as_file_scan(leaf))
+    {
+        let footer = footers.of_whole(scan.file_groups.first()?.iter().next()?)?;
+        return footer
+            .row_groups()
+            .iter()
+            .map(|group| group.num_rows())
+            .max()
+            .map(|rows| rows as f64);
+    }
+    None
+}
+
+/// The values that could be decoded while `scan` waits for so many requests in turn.
+#[cfg(feature = "parquet")]
+fn cost_of_waiting(scan: &Scan, requests: usize) -> usize {
+    const VALUES_A_SECOND: f64 = 100e6;
+    (crate::reading::round_trip(&scan.config).as_secs_f64() * VALUES_A_SECOND) as usize * requests
 }

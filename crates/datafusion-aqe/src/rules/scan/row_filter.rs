@@ -18,24 +18,22 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::{conjunction, split_conjunction};
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use itertools::Itertools;
 
 use super::FilteredScan;
+use super::cost_of_waiting;
 use super::footers::{ColumnCost, Footers};
-use super::key_pruning::rows_of_lookup;
 use super::selection::selected_share;
-use crate::compat::short_circuit::each_behind_the_last;
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
 use crate::plan::expr::{columns_of, passing_rows};
 use crate::plan::scan::Scan;
-use crate::plan::source::is_remote;
-use crate::plan::{Expr, Plan, bare, is_flat, nodes};
+use crate::plan::{Expr, Plan, is_flat};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::selectivity::kept_share;
+use crate::rules::selectivity::share_within_bounds;
 use crate::safety::{can_fail, is_movable};
 
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
@@ -71,17 +69,35 @@ impl FilteredScan {
     }
 
     /// Whether its size and a guess make it worth a sample.
-    fn may_gain_by_row_filter(&self, &Site { config, options, .. }: &Site) -> bool {
+    fn may_gain_by_row_filter(&self, site: &Site) -> bool {
+        let Site { config, options, .. } = *site;
         let others = self.leaf.schema().fields().len() - columns_of(&self.predicate).len();
         let is_promising = || {
             let size = estimate(&self.leaf);
-            size.rows * others as f64 >= options.scale.of(LEAST_VALUES) as f64
+            size.rows * others as f64
+                >= options.scale.of(LEAST_VALUES + cost_of_waiting(&self.scan, 2)) as f64
                 && kept_share(&conjunction(self.safe_parts()), &size.columns) <= MOST_GUESSED_SHARE
         };
+        // Cached columns are not decoded.
         others > 0
+            && options.column_cache_size.bytes() == 0
             && self.takes_row_filter(config)
-            && !is_remote(&self.scan.config)
             && is_promising()
+            && !self.is_served_by_statistics(site)
+    }
+
+    /// A sample of a lookup would read all that the scan itself reads.
+    fn is_served_by_statistics(&self, site: &Site) -> bool {
+        let (size, predicate) = (estimate(&self.leaf), &self.predicate);
+        let is_little = |share: f64| {
+            let values = (share * size.rows) as usize * size.columns.len();
+            // What statistics leave of a range is mostly within it.
+            let is_range = share_within_bounds(predicate, &size.columns) < 1.0;
+            values < site.options.scale.of(LEAST_LOOKUP_VALUES)
+                || is_range && kept_share(predicate, &size.columns) > MOST_DECODING * share
+        };
+        selected_share(&self.scan).is_some_and(|it| it <= SHARE_LEFT_BY_GOOD_PRUNING)
+            || self.share_read(site).is_some_and(is_little)
     }
 }
 
@@ -113,11 +129,7 @@ impl Rule for RowFilter {
             let names = names.clone().filter(|(at, _)| tested.contains(at) == is_tested);
             footers.cost_of(&filtered.scan, &names.map(|(_, name)| name).collect_vec())
         });
-        // A sample of a lookup would read all that the scan itself reads.
-        let values = rows_of_lookup(&footers, &filtered).map(|rows| rows * schema.fields().len());
-        let is_small = values.is_some_and(|it| it < site.options.scale.of(LEAST_LOOKUP_VALUES))
-            || selected_share(&filtered.scan).is_some_and(|it| it <= SHARE_LEFT_BY_GOOD_PRUNING);
-        (!is_small).then_some(Self { filtered, of_tested: of_tested?, of_others: of_others? })
+        Some(Self { filtered, of_tested: of_tested?, of_others: of_others? })
     }
 
     fn may_gain(node: &Plan, site: &Site) -> bool {
@@ -195,35 +207,18 @@ impl Trial {
     }
 }
 
-/// For a node of an optimized plan that is, or filters, a scan with a row filter.
-pub(in crate::rules) struct SwitchOn(Result<Plan>);
+/// For a scan of an optimized plan that has a row filter.
+pub(in crate::rules) struct SwitchOn(Plan);
 
 #[async_trait]
 impl Rule for SwitchOn {
-    fn find(node: &Plan, site: &Site) -> Option<Self> {
-        match site.context.and(bare::<FilterExec>(node)) {
-            Some(filter) => with_sure_order(filter).transpose().map(Self),
-            None => switched_on(node).map(Ok).map(Self),
-        }
+    fn find(node: &Plan, _: &Site) -> Option<Self> {
+        switched_on(node).map(Self)
     }
 
     async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
-        self.0.map(Outcome::unreported)
+        Ok(Outcome::unreported(self.0))
     }
-}
-
-/// DataFusion skips a condition that can fail only if few rows pass those before it, and now most do.
-fn with_sure_order(filter: &FilterExec) -> Result<Option<Plan>> {
-    let (parts, schema) = (split_conjunction(filter.predicate()), filter.input().schema());
-    let (risky, safe): (Vec<_>, Vec<_>) =
-        parts.into_iter().cloned().partition(|it| can_fail(it, &schema));
-    let mut scans = nodes(filter.input()).filter_map(Scan::of);
-    if risky.is_empty() || !is_movable(filter.predicate()) || !scans.any(|it| has_row_filter(&it)) {
-        return Ok(None);
-    }
-    let guarded = each_behind_the_last([vec![conjunction(safe.clone())], risky].concat())?;
-    let predicate = conjunction(safe.into_iter().chain([guarded]));
-    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
 }
 
 /// Had that been done earlier, DataFusion would have made every other predicate a row filter too, and

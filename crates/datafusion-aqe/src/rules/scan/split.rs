@@ -27,8 +27,7 @@ use super::{may_divide, rearrange_scans};
 use crate::config::Scale;
 use crate::plan::join::is_join;
 use crate::plan::scan::Scan;
-use crate::plan::source::is_remote_scan;
-use crate::plan::{Plan, may_stop_early, nodes, window_exprs};
+use crate::plan::{Plan, may_stop_early, window_exprs};
 use crate::rules::PlanningContext;
 use crate::rules::rule::{Outcome, Rule, Site};
 
@@ -49,13 +48,9 @@ pub(in crate::rules) struct ScanSplit {
 impl Rule for ScanSplit {
     fn find(root: &Plan, site: &Site) -> Option<Self> {
         let partitions = site.partitions.min(site.context?.machine.cores);
-        // A scan with a limit skips row groups by their whole row counts. Each piece of a remote file
-        // would be a request of its own.
-        let applies = site.above.is_empty()
-            && partitions > 1
-            && may_divide(site)
-            && !may_stop_early(root)
-            && !nodes(root).any(is_remote_scan);
+        // A scan with a limit skips row groups by their whole row counts.
+        let applies =
+            site.above.is_empty() && partitions > 1 && may_divide(site) && !may_stop_early(root);
         applies.then_some(Self {
             partitions,
             scale: site.options.scale,
@@ -125,7 +120,7 @@ impl ScanSplit {
 }
 
 /// Whether there are several row groups, and their bounds on an integer or time column rise or fall.
-fn is_ordered_by(footer: &ParquetMetaData, name: &str) -> bool {
+pub(super) fn is_ordered_by(footer: &ParquetMetaData, name: &str) -> bool {
     let least = |group: &RowGroupMetaData| match group
         .columns()
         .iter()
@@ -143,7 +138,7 @@ fn is_ordered_by(footer: &ParquetMetaData, name: &str) -> bool {
 
 /// The top-k, `min` or `max` above a scan that skips row groups by the bound that it has reached.
 /// DataFusion does not do that in a file with a selection of rows.
-fn bounding_operator<'a>(ancestors: &[&'a Plan]) -> Option<&'a Plan> {
+pub(super) fn bounding_operator<'a>(ancestors: &[&'a Plan]) -> Option<&'a Plan> {
     let is_bounding = |node: &Plan| {
         node.is::<SortExec>() && node.fetch().is_some()
             || node.is::<AggregateExec>() && !node.dynamic_expressions_produced().is_empty()

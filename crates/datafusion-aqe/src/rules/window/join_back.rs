@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::{JoinType, NullEquality, Result, ScalarValue};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -20,11 +21,12 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
 use super::{Candidate, is_sorted_again};
+use crate::memory::shares::KEPT_AFTER_READING;
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
 use crate::plan::source::{as_file_scan, is_remote};
-use crate::plan::window::{Window, WindowCall};
+use crate::plan::window::{Window, WindowCall, is_whole_partition};
 use crate::plan::{Plan, nodes, project_as, with_child};
 use crate::report::{Decision, DecisionKind, Role};
 use crate::rules::aggregate::can_run_twice;
@@ -44,7 +46,9 @@ fn is_known(function: &AggregateFunctionExpr) -> bool {
 
 fn calls_of(window: &Window) -> Option<Vec<Call>> {
     let call = |call: &WindowCall| match call {
-        WindowCall::WholePartition(function) if is_known(function) => {
+        WindowCall::Aggregate(function, frame)
+            if is_whole_partition(frame) && is_known(function) =>
+        {
             Some(Call { function: Arc::clone(function), filter: None })
         }
         _ => None,
@@ -132,12 +136,20 @@ fn only_read_columns(input: &Plan, window: &Window, calls: &[Call]) -> Result<Pl
     Ok(Arc::new(ProjectionExec::try_new(columns.collect_vec(), Arc::clone(input))?))
 }
 
-/// Decoding a local Parquet file again costs less than holding its rows.
+/// Whether the query can keep the bytes of its first read for the second.
+fn is_kept(scan: &FileScanConfig) -> bool {
+    let files = scan.file_groups.iter().flat_map(|group| group.iter());
+    files.map(|file| file.effective_size()).sum::<u64>() <= KEPT_AFTER_READING as u64
+}
+
+/// Decoding a Parquet file again costs less than holding its rows, but fetching it again does not.
 fn is_cheap_to_read_again(input: &Plan) -> bool {
     let mut files = nodes(input).filter_map(as_file_scan);
     is_plain_scan(input)
         && nodes(input).all(|node| node.children().is_empty() || node.is::<ProjectionExec>())
-        && files.all(|scan| !is_remote(scan) && scan.file_source.file_type() == "parquet")
+        && files.all(|scan| {
+            (!is_remote(scan) || is_kept(scan)) && scan.file_source.file_type() == "parquet"
+        })
 }
 
 /// The columns of `rows`, any keys that had to be computed, and then those of `totals`.

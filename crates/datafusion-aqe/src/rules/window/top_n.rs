@@ -15,8 +15,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
 use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 
 use super::Candidate;
@@ -25,6 +27,7 @@ use crate::plan::expr::as_column;
 use crate::plan::window::{Ranking, Window, WindowCall};
 use crate::plan::{Expr, Plan, is_flat, values_of, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::Demand;
 use crate::rules::PlanningContext;
 use crate::rules::aggregate::task_memory;
 use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
@@ -87,14 +90,24 @@ pub(in crate::rules) struct TopN {
     window: Window,
     input: Plan,
     limit: RankLimit,
+    /// Whether DataFusion gives its first rows without holding the rest.
+    streams: bool,
 }
 
 #[async_trait]
 impl Rule for TopN {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
-        let Candidate { window, input, .. } =
-            Candidate::of(node, site).filter(|it| it.needs_sort)?;
+        let Candidate { window, input, needs_sort, .. } = Candidate::of(node, site)?;
+        let is_met = |order: OrderingRequirements| {
+            input.equivalence_properties().ordering_satisfy_requirement(order.into_single())
+        };
+        let is_sorted = node
+            .required_input_ordering()
+            .into_iter()
+            .flatten()
+            .all(|it| is_met(it).unwrap_or(false));
         Some(Self {
+            streams: is_sorted || !needs_sort && site.reader.demand == Demand::FirstRows,
             limit: limit_on(&window, input, &site.reader.bounds)?,
             window,
             input: Arc::clone(input),
@@ -106,7 +119,10 @@ impl Rule for TopN {
     }
 
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
-        let Self { mut window, input, limit: RankLimit { k, ranking } } = *self;
+        let Self { mut window, input, limit: RankLimit { k, ranking }, streams } = *self;
+        if streams {
+            return Ok(Outcome::declined(node, Objection::new("its rows come sorted already")));
+        }
         let peeked = peek(context, input, SMALL_SAMPLE).await?;
         let spread = peeked.spread(&window.partition_by)?;
         let wanted = spread.groups * k as f64;

@@ -36,6 +36,9 @@ const LEAST_PARTNERS_OF_LOOP: usize = 16;
 const LEAST_PARTNERS_TO_STOP: f64 = 3.0;
 const LEAST_PARTNERS_TO_TURN: f64 = 16.0;
 const MOST_PARTNERS_UNDER_LIMIT: f64 = 1000.0;
+/// A nested loop tests this many pairs in the time that an index takes for one row.
+const PAIRS_TO_SORT_ROW: f64 = 50.0;
+const STOPS_EARLY: Objection = Objection::new("a LIMIT may stop it before an index pays");
 const MOST_SIZE_RATIO: f64 = 8.0;
 /// Past this, a nested loop tests all pairs in the time that an index takes to list its share.
 const MOST_FOUND_SHARE: f64 = 0.3;
@@ -142,7 +145,7 @@ impl Candidate {
             && join.demand == Demand::FirstRows
             && met < MOST_PARTNERS_UNDER_LIMIT
         {
-            Objection::new("a LIMIT may stop it before an index pays")
+            STOPS_EARLY
         } else if let Some(objection) = join.context.objection_to(self.kind()) {
             objection
         } else if !join.context.can_spill && !is_roomy_for(&join.context, &held.estimate) {
@@ -217,7 +220,13 @@ impl Candidate {
                 .holds_much()
                 .then_some(Objection::new("few rows seem to have a partner's key"));
         };
-        let passing_partners = found * passing * self.sides.held.estimate.rows;
+        let (join, held) = (&self.sides.join, self.sides.held.estimate.rows);
+        let pairs_for_a_batch =
+            join.context.config().execution.batch_size.get() as f64 / (found * passing);
+        if join.demand == Demand::FirstRows && pairs_for_a_batch < held * PAIRS_TO_SORT_ROW {
+            return Some(STOPS_EARLY);
+        }
+        let passing_partners = found * passing * held;
         let stops_early = self.may_stop_early() && passing_partners >= LEAST_PARTNERS_TO_STOP;
         (found / listed > MOST_FOUND_SHARE && !stops_early && !self.lists_as_fast_as_hashing())
             .then_some(Objection::new("an index would find too many of its pairs"))

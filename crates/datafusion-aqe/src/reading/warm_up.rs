@@ -1,0 +1,64 @@
+//! Fetches the start of a scan whose turn comes later, while the stages before it run.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use futures::{FutureExt, StreamExt, stream};
+use itertools::Itertools;
+
+use super::Reads;
+use super::pace::Pace;
+use super::parts::Scan;
+use crate::plan::Plan;
+use crate::stage::tasks::spawn;
+
+/// Of each scan. Reading ahead takes over from there.
+const MOST_BYTES: usize = 24 << 20;
+const FOOTERS_AT_ONCE: usize = 16;
+
+impl Reads {
+    /// Fetches the first footers of `leaf`, and these `columns` of its table.
+    pub fn warm_up(&self, leaf: &Plan, columns: Vec<usize>, is_of_delta: bool) {
+        let Some((config, mut source)) = self.source(leaf, is_of_delta) else { return };
+        let is_wanted =
+            source.is_plain && source.cache.is_none() && !Pace::of(&source.url).is_fast();
+        let Some(fetcher) = source.fetcher.clone().filter(|_| is_wanted) else { return };
+        source.is_for_later = true;
+        let scan = Arc::new(Scan::new(config, Arc::new(source)));
+        let files = config.file_groups.iter().flat_map(|group| group.iter());
+        let files = files.take(4 * FOOTERS_AT_ONCE).cloned().collect_vec();
+        let work = async move {
+            let open = |file| Arc::clone(&scan).parts(file, false);
+            let (mut parts, mut left) =
+                (stream::iter(files).map(open).buffered(FOOTERS_AT_ONCE), MOST_BYTES);
+            while let Some(parts) = parts.next().await {
+                for part in parts? {
+                    let Some(group) = part.group else { continue };
+                    let chunks = scan.chunks(&group.footer, group.number, &columns);
+                    let range =
+                        |chunk: &datafusion::parquet::file::metadata::ColumnChunkMetaData| {
+                            let start = u64::try_from(
+                                chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()),
+                            )
+                            .ok()?;
+                            Some(
+                                start
+                                    ..start.checked_add(
+                                        u64::try_from(chunk.compressed_size()).ok()?,
+                                    )?,
+                            )
+                        };
+                    let ranges = chunks.filter_map(range).collect_vec();
+                    let bytes: usize = ranges.iter().map(|it| (it.end - it.start) as usize).sum();
+                    if bytes > left.min(fetcher.room_for_later()) {
+                        return Ok(());
+                    }
+                    left -= bytes;
+                    drop(scan.source.fetch(&part.file, ranges));
+                }
+            }
+            Result::<()>::Ok(())
+        };
+        self.warming_up.lock().push(spawn(work).boxed());
+    }
+}
