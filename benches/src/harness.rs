@@ -211,3 +211,11 @@ pub async fn eventually(condition: impl Fn() -> bool) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
+
+/// Through a session of its own, since `ctx` may have pinned the cache's size.
+pub async fn empty_column_cache(ctx: &SessionContext) {
+    let other = SessionContext::new_with_config_rt(SessionConfig::new(), ctx.runtime_env());
+    let other =
+        variant(&other.with_adaptive_execution(), "aqe.column_cache_size=1 aqe.small_plan_rows=0");
+    execute(&other, "SELECT count(*) FROM range(9) a JOIN range(9) b USING (value)").await;
+}

@@ -19,8 +19,10 @@ async fn each_rewrite_has_an_entry_whose_query_gets_it() {
     let options = format!(
         "aqe.parallelism=2 execution.target_partitions=2 execution.batch_size=1024 {THRESHOLD_DIVISOR}=100"
     );
-    let shop =
-        Regex::new(r"(\d{3})00\b").unwrap().replace_all(&read("examples/shop.sql"), "$1").into_owned();
+    let shop = Regex::new(r"(\d{3})00\b")
+        .unwrap()
+        .replace_all(&read("examples/shop.sql"), "$1")
+        .into_owned();
 
     let manual = read("docs/rewrites.md");
     let entry = Regex::new(r"(?s)### `(\w+)`\n.*?```sql\n(.*?)```").unwrap();

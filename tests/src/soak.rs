@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::prelude::SessionContext;
-use datafusion_aqe::AdaptiveExt;
-use datafusion_aqe_bench::harness::{assert_all_freed, eventually, set, stock};
+use datafusion_aqe_bench::harness::*;
 use datafusion_aqe_examples::{router, session};
 use rand::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -39,10 +38,7 @@ async fn serve(ctx: SessionContext, timeout: Duration) -> SocketAddr {
 }
 
 async fn assert_only_cached_columns_are_held(ctx: &SessionContext) {
-    // The service has pinned the cache's size, so another session of its runtime shrinks it.
-    let other = SessionContext::new_with_config_rt(Default::default(), ctx.runtime_env());
-    let other = variant(&other.with_adaptive_execution(), "aqe.column_cache_size=1");
-    execute(&other, "SELECT count(*) FROM range(20000) a JOIN range(9) b USING (value)").await;
+    empty_column_cache(ctx).await;
     assert_all_freed(ctx).await;
 }
 

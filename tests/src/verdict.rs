@@ -160,16 +160,18 @@ async fn a_failing_write() {
 
 #[tokio::test]
 async fn explain_adaptive_tells_of_a_static_query_too() {
-    let text =
-        printed(&session(""), "EXPLAIN ADAPTIVE SELECT value FROM range(10000) ORDER BY -value")
-            .await;
+    let text = printed(
+        &session(""),
+        "EXPLAIN ADAPTIVE SELECT value FROM range(100000) ORDER BY -value LIMIT 5",
+    )
+    .await;
     for part in [
         "finished in",
         "was left static",
         "time: planning",
         "peak memory: ",
         "costliest operators",
-        "sort of range() by value",
+        "of range() by value",
     ] {
         assert!(text.contains(part), "{text}");
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::case::Case;
-use crate::harness::{Ran, variant};
+use crate::harness::{Ran, empty_column_cache, variant};
 
 /// The files of each table.
 fn files_in(folder: &Path) -> Result<Vec<Vec<PathBuf>>> {
@@ -26,8 +26,8 @@ fn age(file: &Path, seconds: u64) -> Result<()> {
 
 /// That changes the tables of `case`.
 pub async fn check(case: &Case, folder: &Path, size: &str, uncached: &Ran) -> Result<()> {
-    let with_cache = |size: &str| variant(&case.ctx, &format!("aqe.column_cache_size={size}"));
-    let (ctx, statement, tables) = (with_cache(size), &case.statement, files_in(folder)?);
+    let ctx = variant(&case.ctx, &format!("aqe.column_cache_size={size}"));
+    let (statement, tables) = (&case.statement, files_in(folder)?);
     let listings = ctx.runtime_env().cache_manager.get_list_files_cache();
     let list_again = || listings.iter().for_each(|it| it.clear());
 
@@ -46,8 +46,8 @@ pub async fn check(case: &Case, folder: &Path, size: &str, uncached: &Ran) -> Re
     }
     list_again();
     let ran = statement.attempt(&ctx).await.outcome;
-    // That size also empties the cache.
-    if let Ok(expected) = statement.attempt(&with_cache("1")).await.outcome {
+    empty_column_cache(&case.ctx).await;
+    if let Ok(expected) = statement.attempt(&case.ctx).await.outcome {
         statement.check(&ran?, &expected, &case.ctx).await.context("after files were replaced")?;
     }
     Ok(())

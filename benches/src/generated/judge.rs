@@ -84,7 +84,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
             return Ok(Verdict::StockFailed(anyhow!("only DuckDB could settle it: {difference}")));
         }
         // Arrow pads run-end and union columns with whichever value comes first, so it varies.
-        if is_fragile {
+        if is_fragile || case.kinds.contains(&Kind::RunEndColumn) && has_padding(statement) {
             return Ok(Verdict::StockFailed(anyhow!(
                 "its own plan gave two answers: {difference}"
             )));
@@ -109,6 +109,10 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
     }
     let (report, stock_was_wrong) = (Box::new(report), difference.is_some());
     Ok(Verdict::Right { report, stock_was_wrong, is_confirmed })
+}
+
+fn has_padding(statement: &Statement) -> bool {
+    ["LEFT JOIN", "RIGHT JOIN", "FULL JOIN"].iter().any(|it| statement.query.contains(it))
 }
 
 /// On several threads, whether any plan fits near the limit depends on a race, stock's too.

@@ -106,6 +106,19 @@ async fn a_limit_over_several_joins_skips_by_the_keys_of_each() {
 }
 
 #[tokio::test]
+async fn many_small_files_are_ruled_out_by_a_joins_keys_before_any_is_opened() {
+    let scene = Scene::new("aqe.small_plan_rows=0", DIM).await;
+    for file in 0..40 {
+        let rows = format!("SELECT value + {file} * 500 AS k FROM range(500)");
+        scene.execute(&format!("COPY ({rows}) TO '$DIR/log/{file}.parquet'")).await;
+    }
+    scene.execute("CREATE EXTERNAL TABLE log STORED AS PARQUET LOCATION '$DIR/log/'").await;
+    let ran =
+        scene.gives("SELECT count(*) FROM log JOIN dim USING (k) WHERE kind = 3", "100").await;
+    assert_eq!(ran.text().matches(".parquet").count(), 2, "{}", ran.text());
+}
+
+#[tokio::test]
 async fn a_lookup_of_one_row_is_not_staged() {
     let scene = Scene::new("", DIM).await;
     scene

@@ -59,11 +59,14 @@ async fn distinct_aggregates_become_groups_beside_any_other_call() {
     let queries = [
         "SELECT k, count(*), count(DISTINCT label), count(DISTINCT v), sum(price) FROM t GROUP BY k",
         "SELECT k, count(DISTINCT label) FILTER (WHERE v > 50), sum(DISTINCT price), avg(v) FROM t GROUP BY k",
-        "SELECT count(*), count(DISTINCT id), min(label), sum(id * 4611686018427387904) FROM t",
-        "SELECT count(DISTINCT id), count(DISTINCT id * 2), avg(price), count(v) FILTER (WHERE few = 9) FROM t",
+        "SELECT count(*), count(DISTINCT id), sum(id * 4611686018427387904) FROM t",
+        "SELECT count(DISTINCT id), count(DISTINCT id * 2), count(v) FILTER (WHERE few = 9) FROM t",
+        "SELECT count(DISTINCT id / 2), avg(price), min(label) FROM t",
     ];
     assert_fires(&ctx, DistinctSplit, "aqe.enable_distinct_split", &queries).await;
     checked(&ctx, "SELECT count(*), count(DISTINCT few) FROM t").await.did_not_fire(DistinctSplit);
+    let many_states = "SELECT count(DISTINCT id), count(*), min(label), avg(price), sum(v) FROM t";
+    checked(&ctx, many_states).await.did_not_fire(DistinctSplit);
     // Their states are large, and one of them is never NULL.
     for other in ["approx_distinct(v) + 1", "median(v)", "min([id])"] {
         let sql = format!(

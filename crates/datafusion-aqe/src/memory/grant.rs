@@ -41,7 +41,8 @@ impl JoinMemory {
         let promise = self.try_promise(bytes)?;
         let reservation = self.reservation.new_empty();
         reservation.try_grow(bytes.saturating_sub(already_held)).ok()?;
-        Some(MemoryGrant { reservation: Mutex::new(reservation), promise })
+        let slack = shares::SMALLEST_TASK.of(self.broker.pool_size).min(1 << 20);
+        Some(MemoryGrant { reservation: Mutex::new(reservation), promise, slack })
     }
 }
 
@@ -50,6 +51,7 @@ impl JoinMemory {
 pub(crate) struct MemoryGrant {
     reservation: Mutex<MemoryReservation>,
     promise: Claim,
+    slack: usize,
 }
 
 impl MemoryGrant {
@@ -67,7 +69,7 @@ impl MemoryGrant {
     /// A pool for tasks that run in turn, so that no one takes their memory between two of them.
     pub fn into_pool(self) -> Arc<dyn MemoryPool> {
         let (reservation, promise) = (self.reservation.into_inner(), self.promise);
-        Arc::new(GrantedPool { reservation, used: Mutex::new(0), promise })
+        Arc::new(GrantedPool { reservation, used: Mutex::new(0), promise, slack: self.slack })
     }
 }
 
@@ -76,6 +78,8 @@ impl MemoryGrant {
 struct GrantedPool {
     reservation: MemoryReservation,
     used: Mutex<usize>,
+    /// What it serves even from a full pool. Those that fill it may be waiting for the same client.
+    slack: usize,
     promise: Claim,
 }
 
@@ -93,7 +97,10 @@ impl MemoryPool for GrantedPool {
     fn try_grow(&self, _: &MemoryReservation, additional: usize) -> Result<()> {
         let mut used = self.used.lock();
         if let Some(excess @ 1..) = (*used + additional).checked_sub(self.reservation.size()) {
-            self.reservation.try_grow(excess)?;
+            match *used + additional <= self.slack {
+                true => self.reservation.grow(excess),
+                false => self.reservation.try_grow(excess)?,
+            }
         }
         *used += additional;
         Ok(())

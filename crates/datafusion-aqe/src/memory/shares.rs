@@ -13,6 +13,8 @@ impl Share {
 pub(crate) const HASH_TABLES: Share = Share(0.55);
 /// A table this small is not held to that share: partitioning it would cost more than it frees.
 pub(crate) const NEGLIGIBLE_TABLE: Share = Share(1.0 / 256.0);
+/// A join's task may take this much from a full pool.
+pub(crate) const SMALLEST_TASK: Share = Share(1.0 / 32.0);
 /// One table that serves every partition.
 pub(crate) const BROADCAST: Share = Share(0.2);
 /// The tables of a join's tasks that run at once, as guessed before its inputs are shuffled.

@@ -78,9 +78,9 @@ impl Pace {
         ((self.delay * self.rate / 32.0) as u64).min(1 << 20)
     }
 
-    /// The requests among which a range is divided. Each takes about half of the delay to arrive.
+    /// The requests among which a range is divided. Each takes about a quarter of the delay to arrive.
     pub fn requests_for(&self, bytes: u64) -> u64 {
-        let each = ((self.delay * self.rate / 2.0) as u64).clamp(1 << 20, 8 << 20);
+        let each = ((self.delay * self.rate / 4.0) as u64).clamp(512 << 10, 8 << 20);
         let most = if self.is_fast() { 1 } else { (self.requests() / 4).max(1) };
         bytes.div_ceil(each).clamp(1, most.into())
     }

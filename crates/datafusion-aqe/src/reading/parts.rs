@@ -21,6 +21,7 @@ use object_store::ObjectStoreExt;
 
 use super::cache::Version;
 use super::source::{Footer, Source};
+use crate::failure::StoreFailure;
 use crate::plan::expr::columns_of;
 use crate::plan::{Expr, is_exact, values_of};
 
@@ -147,8 +148,12 @@ impl Scan {
 
     fn is_skipped_whole(&self, file: &PartitionedFile) -> bool {
         let (filter, schema) = (self.config.file_source.filter(), self.config.file_schema());
+        let is_stored =
+            |part: &&Expr| columns_of(part).iter().all(|at| *at < schema.fields().len());
+        let stored =
+            conjunction_opt(filter.iter().flat_map(split_conjunction).filter(is_stored).cloned());
         let pruner =
-            filter.and_then(|it| FilePruner::try_new(it, schema, file, Default::default()));
+            stored.and_then(|it| FilePruner::try_new(it, schema, file, Default::default()));
         pruner.is_some_and(|mut it| it.should_prune().unwrap_or(false))
     }
 
@@ -161,9 +166,11 @@ impl Scan {
         if self.is_skipped_whole(&file) {
             return Ok(Vec::new());
         }
-        // DataFusion will say what is wrong with it, or has a key for it.
-        let Ok(footer) = self.source.footer(&file).await else {
-            return Ok(vec![Part { file, bytes: 0, group: None }]);
+        let footer = match self.source.footer(&file).await {
+            Ok(footer) => footer,
+            Err(error) if StoreFailure::of(&error).is_some() => return Err(error),
+            // DataFusion will say what is wrong with it, or has a key for it.
+            Err(_) => return Ok(vec![Part { file, bytes: 0, group: None }]),
         };
         let file = match file.extensions.get() {
             Some(OnOpen(select)) => select(&file, Arc::clone(&footer))?,

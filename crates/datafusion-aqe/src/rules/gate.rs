@@ -69,7 +69,7 @@ impl PlanningContext {
                 Some(Objection::new("it does not run on a cluster"))
             }
             Needs::Streaming if !self.capabilities.streams => {
-                Some(Objection::by("aqe.mode", "it needs a sample"))
+                Some(Objection::by("aqe.mode", "it needs a sample, which only the mode auto takes"))
             }
             _ => None,
         })

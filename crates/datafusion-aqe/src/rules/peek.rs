@@ -19,7 +19,7 @@ use crate::stats::spread::Spread;
 pub(super) const SMALL_SAMPLE: usize = 8192;
 pub(super) const LARGE_SAMPLE: usize = 65_536;
 const ROWS_FOR_EACH_SAMPLED: usize = 32;
-pub(super) const SMALL_INPUT: Objection = Objection::new("its input is small");
+pub(super) const SMALL_INPUT: Objection = Objection::new("its input is too small for that to pay");
 
 pub(super) fn is_large(input: &Estimate, options: &AdaptiveOptions) -> bool {
     input.certainty == Certainty::Unknown

@@ -89,7 +89,10 @@ impl Rule for GroupJoin {
         let most_groups = combinations(&keys, &side.estimate);
         let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most_groups)?;
         let outcome = match spread.groups * LEAST_SHRINKAGE > spread.rows {
-            true => Outcome::declined(node, Objection::new("its keys hardly repeat")),
+            true => Outcome::declined(
+                node,
+                Objection::new("its keys repeat too little for that to pay"),
+            ),
             false => Outcome::rewritten(self.build()?),
         };
         Ok(outcome.with_spread(&spread))

@@ -92,7 +92,7 @@ pub(crate) fn check(
     {
         Err(Objection::by(
             "aqe.parallelism",
-            "the other cores would wait longer than a shuffle takes",
+            "building one table on one core would take longer than a shuffle",
         ))
     } else {
         Ok(())

@@ -184,7 +184,9 @@ impl Join {
             Err(_) if is_broadcast => {}
             refusal => self.context.decline(
                 rewrite,
-                refusal.err().unwrap_or(Objection::new("other joins hold the memory")),
+                refusal.err().unwrap_or(Objection::new(
+                    "other joins have taken the pool's share for hash tables",
+                )),
             ),
         }
     }

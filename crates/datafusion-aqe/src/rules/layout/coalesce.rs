@@ -84,8 +84,10 @@ pub(crate) fn decision(
 
 /// Why a shuffle's partitions were left as they are.
 pub(crate) fn objection(options: &AdaptiveOptions) -> Objection {
-    let too_large =
-        Objection::by("aqe.advisory_partition_size", "no two neighbours fit in the target size");
+    let too_large = Objection::by(
+        "aqe.advisory_partition_size",
+        "no two neighbouring partitions fit in the target size together",
+    );
     turned_off(DecisionKind::Coalesce, options).unwrap_or(too_large)
 }
 

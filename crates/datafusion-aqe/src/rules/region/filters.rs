@@ -185,7 +185,7 @@ impl Region {
             } else if !options.enable_key_statistics {
                 Objection::turned_off("aqe.enable_key_statistics")
             } else {
-                Objection::new("it would remove little")
+                Objection::new("the filter would remove too few rows to pay")
             };
         let unused = self
             .inputs

@@ -12,6 +12,7 @@ use crate::plan::expr::{as_column, binary};
 use crate::plan::scan::Scan;
 use crate::plan::{Expr, Plan};
 use crate::rules::estimator::estimate;
+use crate::rules::scan::skipping::without_small_files;
 use crate::stats::estimate::Estimate;
 use crate::stats::keys::KeyValues;
 
@@ -27,7 +28,10 @@ pub(super) fn skip_by_keys(leaf: &Plan, filters: &[RuntimeFilter]) -> Result<Pla
         if is_narrower(filter, &known)
             && let Some(bounds) = bounds(filter, &schema)?
         {
-            scan = scan.skipping_by(bounds)?;
+            scan = match without_small_files(&scan, leaf, &bounds) {
+                Some(fewer) => fewer,
+                None => scan.skipping_by(bounds)?,
+            };
         }
     }
     Ok(scan.into_plan())

@@ -42,7 +42,7 @@ const LEAST_LOOKUP_VALUES: usize = 500_000;
 const MOST_GUESSED_SHARE: f64 = 0.1;
 /// Pages that hold a kept row are still read and decompressed.
 pub(super) const MOST_DECODING: f64 = 0.25;
-pub(super) const TOO_MANY_KEPT: &str = "too many of its rows are kept";
+pub(super) const TOO_MANY_KEPT: &str = "the filter keeps too many rows for two passes to pay";
 const SHARE_LEFT_BY_GOOD_PRUNING: f64 = 0.25;
 const LEAST_COST_RATIO: f64 = 1.5;
 

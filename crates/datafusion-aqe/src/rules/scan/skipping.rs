@@ -11,11 +11,14 @@ use datafusion::common::Statistics;
 use datafusion::common::pruning::PrunableStatistics;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use itertools::Itertools;
 
 use super::FilteredScan;
+use crate::plan::Expr;
 use crate::plan::expr::{as_column, column, substitute};
+use crate::plan::scan::Scan;
 use crate::plan::source::table_columns;
 use crate::plan::{Plan, nodes};
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
@@ -25,6 +28,8 @@ use crate::rules::selectivity::kept_share;
 
 /// Of more files than this, evenly spaced ones stand for the rest.
 const FILES_TRIED: usize = 32;
+/// About one page.
+const ROWS_OF_SMALL_FILE: usize = 20_000;
 
 fn rows_of(file: &PartitionedFile) -> Option<usize> {
     file.statistics.as_ref()?.num_rows.get_value().copied()
@@ -40,10 +45,27 @@ pub(in crate::rules) fn rows_skipped(plan: &Plan, site: &Site) -> f64 {
     nodes(plan).filter_map(FilteredScan::of).filter_map(skipped).sum()
 }
 
+/// For many small files: `scan` without those that `bounds` rule out, all tested at once. DataFusion
+/// would prepare that test again for each file, and find little to skip within one.
+pub(in crate::rules) fn without_small_files(
+    scan: &Scan,
+    leaf: &Plan,
+    bounds: &Expr,
+) -> Option<Scan> {
+    let (count, rows) = (scan.files().count(), scan.files().map(rows_of).sum::<Option<usize>>()?);
+    let applies = count > FILES_TRIED
+        && rows / count <= ROWS_OF_SMALL_FILE
+        && scan.config.expr_adapter_factory.is_none();
+    let (scan, leaf, predicate) =
+        (applies.then(|| scan.clone())?, Arc::clone(leaf), Arc::clone(bounds));
+    let filtered = FilteredScan { scan, leaf, predicate };
+    let mut kept = filtered.tested_on_files()?.2.into_iter();
+    Some(filtered.scan.with_files(|file| (kept.next() != Some(false)).then(|| file.clone())))
+}
+
 impl FilteredScan {
-    /// The share of its rows that are in files, row groups and pages which its filter cannot skip.
-    #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
-    pub(super) fn share_read(&self, site: &Site) -> Option<f64> {
+    /// Its filter over the columns of its files, and whether each file may hold a row that passes.
+    fn tested_on_files(&self) -> Option<(Expr, Arc<PruningPredicate>, Vec<bool>)> {
         let (read, schema) = (table_columns(&self.leaf), self.scan.config.file_schema());
         let in_file = |at: usize| {
             (*read.get(at)?).filter(|at| *at < schema.fields().len()).map(|at| column(schema, at))
@@ -51,13 +73,19 @@ impl FilteredScan {
         let predicate = substitute(&self.predicate, in_file).ok()?;
         let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
         let pruning = pruning.build(Arc::clone(&predicate))?;
-
-        let files = self.scan.files().collect_vec();
         let known: Vec<Arc<Statistics>> =
-            files.iter().map(|file| file.statistics.clone()).collect::<Option<_>>()?;
+            self.scan.files().map(|file| file.statistics.clone()).collect::<Option<_>>()?;
         let kept = pruning.prune(&PrunableStatistics::new(known, Arc::clone(schema))).ok()?;
-        let all: usize = files.iter().map(|file| rows_of(file)).sum::<Option<_>>()?;
-        let files = files.into_iter().zip(kept).filter(|(_, kept)| *kept).collect_vec();
+        Some((predicate, pruning, kept))
+    }
+
+    /// The share of its rows that are in files, row groups and pages which its filter cannot skip.
+    #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+    pub(super) fn share_read(&self, site: &Site) -> Option<f64> {
+        let (predicate, pruning, kept) = self.tested_on_files()?;
+        let schema = self.scan.config.file_schema();
+        let all: usize = self.scan.files().map(rows_of).sum::<Option<_>>()?;
+        let files = self.scan.files().zip(kept).filter(|(_, kept)| *kept).collect_vec();
         let left: usize = files.iter().filter_map(|(file, _)| rows_of(file)).sum();
 
         let (mut tried, mut read) = (0, 0);

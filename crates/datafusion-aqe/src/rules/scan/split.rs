@@ -21,6 +21,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
+use super::FilteredScan;
 use super::footers::Footers;
 use super::selection::{Selected, Selections};
 use super::{may_divide, rearrange_scans};
@@ -58,10 +59,22 @@ impl Rule for ScanSplit {
         })
     }
 
-    async fn apply(self: Box<Self>, fragment: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+    async fn apply(
+        self: Box<Self>,
+        fragment: Plan,
+        context: &Arc<PlanningContext>,
+    ) -> Result<Outcome> {
         rearrange_scans(&fragment, &|scan, ancestors| {
             let bounding = bounding_operator(ancestors);
-            let pieces = self.split(scan, bounding.is_some())?.or_else(|| {
+            let is_worth_it = |pieces: &Scan| {
+                let filtered = ancestors.last().and_then(|it| FilteredScan::of(it));
+                let share = filtered.and_then(|it| it.share_read(&context.site())).unwrap_or(1.0);
+                let rows = pieces.config.statistics().num_rows.get_value().copied();
+                rows.is_none_or(|rows| {
+                    share * rows as f64 >= self.scale.of(LEAST_PIECE_ROWS) as f64
+                })
+            };
+            let pieces = self.split(scan, bounding.is_some())?.filter(is_worth_it).or_else(|| {
                 let top_k = bounding?.downcast_ref::<SortExec>()?;
                 ancestors
                     .iter()

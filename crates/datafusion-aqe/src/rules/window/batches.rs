@@ -83,7 +83,7 @@ impl Rule for InBatches {
             }
             None => Outcome::declined(
                 node,
-                Objection::new("only DataFusion computes that, a row at a time"),
+                Objection::new("that function or frame is only computed a row at a time"),
             ),
         })
     }

@@ -130,7 +130,9 @@ impl Rule for TopN {
         let objection = match peeked.is_large(context) {
             true => {
                 (k > 1 && spread.groups < spread.rows && wanted > spread.rows * MOST_SHARE_KEPT)
-                    .then_some(Objection::new("most rows are among the best of their groups"))
+                    .then_some(Objection::new(
+                        "the limit on the rank keeps most rows, so they are all sorted",
+                    ))
             }
             false => Some(SMALL_INPUT),
         };

@@ -140,7 +140,7 @@ impl Candidate {
         {
             Objection::new("its condition or keys have to be tested as written")
         } else if met < least || !self.sides.has_many_pairs(met) {
-            Objection::new("a row meets few others")
+            Objection::new("each row matches so few others that a plain join is as fast")
         } else if self.partners.is_some()
             && join.demand == Demand::FirstRows
             && met < MOST_PARTNERS_UNDER_LIMIT
@@ -216,9 +216,9 @@ impl Candidate {
         Forecast { found, with_equal_keys, passing }: Forecast,
     ) -> Option<Objection> {
         let Some(listed) = with_equal_keys else {
-            return self
-                .holds_much()
-                .then_some(Objection::new("few rows seem to have a partner's key"));
+            return self.holds_much().then_some(Objection::new(
+                "a sample found few matching keys, so a plain join is as fast",
+            ));
         };
         let (join, held) = (&self.sides.join, self.sides.held.estimate.rows);
         let pairs_for_a_batch =

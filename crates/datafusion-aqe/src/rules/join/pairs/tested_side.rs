@@ -35,7 +35,7 @@ use crate::safety::{can_fail, is_movable};
 /// Grouping a row costs about as much as listing this many pairs.
 const LEAST_PARTNERS: f64 = 4.0;
 const LEAST_REPEATS: f64 = 2.0;
-const FEW_REPEATS: Objection = Objection::new("its keys hardly repeat");
+const FEW_REPEATS: Objection = Objection::new("its keys repeat too little for that to pay");
 
 /// What has to be kept of each key's rows.
 pub(super) struct Summary {
