@@ -4,6 +4,7 @@
     pip install duckdb
     benches/with_duckdb.py target/release/datafusion-aqe-bench tpch --scale 10 --json results.json
 
+With --duckdb-loads-tables, it first loads the TPC tables into its own format.
 With `generated`, DuckDB judges each answer instead.
 
     benches/with_duckdb.py target/release/datafusion-aqe-bench generated --cases 20000

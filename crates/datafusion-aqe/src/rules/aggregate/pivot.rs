@@ -209,6 +209,6 @@ impl Rule for Pivot {
 #[cfg(test)]
 before_and_after!(
     Pivot,
-    "SELECT day, sum(v) FILTER (k = 1), sum(v) FILTER (k = 2), sum(v) FILTER (k = 3), count(v) FILTER (k = 4), \
+    "SELECT day, sum(v) FILTER (WHERE k = 1), sum(v) FILTER (WHERE k = 2), sum(v) FILTER (WHERE k = 3), count(v) FILTER (WHERE k = 4), \
      max(CASE WHEN k = 5 THEN v END), sum(CASE WHEN k > 5 THEN v ELSE 1 END) FROM facts GROUP BY day"
 );
