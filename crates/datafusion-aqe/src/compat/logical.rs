@@ -11,6 +11,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use itertools::Itertools;
 
 use super::{
     correlation, dropped_casts, empty_scalars, false_keys, guards_in_calls, leaf_projections,
@@ -53,8 +54,12 @@ const OF_EXPRESSIONS: &[ExprMend] = &[
 ];
 
 /// For each node, after DataFusion's rules in each pass.
-const LAST: &[fn(LogicalPlan) -> Rewritten] =
-    &[null_safe_joins::as_keys, set_operations::note_others, signed_zeros::in_window_keys];
+const LAST: &[fn(LogicalPlan) -> Rewritten] = &[
+    null_safe_joins::as_keys,
+    set_operations::note_others,
+    signed_zeros::in_window_keys,
+    window_keys_alike,
+];
 
 /// By the name of the rule that each runs in place of.
 const AROUND: &[(&str, Wrapping)] = &[
@@ -175,6 +180,21 @@ fn mend_expressions(node: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritte
         _ => mend(expr),
     })?;
     changed.map_data(LogicalPlan::recompute_schema)
+}
+
+/// A mended call keeps its name by an alias. DataFusion then names common parts of its keys otherwise
+/// than those of the calls beside it, and its planner asserts that they are the same.
+fn window_keys_alike(node: LogicalPlan) -> Rewritten {
+    let is_named = |call: &Expr| matches!(call, Expr::Alias(_));
+    let LogicalPlan::Window(window) = &node else { return Ok(Transformed::no(node)) };
+    if window.window_expr.iter().map(is_named).all_equal() {
+        return Ok(Transformed::no(node));
+    }
+    let names = NamePreserver::new(&node);
+    node.map_expressions(|call| {
+        let name = names.save(&call);
+        Ok(call.unalias_nested().update_data(|it| name.restore(it)))
+    })
 }
 
 #[derive(Debug)]

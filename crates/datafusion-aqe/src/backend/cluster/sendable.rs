@@ -24,6 +24,7 @@ use object_store::memory::InMemory;
 
 use super::codec::Converter;
 use crate::compat::debug_text::{self, start_of_debug, type_name};
+use crate::operators::only_retypes;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label};
 use crate::plan::{Plan, nodes, window_exprs};
@@ -74,6 +75,10 @@ fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) 
     refuse_if(
         window_exprs(node).into_iter().flatten().any(debug_text::may_ignore_nulls_or_be_reversed),
         "its window's IGNORE NULLS or direction would be lost on the way",
+    )?;
+    refuse_if(
+        only_retypes(node),
+        "a small dictionary or a run-end column is unpacked in the client",
     )?;
     if !node.children().is_empty() || node.is::<StageReadExec>() || as_memory_scan(node).is_some() {
         return Ok(());
