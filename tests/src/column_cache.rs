@@ -39,6 +39,12 @@ async fn a_column_is_decoded_once_for_any_literals_and_any_session_of_the_runtim
         assert!(warm.cache_hits > 0 && warm.cached_bytes > 0, "{warm:?}");
         assert_eq!((warm.cache_misses, warm.bytes_fetched), (0, 0));
     }
+    let (small, sql) = (
+        variant(&lake.ctx, &format!("{THRESHOLD_DIVISOR}=200")),
+        "SELECT sum(price) FROM t WHERE k < 9000",
+    );
+    reading(&small, sql).await;
+    assert_eq!(reading(&small, sql).await.bytes_fetched, 0);
     let half = reading(&lake.ctx, "SELECT id, s FROM t WHERE id BETWEEN 7000 AND 7100").await;
     assert!(half.cache_hits > 0 && half.cache_hits + half.cache_misses <= 4, "{half:?}");
 }

@@ -11,7 +11,8 @@ use futures::StreamExt;
 use object_store::limit::LimitStore;
 use tempfile::TempDir;
 
-const ROWS: &str = "SELECT value AS id, value * 7919 % 100003 AS k, md5(CAST(value AS VARCHAR)) AS s FROM range(100000)";
+const ROWS: &str = "SELECT value AS id, value * 7919 % 100003 AS k, md5(CAST(value AS VARCHAR)) AS s, \
+    CAST(value % 977 AS DECIMAL(10, 2)) AS price FROM range(100000)";
 const GROUPS: u64 = 20;
 
 pub struct Lake {
@@ -84,6 +85,7 @@ async fn what_a_sample_fetched_is_not_fetched_again() {
     let lake = Lake::new(session(&format!("{THRESHOLD_DIVISOR}=200")), "sample").await;
     for sql in [
         "SELECT count(*), max(b.s) FROM t a JOIN t b ON a.k = b.id WHERE a.s LIKE '%ab%'",
+        "SELECT sum(a.price) FROM t a JOIN t b ON a.id = b.id WHERE a.k < 9000 AND a.price > 1",
         "SELECT k % 100, count(DISTINCT s), count(DISTINCT id) FROM t GROUP BY 1",
     ] {
         let (ran, [ours, stocks]) = lake.fetches(sql).await;

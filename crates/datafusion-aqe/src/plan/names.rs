@@ -38,19 +38,28 @@ impl Mark {
 pub(crate) struct TableNames {
     names: Vec<(Mark, String)>,
     /// The scans that DataFusion itself has planned, of Parquet in the store that their URL names.
-    listed: Vec<Mark>,
+    listed: Vec<Plan>,
 }
 
 impl TableNames {
     pub fn add(&mut self, name: &str, scan: &Plan, is_listed: bool) {
-        self.listed.extend(is_listed.then(|| Mark::of(scan)));
+        self.listed.extend(is_listed.then(|| Arc::clone(scan)));
         let leaves = nodes(scan).filter(|node| node.children().is_empty());
         self.names.extend(leaves.map(|leaf| (Mark::of(leaf), name.to_owned())));
     }
 
     #[cfg(feature = "parquet")]
     pub fn is_listed(&self, leaf: &Plan) -> bool {
-        self.listed.contains(&Mark::of(leaf))
+        use datafusion::datasource::physical_plan::ParquetSource;
+        // A rewrite may give a scan another schema, or wrap its readers, but does not do both.
+        let readers = |leaf: &Plan| {
+            let source = as_file_scan(leaf)?.file_source.downcast_ref::<ParquetSource>()?;
+            Some(Arc::as_ptr(source.parquet_file_reader_factory()?).addr())
+        };
+        let own = (Mark::of(leaf), readers(leaf));
+        self.listed
+            .iter()
+            .any(|it| Mark::of(it) == own.0 || own.1.is_some() && readers(it) == own.1)
     }
 
     pub fn of_leaf<'a>(&'a self, leaf: &'a Plan) -> Option<&'a str> {

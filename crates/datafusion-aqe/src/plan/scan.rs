@@ -36,6 +36,7 @@ impl Scan {
     }
 
     /// The same rows, dealt to partitions in another way.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     pub fn with_groups(self, groups: Vec<FileGroup>) -> Self {
         Self {
             config: FileScanConfigBuilder::from(self.config).with_file_groups(groups).build(),
@@ -55,6 +56,7 @@ impl Scan {
         Self { config: config.with_statistics(statistics).build(), ..self }
     }
 
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     pub fn with_source(self, source: Arc<dyn FileSource>) -> Self {
         Self {
             config: FileScanConfigBuilder::from(self.config).with_source(source).build(),

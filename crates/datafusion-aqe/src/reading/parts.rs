@@ -196,7 +196,7 @@ impl Scan {
         }
         let mut in_range = RowGroupAccessPlanFilter::new(given);
         file.range.iter().for_each(|range| in_range.prune_by_range(footer.row_groups(), range));
-        let stored = self.stored_schema(&footer);
+        let stored = self.stored_schema(&file, &footer);
         let skipping = Arc::new(Skipping::of(&self.config, stored.as_ref()));
         let left = skipping.narrowed(&self.config, &footer, in_range.build(), false);
         let may_cache = left.row_group_index_iter().next().is_some()
@@ -223,10 +223,13 @@ impl Scan {
     }
 
     /// With the types that DataFusion's reader gives. `None` if nothing here needs it.
-    fn stored_schema(&self, footer: &ParquetMetaData) -> Option<Schema> {
+    fn stored_schema(&self, listed: &PartitionedFile, footer: &ParquetMetaData) -> Option<Schema> {
         let (file, table) = (footer.file_metadata(), self.config.file_schema());
         (self.source.cache.is_some() || self.config.file_source.filter().is_some()).then_some(())?;
-        let own = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata()).ok()?;
+        let own = match &listed.arrow_schema {
+            Some(given) => Schema::clone(given),
+            None => parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata()).ok()?,
+        };
         Some(apply_file_schema_type_coercions(table, &own).unwrap_or(own))
     }
 

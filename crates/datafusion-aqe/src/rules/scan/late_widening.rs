@@ -166,6 +166,8 @@ impl Rule for LateWidening {
         };
         let narrowed = (0..read.len()).filter(can_narrow).collect_vec();
         let is_plain = !narrowed.is_empty()
+            // The cache would hold the column in both widths.
+            && site.options.column_cache_size.bytes() == 0
             && scan.config.output_ordering.is_empty()
             && scan.config.output_partitioning.is_none()
             && filtered.takes_row_filter(site.config)

@@ -25,6 +25,7 @@ pub(super) mod subquery;
 use std::sync::Arc;
 
 use datafusion::common::Result;
+#[cfg(feature = "parquet")]
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -80,6 +81,7 @@ pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Replace<Scan>) -> Result<
 }
 
 /// Offers each leaf that no operator above it needs as it is.
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
 pub(crate) fn replace_free_leaves(plan: &Plan, replace: &Replace<Plan>) -> Result<Plan> {
     descend(plan, &mut Vec::new(), replace)
 }
