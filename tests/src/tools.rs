@@ -7,6 +7,7 @@ use datafusion_aqe_bench::generated::DUCKDB_PYTHON;
 use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 
+#[allow(clippy::explicit_write, reason = "the test harness would hide `eprintln!`")]
 pub fn needed<T>(found: Option<T>, what: &str) -> Option<T> {
     if found.is_none() {
         assert!(std::env::var_os("CI").is_none(), "{what} is missing");
