@@ -89,7 +89,7 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
                 "its own plan gave two answers: {difference}"
             )));
         }
-        // DataFusion has faults of its own, which docs/guarantees.md lists. One referee could share
+        // DataFusion has faults of its own, which docs/datafusion-faults.md lists. One referee could share
         // a fault with us, so it takes all of them to overrule stock.
         for referee in referees(&stock) {
             let agreed = async {
