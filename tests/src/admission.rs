@@ -1,10 +1,18 @@
 //! The queries of a bounded pool start in turn, and none waits for ever.
 
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType::Int64;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use datafusion::prelude::SessionContext;
 use datafusion_aqe_bench::harness::*;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
+
+use crate::session::printed;
 
 const JOIN: &str = "SELECT a.id, b.s FROM t a JOIN t b ON a.k = b.id";
 const WINDOW: &str =
@@ -61,5 +69,30 @@ async fn queries_that_are_dropped_or_never_polled_again_hold_no_one_up() {
     }
     checked(&ctx, WINDOW).await;
     drop(stalled);
+    assert_all_freed(&ctx).await;
+}
+
+/// Runs [`JOIN`] in the same pool each time that it is called.
+fn inner_query(ctx: &SessionContext) -> ScalarUDF {
+    let ctx = variant(ctx, "");
+    let rows = move |_: &[ColumnarValue]| {
+        let ran = block_in_place(|| Handle::current().block_on(run(&ctx, JOIN))).unwrap();
+        Ok(ColumnarValue::Scalar((ran.answer.rows.len() as i64).into()))
+    };
+    create_udf("inner_query", vec![Int64], Int64, Volatility::Volatile, Arc::new(rows))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_function_may_run_a_query_inside_a_query() {
+    let ctx = service().await;
+    ctx.register_udf(inner_query(&ctx));
+    let sql = format!("SELECT inner_query(count(s)) FROM ({JOIN})");
+    let clients = (0..3).map(|_| {
+        let (ctx, sql) = (ctx.clone(), sql.clone());
+        tokio::spawn(async move { printed(&ctx, &sql).await })
+    });
+    for rows in tokio::time::timeout(PATIENCE, join_all(clients)).await.unwrap() {
+        assert!(rows.unwrap().contains("| 60000 "));
+    }
     assert_all_freed(&ctx).await;
 }

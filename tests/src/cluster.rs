@@ -202,7 +202,7 @@ async fn deletes_that_hang_do_not_hold_a_finished_query() {
 
 /// Runs each ticket several times, at once and in turn, and drops some attempts halfway.
 #[derive(Debug)]
-struct Retrying {
+pub struct Retrying {
     executor: MockScheduler,
     jobs: AtomicUsize,
     tickets: Mutex<Vec<Vec<u8>>>,
@@ -229,7 +229,7 @@ impl JobScheduler for Retrying {
     }
 }
 
-async fn retrying(options: &str) -> (SessionContext, Arc<Retrying>) {
+pub async fn retrying(options: &str) -> (SessionContext, Arc<Retrying>) {
     let ctx = tables(options).await;
     ctx.register_object_store(&STAGE_STORE.parse().unwrap(), Arc::new(InMemory::new()));
     let executor = MockScheduler::new(&ctx, None);

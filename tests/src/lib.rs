@@ -12,7 +12,9 @@ struct Manual;
 
 mod admission;
 mod cluster;
+mod cluster_rewrites;
 mod cluster_scans;
+mod cluster_writes;
 mod column_cache;
 mod delta;
 mod faults;

@@ -20,7 +20,7 @@ use crate::tools::s3;
 
 const BATCHES: usize = 30;
 
-/// `root` is a folder's URL. A process that is killed leaves what readers see while its write hangs.
+/// `root` is a folder's URL.
 async fn writes_are_cut_short(root: &str, store: Arc<dyn ObjectStore>) {
     let rng = &mut StdRng::seed_from_u64(1);
     let prefix = ListingTableUrl::parse(root).unwrap().prefix().clone();
@@ -109,6 +109,7 @@ async fn a_write_that_is_cut_short_leaves_the_old_table_on_s3() {
 }
 
 const ROOT_OF_WRITER: &str = "AQE_WRITER_ROOT";
+const MOMENT_OF_WRITER: &str = "AQE_WRITER_MOMENT";
 const HAS_WRITTEN: &str = "its files are under way";
 
 fn open_at(root: &str, ctx: SessionContext) -> SessionContext {
@@ -128,12 +129,18 @@ fn table_at(root: &str) -> String {
 #[ignore = "started by a_process_that_is_killed_leaves_the_old_table"]
 async fn as_writer() {
     let Ok(root) = std::env::var(ROOT_OF_WRITER) else { return };
-    let ctx = open_at(&root, session("aqe.target_file_size=10KB aqe.mode=staged"));
-    let source = Source { fault: Some((250, Fault::Hang)), ..Source::new(300_000, 3) };
+    let rng = &mut StdRng::seed_from_u64(std::env::var(MOMENT_OF_WRITER).unwrap().parse().unwrap());
+    let (size, mode) = (["0", "10KB", "128MB"].choose(rng).unwrap(), MODES.choose(rng).unwrap());
+    let options = format!(
+        "aqe.target_file_size={size} aqe.mode={mode} execution.objectstore_writer_buffer_size=1000"
+    );
+    let (ctx, batch) = (open_at(&root, session(&options)), rng.random_range(1..60));
+    // It is killed somewhere on its way to this batch, which never comes.
+    let source = Source { fault: Some((batch + 10, Fault::Hang)), ..Source::new(100_000, 3) };
     let counters = source.register(&ctx, "new");
     let sql = format!("{}; INSERT INTO t SELECT v, k FROM new", table_at(&root));
     tokio::join!(execute(&ctx, &sql), async {
-        eventually(|| counters.batches.load(SeqCst) >= 250).await;
+        eventually(|| counters.batches.load(SeqCst) >= batch).await;
         println!("{HAS_WRITTEN}");
     });
 }
@@ -147,20 +154,23 @@ async fn a_process_that_is_killed_leaves_the_old_table() {
         let copy = format!("COPY ({rows}) TO '{root}/' STORED AS PARQUET PARTITIONED BY (k)");
         execute(&open_at(&root, session("")), &copy).await;
 
-        let mut writer = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "whole_writes::as_writer", "--ignored", "--nocapture"])
-            .env(ROOT_OF_WRITER, &root)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(writer.stdout.take().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap().contains(HAS_WRITTEN)));
-        writer.kill().unwrap();
-        writer.wait().unwrap();
+        for moment in 0..50 {
+            let mut writer = Command::new(std::env::current_exe().unwrap())
+                .args(["--exact", "whole_writes::as_writer", "--ignored", "--nocapture"])
+                .envs([(ROOT_OF_WRITER, &root), (MOMENT_OF_WRITER, &moment.to_string())])
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+            let mut lines = BufReader::new(writer.stdout.take().unwrap()).lines();
+            assert!(lines.any(|line| line.unwrap().contains(HAS_WRITTEN)));
+            writer.kill().unwrap();
+            writer.wait().unwrap();
 
-        let reader = open_at(&root, SessionContext::new());
-        execute(&reader, &table_at(&root)).await;
-        assert!(printed(&reader, "SELECT sum(v) FROM t").await.contains("| 45 "), "{root}");
+            let reader = open_at(&root, SessionContext::new());
+            execute(&reader, &table_at(&root)).await;
+            let rows = printed(&reader, "SELECT sum(v) FROM t").await;
+            assert!(rows.contains("| 45 "), "{root}, moment {moment}");
+        }
     }
 }
 

@@ -51,8 +51,12 @@ pub fn grouping_sets(rng: &mut StdRng) -> String {
 
 pub fn distinct_counts(rng: &mut StdRng) -> String {
     let count = rng.random_range(1..4);
+    // DataFusion has no fast form for sets of texts.
+    let text = ["ref_text", "label"].choose(rng).filter(|_| rng.random());
     let counts = KEYS
         .choose_multiple(rng, count)
+        .chain(text)
+        .unique()
         .map(|value| format!("count(DISTINCT {value})"))
         .join(" + ");
     let other = ["count(*)", "sum(m1)", "round(avg(m1))"].choose(rng).unwrap();

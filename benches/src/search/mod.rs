@@ -106,7 +106,7 @@ pub fn print_worst(summary: &Summary) {
 mod tests {
     use super::*;
     use crate::case::{Setting, Settings};
-    use crate::harness::run;
+    use crate::harness::run_plan;
 
     #[tokio::test(flavor = "multi_thread")]
     async fn every_shape_gives_a_small_answer_that_is_stocks_row_for_row() -> Result<()> {
@@ -118,7 +118,8 @@ mod tests {
                 Case { has_tables: true, ..Case::new(shape.name.into(), &sql, folder.clone()) };
             let answer = async |setting| -> Result<_> {
                 let session = case.open(&Settings::default().with([setting])).await?;
-                Ok(run(&session.ctx, &case.sql).await?.answer)
+                let plan = session.query().await?.create_physical_plan().await?;
+                Ok(run_plan(&session.ctx, plan).await?.answer)
             };
             let stock = answer(Setting::new("aqe.enabled", false)).await?;
             assert_eq!(

@@ -65,7 +65,9 @@ pub fn few_keys(rng: &mut StdRng) -> String {
 
 pub fn subqueries(rng: &mut StdRng) -> String {
     let (table, column) = (table(rng), ["ts", "amount", "customer"].choose(rng).unwrap());
-    if rng.random_bool(0.4) {
+    if rng.random_bool(0.5) {
+        // Only a table of several files has any to skip.
+        let table = if rng.random_bool(0.7) { "o500k" } else { table };
         let newest = format!("(SELECT max({column}) - 500 FROM {table} WHERE category = 3)");
         return format!(
             "SELECT count(*), {} FROM {table} t WHERE {column} > {newest}",

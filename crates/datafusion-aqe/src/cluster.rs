@@ -41,9 +41,9 @@ pub async fn connect(
 
     let started = std::time::Instant::now();
     let (runner, swept) =
-        ClusterRunner::try_new(cluster, &ctx.task_ctx(), &options, None, started)?;
+        ClusterRunner::try_new(cluster, &ctx.task_ctx(), &options, None, Arc::default(), started)?;
     let nothing = empty::nothing(Arc::new(Schema::empty()));
-    let probe = runner.run(0, &nothing, None).await.map(drop);
+    let probe = runner.run(0, &nothing, 1, None).await.map(drop);
     drop(runner);
     swept.await;
     probe?;

@@ -100,30 +100,6 @@ async fn a_hot_partition_is_sorted_by_all_cores() {
     assert_eq!(figure(ran.fired(SkewSplit), "tasks"), 2);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_cluster_declines_the_rewrites_of_aggregates_and_windows() {
-    let (ctx, _folder) = tables("aqe.client_stage_rows=0").await;
-    let ctx = on_mock_cluster(ctx, None).await.unwrap();
-    let ranked = "SELECT id, rank() OVER (PARTITION BY k ORDER BY id) AS r FROM t";
-    for (kind, sql) in [
-        (FinestFirst, "SELECT few, count(*) FROM t GROUP BY ROLLUP (few)"),
-        (DistinctSplit, "SELECT k, count(DISTINCT label), count(DISTINCT v) FROM t GROUP BY k"),
-        (EarlyAggregate, "SELECT d.k, count(v) FROM d JOIN t ON d.k = t.k GROUP BY d.k"),
-        (GroupTable, "SELECT k, count(*) FROM t GROUP BY k"),
-        (TopN, &format!("SELECT * FROM ({ranked}) WHERE r = 1")),
-        (WindowJoin, "SELECT id, sum(v) OVER (PARTITION BY k) FROM t"),
-        (BatchWindow, ranked),
-    ] {
-        let ran = checked(&ctx, sql).await;
-        ran.did_not_fire(kind);
-        let declined = ran.report.declined.iter().find(|declined| declined.rewrite.kind == kind);
-        assert_eq!(
-            declined.map(|d| d.reason.as_str()),
-            Some("it does not run on a cluster"),
-            "{kind}"
-        );
-    }
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_window_that_would_change_on_its_way_to_a_cluster_runs_in_the_client() {

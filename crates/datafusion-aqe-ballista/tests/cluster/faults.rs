@@ -134,3 +134,42 @@ async fn a_store_that_is_gone_is_named() {
     std::fs::remove_dir_all(held.cluster.stage_folder()).unwrap();
     held.assert_fails_with("aqe.stage_store").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_is_whole_after_an_executor_is_killed_in_the_middle_of_its_files() {
+    let (gate_folder, table) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let cluster = start(own_executor(gate_folder.path()), 2, &[]).await;
+    let ctx = eager_session();
+    ctx.register_udf(gate(gate_folder.path()));
+    let (source, url) = (table.path().join("rows.parquet"), table.path().join("t"));
+    let (source, url) = (source.display(), url.display());
+    let setup = format!(
+        "COPY (SELECT value AS v, value % 3 AS k FROM range(200000)) TO '{source}' OPTIONS ('format.max_row_group_size' 50000); \
+         CREATE EXTERNAL TABLE source STORED AS PARQUET LOCATION '{source}'"
+    );
+    execute(&ctx, &setup).await;
+    set(&ctx, "optimizer.repartition_file_min_size=1 aqe.target_file_size=10KB");
+    let ctx = connection(&cluster).open(ctx).await.unwrap();
+    // Each task has finished some files when it comes to its gate.
+    let rows = "SELECT CASE WHEN v % 50000 = 49999 THEN gate(v) ELSE v END AS v, k FROM source";
+    let copy = format!("COPY ({rows}) TO '{url}/' STORED AS PARQUET");
+    let session = ctx.clone();
+    let query = tokio::spawn(async move { run(&session, &copy).await.map_err(|e| e.to_string()) });
+    let mut held = Held { cluster, ctx, gate: gate_folder, query };
+    held.until_waiting(2).await;
+    held.cluster.executors.remove(0);
+    held.open();
+
+    let ran = held.query.await.unwrap().unwrap();
+    ran.fired(datafusion_aqe::DecisionKind::Distribute);
+    let reader = stock(&held.ctx);
+    execute(&reader, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{url}/'")).await;
+    let [read, expected] =
+        ["t", "source"].map(|it| format!("SELECT count(*), sum(v), sum(k) FROM {it}"));
+    assert_eq!(
+        run(&reader, &read).await.unwrap().answer,
+        run(&reader, &expected).await.unwrap().answer
+    );
+    let mut names = std::fs::read_dir(url.to_string()).unwrap().map(|it| it.unwrap().file_name());
+    assert!(names.all(|name| name.to_string_lossy().ends_with(".parquet")));
+}

@@ -53,7 +53,7 @@ impl Backend for LocalBackend {
 
     async fn run(
         &self,
-        context: &PlanningContext,
+        context: &Arc<PlanningContext>,
         id: usize,
         spec: StageSpec,
     ) -> Result<StageOutcome> {

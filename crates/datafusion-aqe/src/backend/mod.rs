@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use futures::future::BoxFuture;
@@ -21,6 +22,8 @@ use crate::plan::Plan;
 use crate::rules::{Capabilities, PlanningContext};
 use crate::stage::{Stage, StageOutcome, StageSpec, StageStore};
 use crate::stats::keys::KeySet;
+use crate::stats::traffic::Traffic;
+use crate::write::Delegation;
 
 #[async_trait]
 pub(crate) trait Backend: Send + Sync + 'static {
@@ -33,21 +36,35 @@ pub(crate) trait Backend: Send + Sync + 'static {
         fragment: Plan,
     ) -> Result<Plan>;
 
-    /// The same for the fragment whose rows the caller gets, which runs in this process.
+    /// The same for the fragment whose rows the caller gets, which runs in this process. It has no
+    /// rows if other machines have taken on the `write` that they are for.
     async fn prepare_last(
         self: Arc<Self>,
         context: &Arc<PlanningContext>,
         fragment: Plan,
+        _write: Option<Arc<Delegation>>,
     ) -> Result<Plan> {
         self.prepare(context, fragment).await
     }
 
     async fn run(
         &self,
-        context: &PlanningContext,
+        context: &Arc<PlanningContext>,
         id: usize,
         spec: StageSpec,
     ) -> Result<StageOutcome>;
+
+    /// About the first `rows` of each of the first `tasks` partitions of a scan.
+    async fn first_rows(
+        &self,
+        context: &PlanningContext,
+        scan: Plan,
+        tasks: usize,
+        rows: usize,
+        ctx: &Arc<TaskContext>,
+    ) -> Result<Vec<Vec<RecordBatch>>> {
+        sample::first_rows_here(context, scan, tasks, rows, ctx).await
+    }
 
     async fn key_set(
         &self,
@@ -75,15 +92,17 @@ pub(crate) fn capabilities(options: &AdaptiveOptions) -> Capabilities {
     Capabilities { streams, tasks_share_memory: is_local }
 }
 
+#[cfg_attr(not(feature = "cluster"), allow(unused_variables))]
 pub(crate) fn open(
     options: &AdaptiveOptions,
     ctx: &Arc<TaskContext>,
     broker: Option<Arc<Broker>>,
+    traffic: &Arc<Traffic>,
     started: Instant,
 ) -> Result<Opened> {
     #[cfg(feature = "cluster")]
     if let Some(connection) = options.cluster.clone().and_then(|any| any.downcast().ok()) {
-        return cluster::open(connection, options, ctx, broker, started);
+        return cluster::open(connection, options, ctx, broker, Arc::clone(traffic), started);
     }
     local::open(options, ctx, broker, started)
 }

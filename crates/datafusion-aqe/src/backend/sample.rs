@@ -13,9 +13,10 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, collect};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
+use super::Backend;
 use crate::compat::stale_state::fresh;
 use crate::plan::expr::columns_of;
 use crate::plan::source::{reading, reading_only_its_fields};
@@ -28,12 +29,15 @@ use crate::stats::Sample;
 
 /// Data is often sorted, so one place in it says little.
 const PLACES: usize = 2;
+const USUAL_BATCH_ROWS: usize = 8192;
 
 /// Columns that neither `columns` nor a filter depends on are not read, and come out as NULL.
 pub(crate) async fn sample(
     plan: &Plan,
     columns: Vec<usize>,
+    rows: usize,
     context: &PlanningContext,
+    backend: &dyn Backend,
     ctx: &Arc<TaskContext>,
 ) -> Result<Option<Sample>> {
     let (plan, config) = (&with_fields_in_scan(plan)?, context.config());
@@ -52,25 +56,50 @@ pub(crate) async fn sample(
         false => None,
     };
     let scan = fresh(divided.unwrap_or(scan))?;
-    #[cfg(feature = "parquet")]
-    let scan = crate::rules::scan::read_ahead::for_sample(scan, context)?;
-    let places = (0..scan.output_partitioning().partition_count().min(PLACES)).map(|place| {
-        let (plan, scan, ctx) = (Arc::clone(plan), Arc::clone(&scan), Arc::clone(ctx));
+    let tasks = scan.output_partitioning().partition_count().min(PLACES);
+    let first = backend.first_rows(context, scan, tasks, rows / PLACES, ctx).await?;
+    let places = first.into_iter().filter(|batches| !batches.is_empty()).map(|batches| {
+        let (plan, ctx) = (Arc::clone(plan), Arc::clone(ctx));
         let (schema, read) = (Arc::clone(&schema), read.clone());
         async move {
-            let Some(batch) = scan.execute(place, Arc::clone(&ctx))?.try_next().await? else {
-                return Ok(None);
-            };
-            let batch = padded(&batch, &read, &schema)?;
-            let (rows, schema) = (batch.num_rows(), batch.schema());
-            let source = MemorySourceConfig::try_new_exec(&[vec![batch]], schema, None)?;
-            Ok(Some((rows, collect(fresh(over(&plan, source)?)?, ctx).await?)))
+            let batches: Vec<_> =
+                batches.iter().map(|it| padded(it, &read, &schema)).try_collect()?;
+            let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+            let schema = batches.first().map_or(schema, RecordBatch::schema);
+            let source = MemorySourceConfig::try_new_exec(&[batches], schema, None)?;
+            Ok((rows, collect(fresh(over(&plan, source)?)?, ctx).await?))
         }
     });
     let (rows, places): (Vec<usize>, Vec<_>) =
-        spawn_all(places.collect()).await?.into_iter().flatten().unzip();
+        spawn_all(places.collect()).await?.into_iter().unzip();
     let rows: usize = rows.into_iter().sum();
     Ok((rows > 0).then(|| Sample { places, scale: (total_rows / rows as f64).max(1.0) }))
+}
+
+/// For each of the first `tasks` partitions of `scan`, the batches that hold about its first `rows`.
+#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+pub(super) async fn first_rows_here(
+    context: &PlanningContext,
+    scan: Plan,
+    tasks: usize,
+    rows: usize,
+    ctx: &Arc<TaskContext>,
+) -> Result<Vec<Vec<RecordBatch>>> {
+    #[cfg(feature = "parquet")]
+    let scan = crate::rules::scan::read_ahead::for_sample(scan, context)?;
+    let each = (0..tasks).map(|task| {
+        let (scan, ctx) = (Arc::clone(&scan), Arc::clone(ctx));
+        async move {
+            let (mut stream, mut batches) = (scan.execute(task, ctx)?, Vec::new());
+            let Some(first) = stream.try_next().await? else { return Ok(batches) };
+            // By count, so that a scan that drops most rows does not read on for long.
+            let more = (rows / first.num_rows().max(USUAL_BATCH_ROWS)).saturating_sub(1);
+            batches.push(first);
+            batches.extend(stream.take(more).try_collect::<Vec<_>>().await?);
+            Ok(batches)
+        }
+    });
+    spawn_all(each.collect()).await
 }
 
 /// A scan of only these columns of `scan`, if one is cheap to make.

@@ -23,6 +23,7 @@ use super::statement::{Query, Statement};
 use crate::plan::order::promised_order;
 use crate::plan::{Plan, no_expressions, nodes};
 use crate::report::QueryReport;
+use crate::write::Delegation;
 
 /// Runs a query in stages, planning each from what the earlier ones measured.
 ///
@@ -127,9 +128,10 @@ impl ExecutionPlan for AdaptiveExec {
             return datafusion::common::internal_err!("AdaptiveExec has no partition {partition}");
         }
         let (query, first) = (self.query.clone(), Arc::clone(&self.journal));
+        let write = Delegation::offered_to(self, &ctx);
         let batches = self.outlets.open(partition, move |is_rerun| {
             let journal = if is_rerun { Journal::new(Arc::clone(&first.statement)) } else { first };
-            run::run(query, journal, ctx)
+            run::run(query, journal, write, ctx)
         });
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let counted = batches.inspect_ok(move |batch| rows.add(batch.num_rows()));

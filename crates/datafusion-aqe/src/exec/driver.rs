@@ -25,6 +25,7 @@ use crate::stage::tasks::spawn;
 use crate::stage::{Stage, StageOutcome, StageSpec};
 use crate::stats::Sample;
 use crate::stats::keys::KeySet;
+use crate::write::Delegation;
 
 pub(super) struct FinalPlan {
     pub plan: Plan,
@@ -56,7 +57,7 @@ impl Driver {
         let started = journal.start();
         journal.prepare_for_listener();
         let Opened { backend, join_memory, cleared } =
-            backend::open(&journal.statement.options, &ctx, broker, started)?;
+            backend::open(&journal.statement.options, &ctx, broker, &journal.traffic, started)?;
         let runs = Arc::new(Runs {
             backend: Arc::clone(&backend),
             lists_keys: optimizer.capabilities.tasks_share_memory
@@ -86,11 +87,11 @@ impl Driver {
     }
 
     /// Runs the query's stages, and gives the plan whose rows the caller gets.
-    pub async fn final_plan(self) -> Result<FinalPlan> {
+    pub async fn final_plan(self, write: Option<Arc<Delegation>>) -> Result<FinalPlan> {
         let Self { context, backend, raw } = self;
         spawn(async move {
             let last = resolve_query(&context, raw).await?;
-            let plan = backend.prepare_last(&context, last).await?;
+            let plan = backend.prepare_last(&context, last, write).await?;
             Ok(FinalPlan { plan, _promises: std::mem::take(&mut *context.promises.lock()) })
         })
         .await
@@ -115,13 +116,13 @@ impl Measure for Runs {
         Arc::clone(&self.backend).prepare(context, fragment).await
     }
 
-    async fn run(&self, context: &PlanningContext, spec: StageSpec) -> Result<StageOutcome> {
+    async fn run(&self, context: &Arc<PlanningContext>, spec: StageSpec) -> Result<StageOutcome> {
         let id = self.next_stage_id.fetch_add(1, Ordering::Relaxed);
         self.journal.announce(QueryEvent::StageStarted(id));
         let (plan, estimated_rows) = (Arc::clone(&spec.plan), spec.estimated_rows);
         let mut outcome = self.backend.run(context, id, spec).await?;
         outcome.report.estimated_rows = estimated_rows as u64;
-        self.journal.record_stage(&mut outcome.report, &plan);
+        self.journal.record_stage(&mut outcome.report, &plan, &outcome.metrics);
         Ok(outcome)
     }
 
@@ -134,8 +135,9 @@ impl Measure for Runs {
         context: &PlanningContext,
         plan: &Plan,
         columns: Vec<usize>,
+        rows: usize,
     ) -> Option<Sample> {
-        backend::sample(plan, columns, context, &self.ctx).await.ok()?
+        backend::sample(plan, columns, rows, context, &*self.backend, &self.ctx).await.ok()?
     }
 
     async fn keys(

@@ -23,6 +23,7 @@ use crate::report::{
     Quoting, StageReport, StaticReason, Usage,
 };
 use crate::rules::DecisionLog;
+use crate::stage::RemoteMetrics;
 use crate::stage::tasks::{spawn_blocking, spawn_detached};
 use crate::stats::traffic::Traffic;
 
@@ -151,11 +152,11 @@ impl Journal {
         }
     }
 
-    fn record(&self, state: &State, plan: &Plan) -> Arc<RecordedExec> {
+    fn recorder<'a>(&'a self, state: &'a State) -> Recorder<'a> {
         let mut recorder = Recorder::new(&self.statement.tables, &state.stage_plans);
         (recorder.quoting, recorder.adaptive_part) = (state.quoting, state.final_plan.clone());
         recorder.estimates = self.statement.options.is_watched().then(Default::default);
-        recorder.record(plan)
+        recorder
     }
 
     fn elapsed(&self) -> Duration {
@@ -197,10 +198,13 @@ impl Journal {
     }
 
     /// Also names the stage.
-    pub fn record_stage(&self, stage: &mut StageReport, plan: &Plan) {
+    pub fn record_stage(&self, stage: &mut StageReport, plan: &Plan, metrics: &RemoteMetrics) {
         {
             let mut state = self.state.lock();
-            let recorded = self.record(&state, plan);
+            let mut recorder = self.recorder(&state);
+            recorder.remote = Some(metrics);
+            let recorded = recorder.record(plan);
+            drop(recorder);
             stage.label = recorded.tables().unwrap_or_else(|| self.statement.tables.label(plan));
             state.stage_plans.insert(stage.id, RecordedExec::of_stage(stage, recorded));
             state.report.task_groups.extend(task_groups(plan, None));
@@ -239,7 +243,7 @@ impl Journal {
     fn record_adaptive_part(&self, state: &mut State) {
         if let Some(plan) = state.running_plan.take() {
             state.report.task_groups.extend(task_groups(&plan, state.final_plan_start));
-            state.final_plan = Some(self.record(state, &plan));
+            state.final_plan = Some(self.recorder(state).record(&plan));
         }
         self.executed_plans.get_or_init(|| {
             let records = state.final_plan.iter().chain(state.stage_plans.values());
@@ -296,7 +300,7 @@ impl Journal {
         if !self.statement.has_adaptive_part() {
             state.report.task_groups.extend(task_groups(plan, Some(Duration::ZERO)));
         }
-        state.final_plan = Some(self.record(state, plan));
+        state.final_plan = Some(self.recorder(state).record(plan));
     }
 }
 

@@ -23,10 +23,12 @@ use crate::memory::{Broker, Place};
 use crate::plan::{nodes, relabel};
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
+use crate::write::Delegation;
 
 pub(super) fn run(
     query: Query,
     journal: Arc<Journal>,
+    write: Option<Arc<Delegation>>,
     ctx: Arc<TaskContext>,
 ) -> SendableRecordBatchStream {
     let schema = query.raw.schema();
@@ -34,6 +36,7 @@ pub(super) fn run(
     let run = Run {
         query,
         journal,
+        write,
         ctx,
         pool: Weak::new(),
         current: None,
@@ -52,6 +55,8 @@ pub(super) fn run(
 struct Run {
     query: Query,
     journal: Arc<Journal>,
+    /// That its rows are for.
+    write: Option<Arc<Delegation>>,
     ctx: Arc<TaskContext>,
     /// Of the adaptive attempt.
     pool: Weak<QueryPool>,
@@ -126,7 +131,7 @@ impl Run {
                 self.journal.record_wait(start.elapsed());
                 self.place = Some((place, all));
             }
-            let plan = driver.final_plan().await?;
+            let plan = driver.final_plan(self.write.clone()).await?;
             self.start(plan, ctx)?;
         }
         self.next_of_current().await

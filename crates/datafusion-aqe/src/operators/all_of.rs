@@ -85,6 +85,11 @@ fn passing_among(
 }
 
 impl AllOfExpr {
+    /// For each of its children.
+    pub fn can_fail(&self) -> Vec<bool> {
+        self.conditions.iter().map(|it| it.can_fail).collect()
+    }
+
     /// Each condition comes with whether it can fail.
     pub fn try_new(conditions: Vec<(Expr, bool)>) -> Result<Expr> {
         let all = conditions.iter().flat_map(|it| columns_of(&it.0)).sorted().dedup().collect_vec();
@@ -186,9 +191,7 @@ impl PhysicalExpr for AllOfExpr {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
-        Self::try_new(
-            children.into_iter().zip(self.conditions.iter().map(|it| it.can_fail)).collect(),
-        )
+        Self::try_new(children.into_iter().zip(self.can_fail()).collect())
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -57,6 +57,11 @@ pub(crate) fn is_passthrough(plan: &Plan) -> bool {
     plan.is::<FenceExec>() || plan.is::<BalanceExec>()
 }
 
+/// Whether it is our operator for a sort or a window.
+pub(crate) fn sorts_or_windows(plan: &Plan) -> bool {
+    plan.is::<FastSortExec>() || StreamExec::operator_of::<BatchWindow>(plan).is_some()
+}
+
 pub(crate) fn only_retypes(plan: &Plan) -> bool {
     plan.downcast_ref::<StreamExec>().is_some_and(|own| own.operator.only_retypes())
 }

@@ -29,6 +29,11 @@ pub(crate) struct NarrowDecimalExpr {
 }
 
 impl NarrowDecimalExpr {
+    pub fn written(&self) -> Expr {
+        let [left, right] = self.operands.clone();
+        Arc::new(BinaryExpr::new(left, self.op, right))
+    }
+
     /// `expr` with this in place of each operation that it can do.
     pub fn put_into(expr: &Expr, schema: &Schema) -> Result<Transformed<Expr>> {
         Arc::clone(expr).transform_up(|node| {

@@ -14,10 +14,12 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 use hashbrown::HashTable;
 
 use super::backoff::Backoff;
 use crate::plan::expr::passing_rows;
+use crate::plan::expr::substitute;
 use crate::plan::{Expr, batch_of};
 use crate::stats::keys::mix;
 
@@ -68,6 +70,16 @@ impl Distinct {
 }
 
 impl PerValueExpr {
+    /// In place of `written`, which reads no other column than `column`.
+    pub fn of(written: &Expr, column: &Column) -> Result<Expr> {
+        let alone = substitute(written, |_| Some(Arc::new(Column::new(column.name(), 0))))?;
+        Ok(Arc::new(Self::new(Arc::new(column.clone()), alone)))
+    }
+
+    pub fn written(&self) -> Result<Expr> {
+        substitute(&self.predicate, |_| Some(Arc::clone(&self.column)))
+    }
+
     pub fn new(column: Expr, predicate: Expr) -> Self {
         Self { column, predicate, backoff: Arc::default() }
     }

@@ -17,11 +17,14 @@ use crate::plan::expr::passing_rows;
 const ROWS_FOR_A_SKIP: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Hint {
     /// Drops rows before the other columns are decoded, in each batch where that pays. It prunes nothing.
     RowFilter,
     /// Prunes by statistics, and drops no row that is read.
     PruneOnly,
+    /// Marks the runtime filters by which a cluster's task is to skip pages.
+    ByKeys,
 }
 
 #[derive(Debug)]
@@ -54,7 +57,7 @@ impl PhysicalExpr for ScanHintExpr {
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let kept = match self.hint {
             Hint::RowFilter => Some(passing_rows(&self.condition, batch)?),
-            Hint::PruneOnly => None,
+            Hint::PruneOnly | Hint::ByKeys => None,
         };
         Ok(match kept.filter(|rows| share_of_decoding(rows) < 1.0) {
             Some(rows) => ColumnarValue::Array(Arc::new(BooleanArray::new(rows, None))),
@@ -84,7 +87,11 @@ impl PhysicalExpr for ScanHintExpr {
 
 impl fmt::Display for ScanHintExpr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = if self.hint == Hint::RowFilter { "row_filter" } else { "prune_by" };
+        let name = match self.hint {
+            Hint::RowFilter => "row_filter",
+            Hint::PruneOnly => "prune_by",
+            Hint::ByKeys => "skip_by_keys",
+        };
         write!(f, "{name}({})", self.condition)
     }
 }

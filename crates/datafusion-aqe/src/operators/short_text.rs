@@ -22,11 +22,11 @@ const MOST_CONSTANTS: usize = 8;
 
 #[derive(Debug, Eq)]
 pub(crate) struct ShortTextExpr {
-    column: Expr,
-    views: Vec<u128>,
-    is_negated: bool,
+    pub column: Expr,
+    pub views: Vec<u128>,
+    pub is_negated: bool,
     /// The comparison as it was written.
-    text: String,
+    pub text: String,
 }
 
 fn view_of(constant: &Expr) -> Option<u128> {

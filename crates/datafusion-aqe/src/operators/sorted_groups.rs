@@ -24,8 +24,8 @@ const LARGE_GROUP_BYTES: usize = 1 << 20;
 #[derive(Debug, Clone)]
 pub(crate) struct SortedGroups {
     pub keys: Vec<Expr>,
-    /// It starts with the keys.
-    pub order: LexOrdering,
+    /// It starts with the keys. `None` once its input has been sorted.
+    pub order: Option<LexOrdering>,
     pub calls: Vec<Call>,
     pub schema: SchemaRef,
 }
@@ -44,7 +44,7 @@ impl StreamOperator for SortedGroups {
     }
 
     fn order(&self) -> Option<LexOrdering> {
-        Some(self.order.clone())
+        self.order.clone()
     }
 
     fn start(&self, _: usize, memory: MemoryReservation) -> Result<Box<dyn Transform>> {

@@ -103,7 +103,11 @@ impl StageReadExec {
     /// One partition for each task of a stage that was not shuffled, in that task's order.
     pub fn by_task(stage: &Stage, estimate: Estimate) -> Self {
         let specs = stage.all_partitions().map(|task| ReadSpec::whole(task..task + 1));
-        Self::new(stage, &specs.collect_vec(), estimate, Use::AsLaidOut)
+        Self::in_parts(stage, &specs.collect_vec(), estimate)
+    }
+
+    pub fn in_parts(stage: &Stage, specs: &[ReadSpec], estimate: Estimate) -> Self {
+        Self::new(stage, specs, estimate, Use::AsLaidOut)
     }
 
     /// What a task on another machine reads.

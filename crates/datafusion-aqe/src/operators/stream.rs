@@ -27,7 +27,9 @@ use crate::plan::{Expr, Plan, no_expressions};
 use crate::stats::estimate::Estimate;
 
 /// It displays what follows its name in a plan.
-pub(crate) trait StreamOperator: fmt::Debug + fmt::Display + Send + Sync {
+pub(crate) trait StreamOperator:
+    std::any::Any + fmt::Debug + fmt::Display + Send + Sync
+{
     fn name(&self) -> &'static str;
 
     fn schema(&self) -> SchemaRef;
@@ -82,6 +84,10 @@ pub(crate) struct StreamExec {
 }
 
 impl StreamExec {
+    pub fn operator_of<T: StreamOperator>(plan: &Plan) -> Option<&T> {
+        (&*plan.downcast_ref::<Self>()?.operator as &dyn std::any::Any).downcast_ref()
+    }
+
     /// For a raw plan. It promises no order but one that it keeps.
     pub fn raw(operator: Arc<dyn StreamOperator>, input: Plan, estimate: Estimate) -> Plan {
         let partitioning = match input.output_partitioning() {

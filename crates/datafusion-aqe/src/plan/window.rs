@@ -173,6 +173,12 @@ impl Window {
         })
     }
 
+    /// Without the sort keys that are the same for all rows of a partition.
+    pub fn without_constant_order(mut self) -> Self {
+        self.order_by.retain(|key| !self.partition_by.contains(&key.expr));
+        self
+    }
+
     pub fn order_keys(&self) -> Vec<Expr> {
         self.order_by.iter().map(|key| Arc::clone(&key.expr)).collect()
     }

@@ -18,6 +18,7 @@ use itertools::Itertools;
 
 use super::selectivity::kept_share;
 use crate::operators::only_retypes;
+use crate::operators::sorts_or_windows;
 use crate::operators::{KeyFilterExpr, ReuseExec};
 use crate::operators::{SealedExec, StageReadExec, StreamExec, is_passthrough};
 use crate::plan::expr::{as_column, columns_of};
@@ -59,7 +60,7 @@ pub(crate) fn estimate(plan: &Plan) -> Estimate {
 }
 
 /// The most values that `keys` can take together, as far as their sources' statistics tell.
-pub(super) fn combinations(keys: &[Expr], input: &Estimate) -> f64 {
+pub(crate) fn combinations(keys: &[Expr], input: &Estimate) -> f64 {
     let columns = keys.iter().flat_map(columns_of).unique().filter_map(|at| input.columns.get(at));
     match input.certainty {
         Certainty::Unknown => f64::MAX,
@@ -144,7 +145,7 @@ fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
             Estimate::new(&schema, input.rows, input.certainty),
             &input,
         );
-    } else if plan.is::<SortExec>() || window_exprs(plan).is_some() {
+    } else if plan.is::<SortExec>() || window_exprs(plan).is_some() || sorts_or_windows(plan) {
         input.work += 3.0 * input.rows;
         let added = schema.fields().iter().skip(input.columns.len());
         input

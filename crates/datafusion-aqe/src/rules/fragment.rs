@@ -16,11 +16,38 @@ use crate::report::{Decision, DecisionKind};
 
 /// For this process, with as many partitions as its size calls for.
 pub(crate) async fn prepare(context: &Arc<PlanningContext>, fragment: Plan) -> Result<Plan> {
-    let fragment = on_topmost(ON_FRAGMENT, fragment, 1, context).await?;
+    let fragment = with_known_values(context, fragment).await?;
     let partitions = partitions_for(context, &fragment);
-    let fragment = on_topmost(ON_SCANS, fragment, partitions, context).await?;
+    let fragment = with_scans_rewritten(context, fragment, partitions).await?;
     let plan = context.optimizer.fragment(fragment, partitions)?;
-    let plan = on_every_node(AFTER_DATAFUSION, plan, context).await?;
+    for_this_process(context, with_our_operators(context, plan).await?).await
+}
+
+pub(crate) async fn with_known_values(
+    context: &Arc<PlanningContext>,
+    fragment: Plan,
+) -> Result<Plan> {
+    on_topmost(ON_FRAGMENT, fragment, 1, context).await
+}
+
+/// A scan may be divided among so many `partitions` of one process.
+pub(crate) async fn with_scans_rewritten(
+    context: &Arc<PlanningContext>,
+    fragment: Plan,
+    partitions: usize,
+) -> Result<Plan> {
+    on_topmost(ON_SCANS, fragment, partitions, context).await
+}
+
+pub(crate) async fn with_our_operators(
+    context: &Arc<PlanningContext>,
+    optimized: Plan,
+) -> Result<Plan> {
+    on_every_node(AFTER_DATAFUSION, optimized, context).await
+}
+
+/// Nothing could read or encode what this puts in.
+pub(crate) async fn for_this_process(context: &Arc<PlanningContext>, plan: Plan) -> Result<Plan> {
     after_rules(on_root(LAST, plan, context).await?)
 }
 
@@ -30,8 +57,7 @@ pub(super) async fn optimize(
     raw: Plan,
     partitions: usize,
 ) -> Result<Plan> {
-    let plan = context.optimizer.fragment(raw, partitions)?;
-    let plan = on_every_node(AFTER_DATAFUSION, plan, context).await?;
+    let plan = with_our_operators(context, context.optimizer.fragment(raw, partitions)?).await?;
     // A cluster's tasks do this once they are decoded.
     if context.capabilities.tasks_share_memory { after_rules(plan) } else { Ok(plan) }
 }

@@ -111,19 +111,25 @@ impl<F: Count> Measure for Facts<F> {
         Ok(fragment)
     }
 
-    async fn run(&self, _: &PlanningContext, spec: StageSpec) -> Result<StageOutcome> {
+    async fn run(&self, _: &Arc<PlanningContext>, spec: StageSpec) -> Result<StageOutcome> {
         let (rows, schema) = (self.0(&spec.plan, spec.estimated_rows), spec.plan.schema());
         let chunk = Chunk::made_up(Size { rows, bytes: 8 * rows * schema.fields().len() }, &schema);
         let stage = Stage { id: 1, schema, partitions: vec![vec![chunk]], profile: None };
         let report = StageReport { finished: true, ..StageReport::default() };
-        Ok(StageOutcome { stage, remainders: Vec::new(), report })
+        Ok(StageOutcome { stage, remainders: Vec::new(), report, metrics: Default::default() })
     }
 
     async fn execute(&self, _: Plan) -> Result<()> {
         Ok(())
     }
 
-    async fn sample(&self, _: &PlanningContext, _: &Plan, _: Vec<usize>) -> Option<Sample> {
+    async fn sample(
+        &self,
+        _: &PlanningContext,
+        _: &Plan,
+        _: Vec<usize>,
+        _: usize,
+    ) -> Option<Sample> {
         None
     }
 

@@ -17,17 +17,18 @@ pub(crate) trait Measure: Send + Sync {
     /// Makes a fragment whose joins are decided ready to run.
     async fn prepare(&self, context: &Arc<PlanningContext>, fragment: Plan) -> Result<Plan>;
 
-    async fn run(&self, context: &PlanningContext, stage: StageSpec) -> Result<StageOutcome>;
+    async fn run(&self, context: &Arc<PlanningContext>, stage: StageSpec) -> Result<StageOutcome>;
 
     /// Runs a plan here, for its effect alone.
     async fn execute(&self, plan: Plan) -> Result<()>;
 
-    /// Tries a plan on a few rows. `None` if that fails, as a part of a group can where the whole would not.
+    /// Tries a plan on about so many `rows` of its scan. `None` if that fails, as a part of a group can where the whole would not.
     async fn sample(
         &self,
         context: &PlanningContext,
         plan: &Plan,
         columns: Vec<usize>,
+        rows: usize,
     ) -> Option<Sample>;
 
     /// `None` if there is no room for the set.

@@ -85,7 +85,7 @@ const AFTER_INPUTS: &[Listed] = &[
     rule::<exchange::StoredShuffle>(),
 ];
 
-/// For a fragment that is about to run in this process, before its size sets its partitions.
+/// For a fragment that is about to run, before its size sets its partitions.
 const ON_FRAGMENT: &[Listed] = &[rule::<scan::subquery::SubqueryValues>()];
 
 /// For its scans.

@@ -28,7 +28,7 @@ use super::rule::{Outcome, Rule, Site};
 use super::scan::skipping::rows_skipped;
 use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
-use crate::plan::expr::{column, columns_of, substitute};
+use crate::plan::expr::columns_of;
 use crate::plan::source::as_file_scan;
 use crate::plan::{Expr, Plan, as_plain_filter, bare, nodes, only_child};
 use crate::report::{Decision, DecisionKind, Role, Subject};
@@ -135,9 +135,7 @@ fn cheaper_predicate(predicate: &Expr, schema: &Schema) -> Result<Option<Expr>> 
     for part in split_conjunction(predicate) {
         let cheaper = match costly_text_of(part, schema) {
             Some(at) => {
-                let alone =
-                    substitute(part, |_| Some(Arc::new(Column::new(schema.field(at).name(), 0))))?;
-                Transformed::yes(Arc::new(PerValueExpr::new(column(schema, at), alone)) as Expr)
+                Transformed::yes(PerValueExpr::of(part, &Column::new(schema.field(at).name(), at))?)
             }
             None => ShortTextExpr::put_into(part, schema)?,
         };

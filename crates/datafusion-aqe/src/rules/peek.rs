@@ -4,15 +4,17 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_datafusion_err};
 
 use super::PlanningContext;
 use super::costs::ROWS_WORTH_A_LOOK;
 use super::estimator::combinations;
-use super::subplan::{Peeked, Subplan};
+use super::subplan::{Peeked, Rows, Subplan, is_plain_scan};
 use crate::config::AdaptiveOptions;
+use crate::plan::expr::columns_of;
 use crate::plan::{Expr, Plan, is_exact};
 use crate::report::Objection;
+use crate::stats::Sample;
 use crate::stats::estimate::{Certainty, Estimate};
 use crate::stats::spread::Spread;
 
@@ -61,19 +63,31 @@ impl Peeked {
     }
 }
 
-/// Samples up to `most_rows`, and fewer of a smaller input. A backend that cannot pause stores it all.
+/// Samples up to `most_rows`, and fewer of a smaller input. Only `keys` are sure to have their values.
+/// A backend that cannot pause reads a scan's first rows twice, and stores any other input whole.
 pub(super) async fn peek(
     context: &Arc<PlanningContext>,
     input: Plan,
+    keys: &[Expr],
     most_rows: usize,
 ) -> Result<Peeked> {
-    let input = Subplan::estimated(input);
+    let mut input = Subplan::estimated(input);
     let rows =
         (input.estimate.rows as usize / ROWS_FOR_EACH_SAMPLED).min(most_rows).max(SMALL_SAMPLE);
-    let bytes = (rows as f64 * input.estimate.row_width()) as usize;
-    let byte_limit = match context.capabilities.streams {
-        true => context.options.scale.of(bytes).min(context.lookahead_budget),
-        false => usize::MAX,
-    };
-    input.sample_ahead(context, byte_limit, rows).await
+    if context.capabilities.streams {
+        let bytes = context.options.scale.of((rows as f64 * input.estimate.row_width()) as usize);
+        return input.sample_ahead(context, bytes.min(context.lookahead_budget), rows).await;
+    }
+    if let Rows::Planned(scan) = &input.rows
+        && is_plain_scan(scan)
+    {
+        let columns = keys.iter().flat_map(columns_of).collect();
+        let sample = context.measure.sample(context, scan, columns, rows).await;
+        let sample = sample.unwrap_or(Sample { places: Vec::new(), scale: 1.0 });
+        input.estimate.rows = input.estimate.rows.max(sample.rows_of_whole());
+        return Ok(Peeked { input, sample });
+    }
+    let input = input.store(context).await?;
+    let stage = input.stage().ok_or_else(|| internal_datafusion_err!("a stage did not finish"))?;
+    Ok(Peeked { sample: stage.read_sample(rows).await?, input })
 }

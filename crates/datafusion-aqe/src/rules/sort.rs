@@ -95,7 +95,11 @@ impl Rule for FastSort {
         let is_in_turn =
             bare::<StageReadExec>(sort.input()).is_some_and(StageReadExec::is_laid_out);
         let partitions = node.output_partitioning().partition_count().max(1);
-        let at_once = if is_in_turn { context.tasks_per_pool() } else { partitions };
+        let at_once = if is_in_turn || !context.capabilities.tasks_share_memory {
+            context.tasks_per_pool()
+        } else {
+            partitions
+        };
         let budget = context.machine.pool_size.map(|pool| shares::SORTS.of(pool) / at_once);
         let (input, size) = (Arc::clone(sort.input()), estimate(sort.input()));
         let plan = FastSortExec::sorting(&node, input, sort.expr().clone(), budget);

@@ -8,6 +8,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::estimator::estimate;
+use super::peek::SMALL_SAMPLE;
 use super::{PlanningContext, empty};
 use crate::operators::{StageReadExec, is_passthrough};
 use crate::plan::source::is_scan;
@@ -84,7 +85,7 @@ impl Subplan {
         match &self.rows {
             Rows::Stored(stage) => Some(stage.sample()),
             Rows::Planned(plan) if can_sample(plan) => {
-                context.measure.sample(context, plan, columns).await
+                context.measure.sample(context, plan, columns, SMALL_SAMPLE).await
             }
             Rows::Planned(_) => None,
         }
@@ -160,7 +161,10 @@ pub(super) struct LookAhead {
 }
 
 impl LookAhead {
-    fn of(StageOutcome { stage, remainders, report }: StageOutcome, estimate: Estimate) -> Self {
+    fn of(
+        StageOutcome { stage, remainders, report, .. }: StageOutcome,
+        estimate: Estimate,
+    ) -> Self {
         let seen = stage.size();
         if report.finished {
             return Self { subplan: Subplan::stored(stage, estimate), seen };

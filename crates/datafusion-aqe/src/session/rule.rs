@@ -10,6 +10,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -134,6 +135,7 @@ impl AdaptiveRule {
             Some(Write { sink, query }) => (with_child(&sink, Arc::clone(&query))?, query),
             None => (Arc::clone(raw), Arc::clone(raw)),
         };
+        let is_sent = !capabilities.tasks_share_memory && can_size_files(&whole, options);
         let check = |part: &Plan| {
             eligibility::check(
                 part,
@@ -143,6 +145,15 @@ impl AdaptiveRule {
                 pool_size,
                 self.footers.as_ref(),
             )
+            // A cluster's tasks can write the rows that they make.
+            .or_else(|reason| match reason {
+                StaticReason::NothingToGain
+                    if is_sent && nodes(part).any(|it| it.is::<LazyMemoryExec>()) =>
+                {
+                    Ok(())
+                }
+                _ => Err(reason),
+            })
             .map(|()| Arc::clone(part))
         };
         let (parts, reasons): (Vec<_>, Vec<_>) =

@@ -18,18 +18,21 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 
 pub(crate) use compact::{compact, data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::Shuffle;
 pub(crate) use read::{ReadSpec, Slice, load, merged, piece_of, runs};
 pub(crate) use remainder::{Holds, Remainder};
-pub(crate) use runner::{StageOutcome, StageRunner, StageSpec, TaskOutcome};
+pub(crate) use runner::{RemoteMetrics, StageOutcome, StageRunner, StageSpec, TaskOutcome};
 pub(crate) use spill::read_file;
 pub(crate) use store::{Chunk, StageStore};
 
 use crate::stats::keys::{self, KeyProfile};
 use crate::stats::{Sample, Size};
+
+const SAMPLED_CHUNKS: usize = 8;
 
 /// A stage's output. It is immutable, and each batch is freed when no stage or reader holds it.
 #[derive(Debug)]
@@ -65,17 +68,32 @@ impl Stage {
         self.sample_of(8192, false)
     }
 
-    /// `by_task` if each task has read another place in one source.
+    /// Of the batches in memory. `by_task` if each task has read another place in one source.
     pub fn sample_of(&self, rows: usize, by_task: bool) -> Sample {
-        const PLACES: usize = 8;
-        let count = self.chunks().count();
-        let rows_each = rows / count.clamp(1, PLACES);
+        let mut places = vec![Vec::new(); if by_task { self.partitions.len() } else { 1 }];
+        for (task, chunk) in self.spaced_chunks() {
+            places[if by_task { task } else { 0 }].extend(chunk.resident());
+        }
+        self.cut_to(rows, places)
+    }
+
+    /// Wherever its batches are.
+    pub async fn read_sample(&self, rows: usize) -> Result<Sample> {
+        let chunks: Vec<_> = self.spaced_chunks().map(|(_, chunk)| Arc::clone(chunk)).collect();
+        Ok(self.cut_to(rows, vec![Chunk::load(&chunks).await?]))
+    }
+
+    /// A few, each with its partition.
+    fn spaced_chunks(&self) -> impl Iterator<Item = (usize, &Arc<Chunk>)> {
         let chunks = self.partitions.iter().enumerate();
         let chunks = chunks.flat_map(|(task, chunks)| chunks.iter().map(move |it| (task, it)));
-        let mut places = vec![Vec::new(); if by_task { self.partitions.len() } else { 1 }];
-        for (task, chunk) in chunks.step_by(count.div_ceil(PLACES).max(1)) {
-            let batch = chunk.resident().map(|it| it.slice(0, rows_each.min(it.num_rows())));
-            places[if by_task { task } else { 0 }].extend(batch);
+        chunks.step_by(self.chunks().count().div_ceil(SAMPLED_CHUNKS).max(1))
+    }
+
+    fn cut_to(&self, rows: usize, mut places: Vec<Vec<RecordBatch>>) -> Sample {
+        let rows_each = rows / self.chunks().count().clamp(1, SAMPLED_CHUNKS);
+        for batch in places.iter_mut().flatten() {
+            *batch = batch.slice(0, rows_each.min(batch.num_rows()));
         }
         let sample = Sample { places, scale: 1.0 };
         Sample { scale: self.size().rows as f64 / sample.rows().max(1) as f64, ..sample }

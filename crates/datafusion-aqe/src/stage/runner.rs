@@ -1,5 +1,6 @@
 //! Runs a stage in this process, as tokio tasks: one for each partition of its plan.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::time::Instant;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::metrics::MetricsSet;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tracing::Instrument;
@@ -43,7 +45,11 @@ pub(crate) struct StageOutcome {
     /// For each task, what it had yet to produce when the stage passed its byte limit.
     pub remainders: Vec<Option<Remainder>>,
     pub report: StageReport,
+    pub metrics: RemoteMetrics,
 }
+
+/// Of the operators that have run on other machines, by the address of each one's node.
+pub(crate) type RemoteMetrics = HashMap<usize, MetricsSet>;
 
 pub(crate) struct TaskOutcome {
     pub output: TaskOutput,
@@ -148,6 +154,7 @@ impl StageOutcome {
         }
         report.finished = remainders.iter().all(Option::is_none);
         let profile = shuffle.filter(|s| s.profile).map(|_| KeyProfile::merge(profilers));
-        Self { stage: Stage { id, schema: plan.schema(), partitions, profile }, remainders, report }
+        let stage = Stage { id, schema: plan.schema(), partitions, profile };
+        Self { stage, remainders, report, metrics: RemoteMetrics::new() }
     }
 }

@@ -12,7 +12,6 @@ use futures::future::BoxFuture;
 use object_store::path::Path;
 use tokio::sync::mpsc;
 
-use super::publish::Stores;
 use super::sink::{file_sink, write_file};
 use super::size::Sizer;
 use super::staging::Staging;
@@ -34,29 +33,25 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn try_new(
+    pub fn new(
         exec: DataSinkExec,
         options: &AdaptiveOptions,
         memory: &QueryMemory,
-        stores: &Stores,
-    ) -> Result<Arc<Self>> {
+        staging: Staging,
+    ) -> Arc<Self> {
         let share = memory.pool.size().map(|size| shares::FILE_WRITER.of(size));
         let ctx = share.map_or(Arc::clone(&memory.ctx), |share| {
             let pool = Overdraft::for_writers(Arc::clone(memory.ctx.memory_pool()), 2 * share);
             with_pool(&memory.ctx, Arc::new(pool))
         });
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             sizer: Sizer::new(&exec, options.target_file_size.bytes(), share),
-            staging: stores.staging(file_sink(exec.sink())?.config().object_store_url.as_ref())?,
+            staging,
             exec,
             ctx,
             write_id: format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1),
             count: AtomicUsize::new(0),
-        }))
-    }
-
-    pub fn count(&self) -> usize {
-        self.count.load(Relaxed)
+        })
     }
 
     pub fn open(self: &Arc<Self>, folder: &Path) -> Result<OpenFile> {

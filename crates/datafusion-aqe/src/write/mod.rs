@@ -4,17 +4,22 @@
 //! Each file gets its rows in the order that they arrive, so a sorted input gives sorted files.
 
 mod clustered;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+mod delegation;
 mod files;
 mod folders;
 mod publish;
 mod series;
 mod sink;
 mod size;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 mod staging;
+#[cfg(feature = "cluster")]
+mod task;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::common::Result;
@@ -28,8 +33,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
 use futures::{StreamExt, stream};
 
+pub(crate) use delegation::Delegation;
 pub(crate) use publish::{with_careful_inner_sinks, with_careful_sinks};
 pub(crate) use sink::unordered_copy;
+#[cfg(feature = "cluster")]
+pub(crate) use {sink::writes_alike, task::WriteFilesExec};
 
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
@@ -39,7 +47,8 @@ use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
 use crate::rules::DecisionLog;
 use files::Files;
 use publish::{all_or_nothing, is_for_files, write_through};
-use sink::as_file_sink;
+use sink::{as_file_sink, file_sink};
+use staging::Staging;
 
 /// The metric of the time that a write did not spend waiting for its rows.
 pub(crate) const WRITE_TIME: &str = "write_time";
@@ -109,21 +118,28 @@ impl Write {
         let (input, wanted) =
             (Arc::clone(self.exec.input()), Arc::clone(self.exec.sink().schema()));
         let waiting = Time::new();
-        let rows = execute_input_stream(input, wanted, 0, Arc::clone(&self.memory.ctx))?;
+        let delegation = Delegation::of(&self);
+        let ctx = delegation
+            .as_ref()
+            .map_or(Arc::clone(&self.memory.ctx), |it| it.offered_in(&self.memory.ctx));
+        let rows = execute_input_stream(input, wanted, 0, ctx)?;
         let (rows, schema) = (self.watched(rows, waiting.clone()), self.exec.schema());
         let count = async move {
-            let start = Instant::now();
-            let written = self.write(rows).await;
-            let busy = start
-                .elapsed()
-                .saturating_sub(std::time::Duration::from_nanos(waiting.value() as u64));
-            MetricBuilder::new(&self.watch.metrics).subset_time(WRITE_TIME, 0).add_duration(busy);
+            let written = self.timed(&waiting, self.write(rows, delegation)).await;
             Ok(RecordBatch::try_new(
                 self.exec.schema(),
                 vec![Arc::new(UInt64Array::from(vec![written?]))],
             )?)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(count))))
+    }
+
+    async fn timed(&self, waiting: &Time, write: impl Future<Output = Result<u64>>) -> Result<u64> {
+        let start = Instant::now();
+        let written = write.await;
+        let busy = start.elapsed().saturating_sub(Duration::from_nanos(waiting.value() as u64));
+        MetricBuilder::new(&self.watch.metrics).subset_time(WRITE_TIME, 0).add_duration(busy);
+        written
     }
 
     fn watched(&self, rows: SendableRecordBatchStream, waiting: Time) -> SendableRecordBatchStream {
@@ -141,7 +157,11 @@ impl Write {
         Box::pin(RecordBatchStreamAdapter::new(schema, blamed.fuse()))
     }
 
-    async fn write(&self, rows: SendableRecordBatchStream) -> Result<u64> {
+    async fn write(
+        &self,
+        rows: SendableRecordBatchStream,
+        delegation: Option<Arc<Delegation>>,
+    ) -> Result<u64> {
         let (own, ctx) = (self.exec.sink(), &self.memory.ctx);
         let (options, sink) = match (&self.care, as_file_sink(own)) {
             (Care::Sized(options), Some(sink)) if writes_to_folder(&self.exec) => (options, sink),
@@ -162,17 +182,28 @@ impl Write {
         }
         let mut count = 0;
         let written = all_or_nothing(ctx, async |stores| {
-            let files = Files::try_new(self.exec.clone(), options, &self.memory, &stores)?;
-            let rows = match is_partitioned {
-                true => clustered::write(self, options, &files, rows).await?,
-                false => series::write_in_lanes(&files, options, rows).await?,
-            };
-            count = files.count();
-            Ok(rows)
+            let staging = stores.staging(sink.config().object_store_url.as_ref())?;
+            delegation.iter().for_each(|it| it.begin(&staging));
+            let rows = self.in_files(options, &staging, rows).await?;
+            count = staging.file_count();
+            Ok(rows + delegation.map_or(0, |it| it.rows()))
         });
         let rows = written.await?;
         self.log.decide(rewrite.count("rows", rows as usize).count("files", count));
         Ok(rows)
+    }
+
+    async fn in_files(
+        &self,
+        options: &AdaptiveOptions,
+        staging: &Staging,
+        rows: SendableRecordBatchStream,
+    ) -> Result<u64> {
+        let files = Files::new(self.exec.clone(), options, &self.memory, staging.clone());
+        match file_sink(self.exec.sink())?.config().table_partition_cols.is_empty() {
+            true => series::write_in_lanes(&files, options, rows).await,
+            false => clustered::write(self, options, &files, rows).await,
+        }
     }
 
     fn objection(&self, options: &AdaptiveOptions, is_partitioned: bool) -> Option<Objection> {

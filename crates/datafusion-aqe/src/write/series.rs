@@ -16,7 +16,7 @@ use crate::stage::data_size;
 use crate::stats::Size;
 
 /// With this many bytes of rows for each open file, another is worth its core.
-const BYTES_FOR_A_LANE: usize = 32 << 20;
+pub(super) const BYTES_FOR_A_LANE: usize = 32 << 20;
 const BYTES_FOR_A_COMPRESSED_LANE: usize = 512 << 10;
 /// A file with fewer rows is mostly its own header and footer.
 const LEAST_FILE_ROWS: usize = 16;

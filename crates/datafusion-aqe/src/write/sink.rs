@@ -56,18 +56,59 @@ pub(super) fn is_compressed_text(sink: &dyn DataSink) -> bool {
 
 /// The same sink, claiming no order in its files. `None` for a format that cannot be rebuilt.
 pub(crate) fn unordered_copy(exec: &DataSinkExec) -> Option<Arc<dyn DataSink>> {
+    // It may list all files of a table, and no writer looks at them.
+    let config = FileSinkConfig {
+        file_group: Default::default(),
+        ..as_file_sink(exec.sink())?.config().clone()
+    };
     #[cfg(feature = "parquet")]
     if let Some(own) = exec.sink().downcast_ref::<ParquetSink>() {
-        return Some(Arc::new(ParquetSink::new(
-            own.config().clone(),
-            own.parquet_options().clone(),
-        )));
+        return Some(Arc::new(ParquetSink::new(config, own.parquet_options().clone())));
     }
     if let Some(own) = exec.sink().downcast_ref::<CsvSink>() {
-        return Some(Arc::new(CsvSink::new(own.config().clone(), own.writer_options().clone())));
+        return Some(Arc::new(CsvSink::new(config, own.writer_options().clone())));
     }
     let own = exec.sink().downcast_ref::<JsonSink>()?;
-    Some(Arc::new(JsonSink::new(own.config().clone(), own.writer_options().clone())))
+    Some(Arc::new(JsonSink::new(config, own.writer_options().clone())))
+}
+
+/// A copy whose Parquet files claim the order of `exec` again. Only a format can tell a sink so.
+#[cfg(feature = "cluster")]
+pub(super) async fn with_its_order(exec: DataSinkExec) -> Result<DataSinkExec> {
+    #[cfg(feature = "parquet")]
+    if let Some(own) =
+        exec.sink().downcast_ref::<ParquetSink>().filter(|_| exec.sort_order().is_some())
+    {
+        use datafusion::datasource::file_format::{FileFormat, parquet::ParquetFormat};
+        let format = ParquetFormat::new().with_options(own.parquet_options().clone());
+        let unused = datafusion::execution::SessionStateBuilder::new().build();
+        let (input, order) = (Arc::clone(exec.input()), exec.sort_order().clone());
+        let made =
+            format.create_writer_physical_plan(input, &unused, own.config().clone(), order).await?;
+        return made.downcast_ref().cloned().ok_or_else(|| internal_datafusion_err!("not a sink"));
+    }
+    Ok(exec)
+}
+
+/// Whether both put the same files in the same place.
+#[cfg(feature = "cluster")]
+pub(crate) fn writes_alike(a: &dyn DataSink, b: &dyn DataSink) -> bool {
+    let place = |sink| {
+        let config = as_file_sink(sink)?.config();
+        Some((&config.table_paths, &config.table_partition_cols, &config.output_schema))
+    };
+    // These options cannot be compared in any other way.
+    let of_text = |sink: &dyn DataSink| {
+        let csv = sink.downcast_ref::<CsvSink>().map(|own| format!("{:?}", own.writer_options()));
+        csv.or(sink.downcast_ref::<JsonSink>().map(|own| format!("{:?}", own.writer_options())))
+    };
+    #[cfg(feature = "parquet")]
+    if let Some((a, b)) = a.downcast_ref::<ParquetSink>().zip(b.downcast_ref::<ParquetSink>())
+        && a.parquet_options() != b.parquet_options()
+    {
+        return false;
+    }
+    place(a) == place(b) && of_text(a) == of_text(b)
 }
 
 /// Writes `rows` to `path` until their sender is dropped, and counts them.

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::future::ready;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -39,6 +40,8 @@ pub(super) struct Staging(Arc<Shared>);
 struct Shared {
     store: Arc<dyn ObjectStore>,
     is_local: bool,
+    /// Whether its files are completed at once, in a hidden folder.
+    hides: bool,
     state: Mutex<State>,
     /// Has a receiver for each request that could still add to `state`.
     requests: watch::Sender<()>,
@@ -49,6 +52,8 @@ struct State {
     files: HashMap<Path, File>,
     /// Readers skip a folder whose name starts with a dot, or has no `=`.
     hidden_folder: Option<Path>,
+    /// Where other machines leave files for this write.
+    shared_folder: Option<Path>,
     held_bytes: usize,
     is_closed: bool,
 }
@@ -67,7 +72,48 @@ enum Body {
 impl Staging {
     pub fn new(store: Arc<dyn ObjectStore>, url: &Url) -> Self {
         let (state, requests) = Default::default();
-        Self(Arc::new(Shared { store, is_local: url.scheme() == "file", state, requests }))
+        let is_local = url.scheme() == "file";
+        Self(Arc::new(Shared { store, is_local, hides: is_local, state, requests }))
+    }
+
+    /// For files that another process will publish. It could not complete our uploads.
+    pub fn hidden_in(store: Arc<dyn ObjectStore>, url: &Url, folder: Path) -> Self {
+        let state = Mutex::new(State { hidden_folder: Some(folder), ..State::default() });
+        let (is_local, requests) = (url.scheme() == "file", Default::default());
+        Self(Arc::new(Shared { store, is_local, hides: true, state, requests }))
+    }
+
+    /// The place that each hidden file is meant for, and where it is.
+    pub fn hidden_files(&self) -> Vec<(Path, Path)> {
+        let hidden = |(path, file): (&Path, &File)| match &file.body {
+            Body::Hidden(hidden) => Some((path.clone(), hidden.clone())),
+            _ => None,
+        };
+        self.0.state.lock().files.iter().filter_map(hidden).collect()
+    }
+
+    /// Makes a hidden folder beneath `parent` for other machines. It is cleared when the write ends, and
+    /// its [`open_sign`] goes first.
+    pub async fn share_folder(&self, parent: &Path) -> Result<Path> {
+        let folder = self
+            .0
+            .state
+            .lock()
+            .shared_folder
+            .get_or_insert_with(|| parent.clone().join(hidden_name()))
+            .clone();
+        let (store, sign) = (Arc::clone(&self.0.store), open_sign(&folder));
+        self.request(async move { store.put(&sign, PutPayload::new()).await }).await?;
+        Ok(folder)
+    }
+
+    /// Takes on a file in that folder.
+    pub fn adopt(&self, path: &Path, hidden: Path) {
+        self.add(path, Body::Hidden(hidden), 0);
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.0.state.lock().files.len()
     }
 
     pub fn size_of(&self, path: &Path) -> Option<u64> {
@@ -80,7 +126,7 @@ impl Staging {
 
     fn hide(&self, path: &Path, size: usize) -> Path {
         let mut state = self.0.state.lock();
-        let (number, name) = (state.files.len(), format!(".aqe-{}", uuid::Uuid::new_v4().simple()));
+        let (number, name) = (state.files.len(), hidden_name());
         let beside =
             || path.parts().take(path.parts_count().saturating_sub(1)).collect::<Path>().join(name);
         let hidden =
@@ -144,7 +190,23 @@ impl Staging {
         self.remove(files.into_iter().map(|(_, file)| file).collect(), hidden_folder).await;
     }
 
-    async fn remove(&self, files: Vec<File>, hidden_folder: Option<Path>) {
+    async fn remove(&self, mut files: Vec<File>, hidden_folder: Option<Path>) {
+        let shared_folder = self.0.state.lock().shared_folder.take();
+        if let Some(folder) = &shared_folder {
+            // A task that ends after this deletes its own files, and any other's are listed.
+            let _ = self.0.store.delete(&open_sign(folder)).await;
+            let left = self
+                .0
+                .store
+                .list(Some(folder))
+                .take_while(|it| ready(it.is_ok()))
+                .filter_map(|it| ready(it.ok()));
+            files.extend(
+                left.map(|it| File { body: Body::Hidden(it.location), size: 0 })
+                    .collect::<Vec<_>>()
+                    .await,
+            );
+        }
         let remove = |file: File| async move {
             match file.body {
                 Body::Hidden(path) => self.0.store.delete(&path).await,
@@ -165,8 +227,19 @@ impl Staging {
         }
         // A store has no way to remove a folder.
         let on_disk = |folder: Path| LocalFileSystem::new().path_to_filesystem(&folder);
-        let _ = hidden_folder.map(|folder| on_disk(folder).map(std::fs::remove_dir_all));
+        for folder in hidden_folder.into_iter().chain(shared_folder).filter(|_| self.0.is_local) {
+            let _ = on_disk(folder).map(std::fs::remove_dir_all);
+        }
     }
+}
+
+fn hidden_name() -> String {
+    format!(".aqe-{}", uuid::Uuid::new_v4().simple())
+}
+
+/// An object that is there for as long as files in a shared folder are wanted.
+pub(super) fn open_sign(shared_folder: &Path) -> Path {
+    shared_folder.clone().join("open")
 }
 
 /// Clears what DataFusion remembers of these files and of their folders.
@@ -204,8 +277,8 @@ impl ObjectStore for Staging {
     ) -> Result<PutResult> {
         let (staging, path, size) = (self.clone(), true_path(path), body.content_length());
         self.request(async move {
-            let Shared { store, is_local, state, .. } = &*staging.0;
-            if *is_local {
+            let Shared { store, hides, state, .. } = &*staging.0;
+            if *hides {
                 return store.put_opts(&staging.hide(&path, size), body, options).await;
             }
             let fits = {
@@ -242,7 +315,7 @@ impl ObjectStore for Staging {
         let (staging, path) = (self.clone(), true_path(path));
         self.request(async move {
             let store = &staging.0.store;
-            let local = match staging.0.is_local {
+            let local = match staging.0.hides {
                 true => Some(store.put_multipart_opts(&staging.hide(&path, 0), options).await?),
                 false => {
                     staging.add(

@@ -1,6 +1,5 @@
 //! Turns a finished plan into bytes and back. DataFusion encodes its own nodes, and the user's
-//! codec theirs. Of ours, only stage reads, fences that hide an order, runtime filters and the marks
-//! of indexed joins travel.
+//! codec theirs.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -26,18 +25,24 @@ use itertools::Itertools;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use super::operators::{Settings, put_together, taken_apart};
 use super::wire::{EncodedShuffle, from_bytes, to_bytes};
 use crate::backend::cluster::manifest::Manifest;
 use crate::compat::encodable;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
+use crate::operators::{
+    AllOfExpr, FastSortExec, NarrowDecimalExpr, PerValueExpr, ShortTextExpr, StreamExec,
+};
 use crate::operators::{
     FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr, OverdraftExec, RuntimeFilter,
     SealedExec, StageReadExec, is_passthrough,
 };
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, map_children, only_child, project_as};
+use crate::safety::is_foreign;
 use crate::stage::{Shuffle, StageStore};
 use crate::stats::keys::KeySet;
+use crate::write::WriteFilesExec;
 
 /// Starts our extension nodes, to tell them from the user's.
 const OURS: &[u8] = b"datafusion-aqe:";
@@ -47,12 +52,25 @@ const REFUSAL: &str = "cannot be sent to the cluster";
 enum EncodedNode {
     Read { number: usize, partitions: usize, schema: Vec<u8> },
     OrderFence,
+    Operator(Settings),
 }
 
 #[derive(Serialize, Deserialize)]
 enum EncodedExpr {
     Filters(Vec<EncodedFilter>),
     Indexed(IndexPlan),
+    AllOf {
+        can_fail: Vec<bool>,
+    },
+    PerValue,
+    ShortText {
+        views: Vec<u128>,
+        is_negated: bool,
+        text: String,
+    },
+    NarrowDecimal,
+    #[cfg(feature = "parquet")]
+    Hint(crate::operators::Hint),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,6 +148,60 @@ impl<'a> Converter<'a> {
         self.key_sets.borrow().iter().map(|set| to_bytes(&**set)).collect()
     }
 
+    /// With the expressions that travel inside it. `None` if it is not ours.
+    fn our_expr(&self, expr: &Expr) -> Result<Option<(EncodedExpr, Vec<Expr>)>> {
+        let mut inputs = expr.children().into_iter().cloned().collect_vec();
+        #[cfg(feature = "parquet")]
+        if let Some(own) = expr.downcast_ref::<crate::operators::ScanHintExpr>() {
+            return Ok(Some((EncodedExpr::Hint(own.hint), inputs)));
+        }
+        let ours = if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
+            self.encode_filters(keys.filters())
+        } else if let Some(marker) = expr.downcast_ref::<IndexedExpr>() {
+            EncodedExpr::Indexed(marker.plan)
+        } else if let Some(own) = expr.downcast_ref::<AllOfExpr>() {
+            EncodedExpr::AllOf { can_fail: own.can_fail() }
+        } else if let Some(own) = expr.downcast_ref::<PerValueExpr>() {
+            inputs.push(own.written()?);
+            EncodedExpr::PerValue
+        } else if let Some(ShortTextExpr { views, is_negated, text, .. }) = expr.downcast_ref() {
+            EncodedExpr::ShortText {
+                views: views.clone(),
+                is_negated: *is_negated,
+                text: text.clone(),
+            }
+        } else if let Some(own) = expr.downcast_ref::<NarrowDecimalExpr>() {
+            inputs = vec![own.written()];
+            EncodedExpr::NarrowDecimal
+        } else {
+            return Ok(None);
+        };
+        Ok(Some((ours, inputs)))
+    }
+
+    fn decode_expr(&self, ours: EncodedExpr, inputs: Vec<Expr>, schema: &Schema) -> Result<Expr> {
+        match (ours, &inputs[..]) {
+            (EncodedExpr::Filters(filters), _) => self.decode_filters(filters, inputs),
+            (EncodedExpr::Indexed(plan), _) => IndexedExpr::try_new(plan, inputs),
+            (EncodedExpr::AllOf { can_fail }, _) => {
+                AllOfExpr::try_new(inputs.into_iter().zip(can_fail).collect())
+            }
+            (EncodedExpr::PerValue, [column, written]) => match column.downcast_ref() {
+                Some(column) => PerValueExpr::of(written, column),
+                None => Ok(Arc::clone(written)),
+            },
+            (EncodedExpr::ShortText { views, is_negated, text }, [column]) => {
+                Ok(Arc::new(ShortTextExpr { column: Arc::clone(column), views, is_negated, text }))
+            }
+            (EncodedExpr::NarrowDecimal, [written]) => {
+                Ok(NarrowDecimalExpr::put_into(written, schema)?.data)
+            }
+            #[cfg(feature = "parquet")]
+            (EncodedExpr::Hint(hint), [condition]) => Ok(hint.by(Arc::clone(condition))),
+            _ => exec_err!("an expression in a job's plan has the wrong inputs"),
+        }
+    }
+
     fn encode_filters(&self, filters: &[RuntimeFilter]) -> EncodedExpr {
         let filters = filters.iter().map(|filter| EncodedFilter {
             set: number_in(&self.key_sets, &filter.set),
@@ -166,6 +238,7 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         plan: &Plan,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
+        let mut inputs = plan.children().into_iter().cloned().collect_vec();
         let ours = if plan.is::<StageReadExec>() {
             EncodedNode::Read {
                 number: self.number_of(plan),
@@ -174,14 +247,16 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
             }
         } else if plan.downcast_ref().is_some_and(FenceExec::hides_order) {
             EncodedNode::OrderFence
+        } else if let Some((settings, carrier)) = taken_apart(plan)? {
+            inputs = vec![carrier];
+            EncodedNode::Operator(settings)
         } else {
             let encode =
                 |node| PhysicalPlanNode::try_from_physical_plan_with_converter(node, codec, self);
             let encoded = encodable::node(plan).and_then(encode).and_then(encodable::mend_series);
             return encoded.map_err(|cause| refusal(plan.name(), cause));
         };
-        let inputs =
-            plan.children().into_iter().map(|input| self.execution_plan_to_proto(input, codec));
+        let inputs = inputs.iter().map(|input| self.execution_plan_to_proto(input, codec));
         let node = PhysicalExtensionNode {
             node: [OURS, &to_bytes(&ours)?].concat(),
             inputs: inputs.try_collect()?,
@@ -206,9 +281,10 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
                 (EncodedNode::OrderFence, [input]) => {
                     self.proto_to_execution_plan(input, ctx).map(FenceExec::hiding_order)
                 }
-                (EncodedNode::OrderFence, _) => {
-                    exec_err!("a fence in a job's plan needs one input")
+                (EncodedNode::Operator(settings), [carrier]) => {
+                    put_together(settings, &self.proto_to_execution_plan(carrier, ctx)?)
                 }
+                _ => exec_err!("a node in a job's plan needs one input"),
             };
         }
         self.default_proto_to_execution_plan(proto, ctx)
@@ -219,14 +295,10 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         expr: &Expr,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalExprNode> {
-        let ours = if let Some(keys) = expr.downcast_ref::<KeyFilterExpr>() {
-            self.encode_filters(keys.filters())
-        } else if let Some(marker) = expr.downcast_ref::<IndexedExpr>() {
-            EncodedExpr::Indexed(marker.plan)
-        } else {
+        let Some((ours, inputs)) = self.our_expr(expr)? else {
             return serialize_physical_expr_with_converter(&encodable::expr(expr)?, codec, self);
         };
-        let inputs = expr.children().into_iter().map(|it| self.physical_expr_to_proto(it, codec));
+        let inputs = inputs.iter().map(|it| self.physical_expr_to_proto(it, codec));
         let node = PhysicalExtensionExprNode {
             expr: [OURS, &to_bytes(&ours)?].concat(),
             inputs: inputs.try_collect()?,
@@ -245,10 +317,7 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
         {
             let decode = |key| self.proto_to_physical_expr(key, schema, ctx);
             let inputs = extension.inputs.iter().map(decode).try_collect()?;
-            return match from_bytes(ours)? {
-                EncodedExpr::Filters(filters) => self.decode_filters(filters, inputs),
-                EncodedExpr::Indexed(plan) => IndexedExpr::try_new(plan, inputs),
-            };
+            return self.decode_expr(from_bytes(ours)?, inputs, schema);
         }
         self.default_proto_to_physical_expr(proto, schema, ctx)
     }
@@ -271,6 +340,13 @@ fn without_our_operators(plan: &Plan) -> Result<Plan> {
     if plan.is::<StageReadExec>() || plan.downcast_ref().is_some_and(FenceExec::hides_order) {
         // The inputs of a user's node are encoded without asking us, but theirs are not.
         return Ok(Arc::new(CooperativeExec::new(map_children(plan, without_our_operators)?)));
+    }
+    if is_foreign(plan) && !plan.is::<WriteFilesExec>() {
+        return map_children(plan, |input| {
+            let input = without_our_operators(input)?;
+            let is_ours = input.is::<StreamExec>() || input.is::<FastSortExec>();
+            Ok(if is_ours { Arc::new(CooperativeExec::new(input)) } else { input })
+        });
     }
     match only_child(plan).filter(|_| is_passthrough(plan) || plan.is::<OverdraftExec>()) {
         Some(input) => without_our_operators(input),

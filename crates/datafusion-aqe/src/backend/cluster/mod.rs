@@ -3,11 +3,14 @@
 mod codec;
 mod distribute;
 mod manifest;
+mod metrics;
+mod operators;
 mod runner;
 mod sendable;
 mod task;
 mod task_inputs;
 mod wire;
+mod write;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,24 +18,33 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
+use futures::future::try_join_all;
 use tracing::Instrument;
 
 pub(crate) use runner::ClusterRunner;
 pub use task::run_task;
 
+use super::sample::first_rows_here;
 use super::{Backend, Opened};
-use crate::compat::after_rules;
 use crate::config::AdaptiveOptions;
 use crate::memory::{Broker, JoinMemory};
 use crate::plan::Plan;
+use crate::plan::source::as_file_scan;
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
+use crate::rules::fragment::for_this_process;
+use crate::stage::Chunk;
 use crate::stage::{Holds, Stage, StageOutcome, StageRunner, StageSpec, StageStore};
 use crate::stats::keys::KeySet;
+use crate::stats::traffic::Traffic;
+use crate::write::Delegation;
 use distribute::Distributor;
 
 /// Gets tasks to the machines of a cluster.
@@ -62,6 +74,7 @@ pub(super) fn open(
     options: &AdaptiveOptions,
     ctx: &Arc<TaskContext>,
     broker: Option<Arc<Broker>>,
+    traffic: Arc<Traffic>,
     started: Instant,
 ) -> Result<Opened> {
     // Tables are planned against a pool that only stands for that of one task.
@@ -69,7 +82,8 @@ pub(super) fn open(
         Some(connection.task_memory.load(Ordering::Relaxed)).filter(|&b| b < usize::MAX);
     let task_pool = task_memory.map(|bytes| Arc::new(GreedyMemoryPool::new(bytes)) as _);
     let join_memory = task_pool.and_then(|pool| Some(JoinMemory::new(Broker::of(&pool)?, &pool)));
-    let (remote, cleared) = ClusterRunner::try_new(connection, ctx, options, broker, started)?;
+    let (remote, cleared) =
+        ClusterRunner::try_new(connection, ctx, options, broker, traffic, started)?;
     let client = StageRunner::new(Arc::clone(&remote.store), Arc::clone(ctx), started);
     Ok(Opened { backend: Arc::new(ClusterBackend { remote, client }), join_memory, cleared })
 }
@@ -102,24 +116,50 @@ impl Backend for ClusterBackend {
         self: Arc<Self>,
         context: &Arc<PlanningContext>,
         fragment: Plan,
+        write: Option<Arc<Delegation>>,
     ) -> Result<Plan> {
-        Distributor { backend: self, context: Arc::clone(context) }.prepare_last(fragment).await
+        Distributor { backend: self, context: Arc::clone(context) }
+            .prepare_last(fragment, write)
+            .await
     }
 
     async fn run(
         &self,
-        context: &PlanningContext,
+        context: &Arc<PlanningContext>,
         id: usize,
         spec: StageSpec,
     ) -> Result<StageOutcome> {
         if context.runs_here(&estimate(&spec.plan)) || self.keeps_here(context, &spec.plan) {
-            let spec = StageSpec { plan: after_rules(spec.plan)?, ..spec };
-            return self.client.run(id, &spec, Holds::Anything).await;
+            let plan = for_this_process(context, Arc::clone(&spec.plan)).await?;
+            let (sent, spec) = (spec.plan, StageSpec { plan, ..spec });
+            let outcome = self.client.run(id, &spec, Holds::Anything).await?;
+            // The mends may have made new nodes.
+            let metrics = metrics::of_copy(&sent, &spec.plan);
+            return Ok(StageOutcome { metrics, ..outcome });
         }
-        self.remote
-            .run(id, &spec.plan, spec.shuffle)
-            .instrument(tracing::debug_span!("stage", id))
-            .await
+        let tasks = spec.plan.output_partitioning().partition_count();
+        let job = self.remote.run(id, &spec.plan, tasks, spec.shuffle);
+        job.instrument(tracing::debug_span!("stage", id)).await
+    }
+
+    /// A small job reads them, so that the client need not fetch whole row groups.
+    async fn first_rows(
+        &self,
+        context: &PlanningContext,
+        scan: Plan,
+        tasks: usize,
+        rows: usize,
+        ctx: &Arc<TaskContext>,
+    ) -> Result<Vec<Vec<RecordBatch>>> {
+        let is_sent = as_file_scan(&scan).is_some()
+            && !context.runs_here(&estimate(&scan))
+            && self.remote.unsendable_in(&scan, &ctx.runtime_env()).is_empty();
+        if !is_sent {
+            return first_rows_here(context, scan, tasks, rows, ctx).await;
+        }
+        let first: Plan = Arc::new(LocalLimitExec::new(scan, rows));
+        let stage = self.remote.run(0, &first, tasks, None).await?.stage;
+        try_join_all(stage.partitions.iter().map(|chunks| Chunk::load(chunks))).await
     }
 
     async fn key_set(

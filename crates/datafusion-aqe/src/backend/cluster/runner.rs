@@ -8,9 +8,9 @@ use std::time::{Instant, SystemTime};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, config_err};
 use datafusion::config::{ConfigEntry, ConfigOptions};
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -19,6 +19,8 @@ use url::Url;
 
 use super::ClusterConnection;
 use super::codec::{Converter, encode_schema};
+use super::metrics;
+use super::sendable::check_sink;
 use super::sendable::{Unsendable, unsendable_in};
 use super::task_inputs::{Needed, needed_by};
 use super::wire::{self, Job, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
@@ -27,11 +29,13 @@ use crate::config::AdaptiveOptions;
 use crate::memory::Broker;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::Plan;
+use crate::report::Objection;
 use crate::report::TaskReport;
 use crate::stage::object::StageObject;
 use crate::stage::writer::TaskOutput;
 use crate::stage::{Shuffle, Stage, StageOutcome, StageStore, TaskOutcome};
 use crate::stats::keys::KeySet;
+use crate::stats::traffic::Traffic;
 
 const RESULTS_IN_FLIGHT: usize = 64;
 
@@ -44,6 +48,7 @@ pub(crate) struct ClusterRunner {
     settings: BTreeMap<String, String>,
     spill_limit: usize,
     started: Instant,
+    traffic: Arc<Traffic>,
     /// Those of finished jobs. An attempt that outlives one would take its loss for a cancellation,
     /// and delete output that may be in use.
     job_objects: Mutex<Vec<Arc<StageObject>>>,
@@ -56,6 +61,7 @@ impl ClusterRunner {
         ctx: &TaskContext,
         options: &AdaptiveOptions,
         broker: Option<Arc<Broker>>,
+        traffic: Arc<Traffic>,
         started: Instant,
     ) -> Result<(Self, BoxFuture<'static, ()>)> {
         let Some(mut folder) = options.stage_store.clone() else {
@@ -75,9 +81,10 @@ impl ClusterRunner {
             cluster,
             store: Arc::new(store),
             folder,
-            settings: changed_settings(ctx.session_config().options()),
+            settings: changed_settings(ctx.session_config().options(), &options),
             spill_limit: options.stage_spill_limit.bytes(),
             started,
+            traffic,
             // One that is never written, to put the sweep off while jobs may still start.
             job_objects: Mutex::new(vec![held]),
         };
@@ -89,16 +96,29 @@ impl ClusterRunner {
         unsendable_in(plan, &*self.cluster.codec, runtime)
     }
 
-    /// Runs each partition of `plan`, which must be independent of the others, as a task.
+    pub fn objection_to(&self, write: &DataSinkExec, ctx: &TaskContext) -> Option<Objection> {
+        check_sink(write, &*self.cluster.codec, ctx).err()
+    }
+
+    /// Runs each of the first `tasks` partitions of `plan`, which must be independent, as a task.
     pub async fn run(
         &self,
         id: usize,
         plan: &Plan,
+        tasks: usize,
         shuffle: Option<Shuffle>,
     ) -> Result<StageOutcome> {
         let (submitted, clock) = (self.started.elapsed(), SystemTime::now());
-        let (object, tickets) = self.stage_job(plan, shuffle.clone())?;
-        let results = self.submit(object, tickets).await?;
+        let (object, tickets) = self.stage_job(plan, tasks, shuffle.clone())?;
+        let mut results = self.submit(object, tickets).await?;
+        let metrics = results.iter_mut().map(|it| std::mem::take(&mut it.product.metrics));
+        let metrics = metrics::by_node(plan, metrics.collect());
+        for TaskResult { product, .. } in &results {
+            self.traffic.add(|all| {
+                all.requests += product.requests;
+                all.bytes_fetched += product.bytes_fetched;
+            });
+        }
         let partitions = shuffle.as_ref().map_or(1, |shuffle| shuffle.partitions);
         let outcome = |(partition, result): (usize, TaskResult)| {
             let rows = result.product.rows.adopt(partitions, &self.store)?;
@@ -115,7 +135,7 @@ impl ClusterRunner {
             Ok(TaskOutcome { output, remainder: None, report })
         };
         let tasks = results.into_iter().enumerate().map(outcome).collect::<Result<Vec<_>>>()?;
-        Ok(StageOutcome::of_tasks(id, plan, shuffle, tasks.into_iter()))
+        Ok(StageOutcome { metrics, ..StageOutcome::of_tasks(id, plan, shuffle, tasks.into_iter()) })
     }
 
     /// Has an executor read `stage`, so that only the set comes back.
@@ -131,7 +151,12 @@ impl ClusterRunner {
         }))
     }
 
-    fn stage_job(&self, plan: &Plan, shuffle: Option<Shuffle>) -> Result<(JobObject, Vec<Ticket>)> {
+    fn stage_job(
+        &self,
+        plan: &Plan,
+        count: usize,
+        shuffle: Option<Shuffle>,
+    ) -> Result<(JobObject, Vec<Ticket>)> {
         let (converter, codec) = (Converter::default(), &*self.cluster.codec);
         let work = Work::Stage {
             plan: converter.encode(plan, codec)?,
@@ -140,7 +165,7 @@ impl ClusterRunner {
         };
         let mut object = JobObject::new(&self.store)?;
         let mut tasks = Vec::new();
-        for partition in 0..plan.output_partitioning().partition_count() {
+        for partition in 0..count {
             let mut reads = BTreeMap::new();
             for Needed { node, partitions } in needed_by(plan, partition) {
                 if let Some(read) = node.downcast_ref::<StageReadExec>() {
@@ -197,12 +222,20 @@ impl ClusterRunner {
     }
 }
 
-fn changed_settings(config: &ConfigOptions) -> BTreeMap<String, String> {
+fn changed_settings(config: &ConfigOptions, options: &AdaptiveOptions) -> BTreeMap<String, String> {
     fn values(config: &ConfigOptions) -> impl Iterator<Item = (String, String)> {
         let entries = config.entries().into_iter().filter(|e| e.key.starts_with("datafusion."));
         entries.filter_map(|ConfigEntry { key, value, .. }| Some((key, value?)))
     }
     static DEFAULTS: LazyLock<BTreeMap<String, String>> =
         LazyLock::new(|| values(&ConfigOptions::default()).collect());
-    values(config).filter(|(name, value)| DEFAULTS.get(name) != Some(value)).collect()
+    let ours = [
+        Some(("enable_read_ahead", options.enable_read_ahead.to_string())),
+        Some(("parallelism_first", options.parallelism_first.to_string())),
+        options
+            .states_file_size()
+            .then(|| ("target_file_size", options.target_file_size.bytes().to_string())),
+    ];
+    let ours = ours.into_iter().flatten().map(|(name, value)| (format!("aqe.{name}"), value));
+    values(config).filter(|(name, value)| DEFAULTS.get(name) != Some(value)).chain(ours).collect()
 }

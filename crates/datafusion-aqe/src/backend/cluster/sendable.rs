@@ -12,6 +12,8 @@ use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFact
 use datafusion::datasource::physical_plan::{
     ArrowSource, CsvSource, FileScanConfig, JsonSource, ParquetSource,
 };
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -23,12 +25,14 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use object_store::memory::InMemory;
 
 use super::codec::Converter;
+use super::operators::taken_apart;
 use crate::compat::debug_text::{self, start_of_debug, type_name};
 use crate::operators::only_retypes;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label};
 use crate::plan::{Plan, nodes, window_exprs};
 use crate::report::{Decision, DecisionKind, Objection};
+use crate::write::writes_alike;
 
 type Verdict = Result<(), Objection>;
 
@@ -60,6 +64,9 @@ fn refuse_if(is_lost: bool, reason: &'static str) -> Verdict {
 }
 
 fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) -> Verdict {
+    let carrier =
+        taken_apart(node).map_err(|_| Objection::new("its operator cannot be encoded"))?;
+    let node = carrier.as_ref().map_or(node, |(_, carrier)| carrier);
     let skip = node.downcast_ref::<GlobalLimitExec>().map(GlobalLimitExec::skip);
     refuse_if(
         node.fetch().max(skip).is_some_and(|rows| u32::try_from(rows).is_err()),
@@ -97,6 +104,22 @@ fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) 
             "its source would arrive as one of DataFusion's",
         ),
     }
+}
+
+/// Whether an executor would write the files that `write` does.
+pub(super) fn check_sink(
+    write: &DataSinkExec,
+    codec: &dyn PhysicalExtensionCodec,
+    ctx: &TaskContext,
+) -> Verdict {
+    let converter = Converter::default();
+    let encoded = converter.encode(&(Arc::new(write.clone()) as Plan), codec);
+    let copy = encoded.and_then(|bytes| converter.decode(&bytes, ctx, codec)).ok();
+    let copy = copy.as_ref().and_then(|it| it.downcast_ref::<DataSinkExec>());
+    refuse_if(
+        !copy.is_some_and(|copy| writes_alike(write.sink(), copy.sink())),
+        "an option of its format would be lost on the way, so the client writes the rows",
+    )
 }
 
 fn check_files(scan: &FileScanConfig) -> Verdict {

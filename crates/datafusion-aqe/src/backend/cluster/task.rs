@@ -14,17 +14,21 @@ use futures::future::{Either, select};
 use url::Url;
 
 use super::codec::{Converter, TaskReads, decode_schema};
+use super::metrics::TaskMetrics;
 use super::wire::{self, Job, Product, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
 use crate::backend::cluster::manifest::{Manifest, Written};
 use crate::byte_size::ByteSize;
 use crate::compat::after_rules;
 use crate::compat::repartition_spill::safe_to_spill_in;
+use crate::config::AdaptiveOptions;
 use crate::failure::StoreFailure;
 use crate::memory::copy_of;
 use crate::plan::relabel;
+use crate::report::Reading;
 use crate::stage::StageStore;
 use crate::stage::tasks::spawn_detached;
 use crate::stage::writer::TaskWriter;
+use crate::stats::traffic::Traffic;
 
 /// How long a cancelled task may go on.
 const CANCEL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -124,7 +128,7 @@ async fn work(
     ctx: &TaskContext,
     codec: &dyn PhysicalExtensionCodec,
 ) -> Result<(Product, Written)> {
-    let mut config = SessionConfig::new();
+    let mut config = SessionConfig::new().with_option_extension(AdaptiveOptions::default());
     for (name, value) in &job.settings {
         config.options_mut().set(name, value)?;
     }
@@ -147,16 +151,29 @@ async fn work(
             let converter = Converter::for_task(reads, &key_sets)?;
             let decoding = PhysicalPlanDecodeContext::new(&ctx, codec);
             let shuffle = shuffle.map(|s| converter.decode_shuffle(s, &schema, &decoding));
-            (after_rules(converter.decode(&plan, &ctx, codec)?)?, shuffle.transpose()?)
+            (converter.decode(&plan, &ctx, codec)?, shuffle.transpose()?)
         }
     };
+    let traffic = Arc::new(Traffic::default());
+    #[cfg(feature = "parquet")]
+    let plan = {
+        let options = AdaptiveOptions::of(ctx.session_config().options());
+        let reads =
+            crate::reading::Reads::new(&ctx, &options, Arc::default(), None, Arc::clone(&traffic));
+        crate::rules::scan::read_ahead::for_task(&plan, &reads)?
+    };
+    let plan = after_rules(plan)?;
     let mut writer = TaskWriter::new(store, shuffle, 1, ctx.session_config().batch_size());
     let mut stream = plan.execute(task.partition, ctx)?;
     while let Some(batch) = stream.try_next().await? {
         writer.push(relabel(batch, &schema)?).await?;
         tokio::task::consume_budget().await;
     }
+    drop(stream);
     let mut output = writer.finish().await?;
     let (rows, written) = Manifest::of(&output)?;
-    Ok((Product { rows, profiler: output.profiler.take(), keys: None }, written))
+    let (metrics, Reading { requests, bytes_fetched, .. }) =
+        (TaskMetrics::of(&plan), traffic.totals());
+    let profiler = output.profiler.take();
+    Ok((Product { rows, profiler, keys: None, metrics, requests, bytes_fetched }, written))
 }

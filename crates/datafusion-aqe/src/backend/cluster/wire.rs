@@ -11,6 +11,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::metrics::TaskMetrics;
 use crate::backend::cluster::manifest::Manifest;
 use crate::stats::keys::{KeyProfiler, KeySet, hash_keys};
 
@@ -39,7 +40,7 @@ impl Ticket {
 /// What a job's tasks have in common.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Job {
-    /// DataFusion's options, where they differ from the defaults.
+    /// The options that matter to a task, where they differ from the defaults.
     pub settings: BTreeMap<String, String>,
     pub spill_limit: usize,
     pub schema: Vec<u8>,
@@ -84,6 +85,10 @@ pub(super) struct Product {
     pub rows: Manifest,
     pub profiler: Option<KeyProfiler>,
     pub keys: Option<KeySet>,
+    pub metrics: TaskMetrics,
+    /// Of its read-ahead.
+    pub requests: u64,
+    pub bytes_fetched: u64,
 }
 
 /// Names the release, and how it hashes: two machines that differ would part equal keys.

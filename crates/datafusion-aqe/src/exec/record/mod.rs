@@ -27,6 +27,7 @@ use crate::plan::names::{TableNames, listed};
 use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, no_expressions, nodes};
 use crate::report::{Quoting, Role, StageReport};
+use crate::stage::RemoteMetrics;
 
 #[derive(Debug)]
 pub(super) struct RecordedExec {
@@ -59,11 +60,19 @@ pub(super) struct Recorder<'a> {
     pub adaptive_part: Option<Arc<RecordedExec>>,
     /// DataFusion's, which take time to compute.
     pub estimates: Option<StatisticsContext>,
+    pub remote: Option<&'a RemoteMetrics>,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(tables: &'a TableNames, stages: &'a BTreeMap<usize, Arc<RecordedExec>>) -> Self {
-        Self { tables, stages, quoting: Quoting::Nothing, adaptive_part: None, estimates: None }
+        Self {
+            tables,
+            stages,
+            quoting: Quoting::Nothing,
+            adaptive_part: None,
+            estimates: None,
+            remote: None,
+        }
     }
 
     /// A sealed part's plans become its children.
@@ -88,7 +97,8 @@ impl<'a> Recorder<'a> {
             None => inputs.iter().flat_map(|input| &input.tables).unique().cloned().collect(),
         };
         let (role, columns) = (Role::of(plan), role::columns_of_note(plan));
-        let metrics = plan.metrics();
+        let remote = self.remote.and_then(|all| all.get(&Arc::as_ptr(plan).addr()));
+        let metrics = remote.cloned().or_else(|| plan.metrics());
         let is_uncounted =
             || role == Role::Scan && metrics.as_ref().and_then(MetricsSet::output_rows).is_none();
         let estimate = |known: &StatisticsContext| {

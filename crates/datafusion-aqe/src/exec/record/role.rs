@@ -61,7 +61,7 @@ impl Role {
             Self::Expressions
         } else if node.is::<RepartitionExec>() {
             Self::Shuffle
-        } else if node.is::<DataSinkExec>() {
+        } else if node.is::<DataSinkExec>() || node.name() == "WriteFilesExec" {
             Self::Write
         } else if node.children().is_empty()
             && !matches!(node.name(), "SealedExec" | "AdaptiveExec")

@@ -35,7 +35,7 @@ use functions::{Function, PartitionSize, SortedRows};
 
 #[derive(Debug, Clone)]
 pub(crate) struct BatchWindow {
-    window: Window,
+    pub window: Window,
     input_schema: SchemaRef,
     schema: SchemaRef,
     /// Known if it has one partition, whose sort has counted it.

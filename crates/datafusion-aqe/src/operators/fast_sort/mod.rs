@@ -39,12 +39,12 @@ type Batches = BoxStream<'static, Result<RecordBatch>>;
 #[derive(Debug, Clone)]
 pub(crate) struct FastSortExec {
     input: Plan,
-    order: LexOrdering,
+    pub order: LexOrdering,
     fetch: Option<usize>,
     /// What one partition may hold, if the pool is bounded.
-    budget: Option<usize>,
+    pub budget: Option<usize>,
     /// Whether it only merges partitions that another has sorted.
-    merges: bool,
+    pub merges: bool,
     rows_read: RowsRead,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,

@@ -18,6 +18,7 @@ use datafusion::physical_expr::expressions::{CastExpr, lit};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, aggregate_expressions};
+use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
 pub(crate) use array::can_index_array;
@@ -30,11 +31,15 @@ use crate::plan::Expr;
 use crate::plan::aggregate::Call;
 use crate::plan::batch_of;
 use crate::plan::expr::binary;
+use crate::plan::{Plan, with_child};
 use table::{Recurrence, Table};
 
 #[derive(Debug, Clone)]
 pub(crate) struct GroupTable {
-    kind: TableKind,
+    /// What it stands for, over no rows.
+    pub half: Plan,
+    pub has_narrow_decimals: bool,
+    pub kind: TableKind,
     keys: Vec<Expr>,
     key_schema: SchemaRef,
     calls: Vec<Call>,
@@ -43,7 +48,7 @@ pub(crate) struct GroupTable {
     /// If not, it makes states, and may give a group several times.
     is_final: bool,
     /// States are passed on when they take more.
-    memory_limit: usize,
+    pub memory_limit: usize,
     schema: SchemaRef,
 }
 
@@ -51,7 +56,10 @@ impl GroupTable {
     /// Stands for `half`, which has keys and no grouping sets.
     pub fn try_new(half: &AggregateExec, kind: TableKind, memory_limit: usize) -> Result<Self> {
         let keys = half.group_expr().input_exprs();
+        let no_rows = Arc::new(EmptyExec::new(half.input().schema()));
         Ok(Self {
+            half: with_child(&(Arc::new(half.clone()) as Plan), no_rows)?,
+            has_narrow_decimals: false,
             kind,
             key_schema: half.group_expr().group_schema(&half.input().schema())?,
             calls: Call::all_of(half),
@@ -67,7 +75,7 @@ impl GroupTable {
         for argument in self.inputs.iter_mut().flatten() {
             *argument = NarrowDecimalExpr::put_into(argument, input)?.data;
         }
-        Ok(self)
+        Ok(Self { has_narrow_decimals: true, ..self })
     }
 
     fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {

@@ -17,6 +17,7 @@ use super::dictionary::DictionaryTable;
 use crate::stats::keys::hash_keys;
 
 #[derive(Clone, PartialEq)]
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum TableKind {
     /// Each row is a group. Only for states.
     Rows,

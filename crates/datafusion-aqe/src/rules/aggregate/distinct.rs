@@ -216,8 +216,9 @@ impl Rule for DistinctSplit {
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let Self { aggregate, split } = *self;
-        let peeked = peek(context, Arc::clone(aggregate.input()), LARGE_SAMPLE).await?;
         let (keys, schema) = (aggregate.keys(), aggregate.input().schema());
+        let read = [&keys[..], &split.values].concat();
+        let peeked = peek(context, Arc::clone(aggregate.input()), &read, LARGE_SAMPLE).await?;
         let spread = peeked.spread(&keys)?;
         let (mut values, mut bytes) = (Vec::new(), 0.0);
         for value in &split.values {

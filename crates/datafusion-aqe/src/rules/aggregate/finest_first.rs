@@ -56,7 +56,8 @@ impl Rule for FinestFirst {
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let aggregate = self.0;
-        let peeked = peek(context, Arc::clone(aggregate.input()), LARGE_SAMPLE).await?;
+        let peeked =
+            peek(context, Arc::clone(aggregate.input()), &aggregate.keys(), LARGE_SAMPLE).await?;
         let (spread, is_large) = (peeked.spread(&aggregate.keys())?, peeked.is_large(context));
         let has_finest = aggregate.groups().groups().iter().any(|nulls| !nulls.contains(&true));
         let least = if has_finest { LEAST_SHRINKAGE } else { LEAST_SHRINKAGE_OF_EXTRA_TABLE };

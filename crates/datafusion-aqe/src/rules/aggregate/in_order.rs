@@ -99,9 +99,9 @@ impl Rule for InOrder {
             if is_served { unordered(&call, &input_schema) } else { Ok(call) }
         });
         let (calls, keys, rows) = (calls.try_collect()?, aggregate.keys(), estimate(&input).rows);
-        let operator = SortedGroups { keys, order, calls, schema: node.schema() };
+        let operator = SortedGroups { keys, order: Some(order), calls, schema: node.schema() };
         let plan = StreamExec::raw(Arc::new(operator), input, estimate(&node));
-        Ok(Outcome::rewritten(plan).count("est_rows", rows).settled())
+        Ok(Outcome::rewritten(plan).count("est_rows", rows))
     }
 }
 

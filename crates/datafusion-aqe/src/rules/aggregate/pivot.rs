@@ -187,7 +187,7 @@ impl Rule for Pivot {
     }
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
-        let peeked = peek(context, Arc::clone(&self.input), LARGE_SAMPLE).await?;
+        let peeked = peek(context, Arc::clone(&self.input), &self.all_keys(), LARGE_SAMPLE).await?;
         let (spread, below) = (peeked.spread(&self.all_keys())?, self.written.input());
         let mut input = peeked.into_plan();
         if spread.groups * LEAST_SHRINKAGE > spread.rows {

@@ -109,7 +109,8 @@ impl Rule for ChooseTable {
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let aggregate = self.0;
-        let peeked = peek(context, Arc::clone(aggregate.input()), SMALL_SAMPLE).await?;
+        let peeked =
+            peek(context, Arc::clone(aggregate.input()), &aggregate.keys(), SMALL_SAMPLE).await?;
         let spread = peeked.spread(&aggregate.keys())?;
         let many_groups = context.options.scale.of(MANY_GROUPS) as f64;
         let tables = keys_of(&aggregate, &peeked.input.estimate, spread)?

@@ -151,7 +151,7 @@ impl Exchange {
     }
 
     async fn is_hot(&self, input: Plan) -> Result<(Subplan, bool)> {
-        let peeked = peek(&self.context, input, SMALL_SAMPLE).await?;
+        let peeked = peek(&self.context, input, &self.tasks.keys, SMALL_SAMPLE).await?;
         let hottest = peeked.spread(&self.tasks.keys)?.hottest_share;
         let bytes = hottest * peeked.input.estimate.bytes();
         let is_hot = hottest * self.context.machine.cores as f64 > HOT_LOAD

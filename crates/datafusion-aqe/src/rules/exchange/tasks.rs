@@ -21,7 +21,8 @@ use crate::stage::{ReadSpec, Shuffle, Stage};
 
 /// The keys that an aggregate or window needs its input partitioned by.
 pub(in crate::rules) fn exchange_keys(plan: &Plan) -> Option<Vec<Expr>> {
-    if as_final_aggregate(plan).is_none() && window_exprs(plan).is_none() {
+    let is_ours = plan.downcast_ref::<StreamExec>().is_some_and(|own| !own.operator.is_filter());
+    if !is_ours && as_final_aggregate(plan).is_none() && window_exprs(plan).is_none() {
         return None;
     }
     required_keys(plan)

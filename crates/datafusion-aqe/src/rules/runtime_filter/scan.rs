@@ -20,6 +20,9 @@ use crate::stats::keys::KeyValues;
 /// row groups and pages. The filters must still be applied to what it reads.
 pub(super) fn skip_by_keys(leaf: &Plan, filters: &[RuntimeFilter]) -> Result<Plan> {
     let Some(mut scan) = Scan::of(leaf) else { return Ok(Arc::clone(leaf)) };
+    if filters.iter().any(|filter| filter.set.distinct == 0 && !filter.null_passes) {
+        return Ok(scan.with_files(|_| None).into_plan());
+    }
     let (schema, known) = (leaf.schema(), estimate(leaf));
     // One at a time: pages are skipped only by a predicate on a single column.
     for filter in filters {

@@ -22,6 +22,7 @@ use crate::plan::{Expr, Plan};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
+use crate::rules::peek::SMALL_SAMPLE;
 use crate::rules::selectivity::kept_share;
 use crate::safety::{can_fail, is_movable};
 
@@ -65,7 +66,9 @@ fn given_conditions(table: &TableScanExec) -> Option<Expr> {
 
 /// `scan`, with its row filter only if that pays.
 pub(super) async fn judge(context: &PlanningContext, scan: Plan, predicate: &Expr) -> Result<Plan> {
-    let Some(sample) = context.measure.sample(context, &scan, columns_of(predicate)).await else {
+    let Some(sample) =
+        context.measure.sample(context, &scan, columns_of(predicate), SMALL_SAMPLE).await
+    else {
         return Ok(scan);
     };
     let parts = split_conjunction(predicate).into_iter().cloned().collect_vec();

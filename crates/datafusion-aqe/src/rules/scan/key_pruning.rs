@@ -25,10 +25,15 @@ use itertools::Itertools;
 
 use super::FilteredScan;
 use super::footers::Footers;
+use super::hinted;
 use super::selection::{Selected, Selections};
+use crate::operators::Hint;
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
+use crate::plan::Expr;
 use crate::plan::Plan;
 use crate::plan::expr::as_column;
+use crate::plan::scan::Scan;
+use crate::plan::source::as_bare_file_scan;
 use crate::plan::source::table_columns;
 use crate::reading::OnOpen;
 use crate::report::{Decision, DecisionKind};
@@ -70,8 +75,21 @@ impl Rule for KeyPruning {
         Some(self.decision.clone())
     }
 
-    async fn apply(self: Box<Self>, _: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
+    async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let Self { filtered, selections, on_open, .. } = *self;
+        // A selection cannot be sent, so each task makes its own.
+        if !context.capabilities.tasks_share_memory {
+            let mut has_none =
+                selections.0.iter().map(|it| it.as_ref().is_some_and(|it| it.rows.is_empty()));
+            let scan = filtered.scan.clone();
+            let scan =
+                scan.with_files(|file| (has_none.next() != Some(true)).then(|| file.clone()));
+            let keys = KeyFilterExpr::new(
+                key_filters(&filtered.predicate).filter(|it| is_for_pruning(it)).cloned().collect(),
+            );
+            let marked = scan.with_predicate(Hint::ByKeys.by(Arc::new(keys)))?;
+            return filtered.over(marked).map(Outcome::rewritten);
+        }
         let mut is_known = selections.0.iter().map(Option::is_some);
         let scan = filtered.scan.clone().with_files(|file| {
             let is_later = is_known.next() == Some(false) && file.extensions.is_empty();
@@ -93,17 +111,8 @@ fn select(
     filtered: &FilteredScan,
 ) -> Option<(Selections, Option<OnOpen>, Decision)> {
     let FilteredScan { scan, leaf, predicate } = filtered;
-    let (read, schema) = (table_columns(leaf), scan.config.file_schema());
-    let filters = split_conjunction(predicate)
-        .into_iter()
-        .filter_map(|it| it.downcast_ref::<KeyFilterExpr>());
-    let columns = filters.flat_map(KeyFilterExpr::filters).filter_map(|filter| {
-        let RuntimeFilter { keys, set, null_passes: false, .. } = filter else { return None };
-        let field =
-            schema.fields().get((*read.get(as_column(keys.iter().exactly_one().ok()?)?)?)?)?;
-        set.range.is_some().then(|| KeyedColumn { field: Arc::clone(field), keys: Arc::clone(set) })
-    });
-    let columns = columns.collect_vec();
+    let read = table_columns(leaf);
+    let columns = keyed_columns(predicate, scan, |at| *read.get(at)?);
     // An adapter may give a column other values than its file has.
     if columns.is_empty() || scan.config.expr_adapter_factory.is_some() {
         return None;
@@ -141,12 +150,48 @@ fn select(
     if unknown == 0 {
         return Some((selections, None, rewrite));
     }
-    let on_open = OnOpen(Arc::new(move |file, footer| {
+    Some((selections, Some(on_open(columns)), rewrite.count("files_decided_when_opened", unknown)))
+}
+
+fn key_filters(predicate: &Expr) -> impl Iterator<Item = &RuntimeFilter> {
+    let parts = split_conjunction(predicate).into_iter();
+    parts.filter_map(|it| it.downcast_ref::<KeyFilterExpr>()).flat_map(KeyFilterExpr::filters)
+}
+
+fn is_for_pruning(filter: &RuntimeFilter) -> bool {
+    !filter.null_passes
+        && filter.set.range.is_some()
+        && matches!(&filter.keys[..], [key] if as_column(key).is_some())
+}
+
+/// `in_table` gives the place in the scan's table of a column that `predicate` reads.
+fn keyed_columns(
+    predicate: &Expr,
+    scan: &Scan,
+    in_table: impl Fn(usize) -> Option<usize>,
+) -> Vec<KeyedColumn> {
+    let columns = key_filters(predicate).filter(|it| is_for_pruning(it)).filter_map(|filter| {
+        let field =
+            scan.config.file_schema().fields().get(in_table(as_column(filter.keys.first()?)?)?)?;
+        Some(KeyedColumn { field: Arc::clone(field), keys: Arc::clone(&filter.set) })
+    });
+    columns.collect()
+}
+
+fn on_open(columns: Vec<KeyedColumn>) -> OnOpen {
+    OnOpen(Arc::new(move |file, footer| {
         let own = selected(footer, &columns);
         let pays = own.kept_rows() as f64 <= MOST_KEPT_SHARE * own.all_rows() as f64;
         if pays { own.of_file(file) } else { Ok(Some(file.clone())) }
-    }));
-    Some((selections, Some(on_open), rewrite.count("files_decided_when_opened", unknown)))
+    }))
+}
+
+/// A scan that was marked for a cluster's task, as that is to run it.
+pub(super) fn as_marked(leaf: &Plan) -> Option<Plan> {
+    let hint = hinted(as_bare_file_scan(leaf)?, Hint::ByKeys)?;
+    let scan = Scan::of(leaf)?;
+    let on_open = on_open(keyed_columns(&hint, &scan, Some));
+    Some(scan.with_files(|file| Some(file.clone().with_extension(on_open.clone()))).into_plan())
 }
 
 fn selected(footer: Arc<ParquetMetaData>, columns: &[KeyedColumn]) -> Selected {

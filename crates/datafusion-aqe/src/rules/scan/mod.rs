@@ -141,3 +141,17 @@ fn cost_of_waiting(scan: &Scan, requests: usize) -> usize {
     const VALUES_A_SECOND: f64 = 100e6;
     (crate::reading::round_trip(&scan.config).as_secs_f64() * VALUES_A_SECOND) as usize * requests
 }
+
+/// The condition that `scan` was given with this hint.
+#[cfg(feature = "parquet")]
+fn hinted(scan: &FileScanConfig, hint: crate::operators::Hint) -> Option<Expr> {
+    let mut rest = Vec::from_iter(scan.file_source.filter());
+    while let Some(part) = rest.pop() {
+        let own = part.downcast_ref::<crate::operators::ScanHintExpr>();
+        if own.is_some_and(|own| own.hint == hint) {
+            return part.children().pop().cloned();
+        }
+        rest.extend(part.children().into_iter().cloned());
+    }
+    None
+}

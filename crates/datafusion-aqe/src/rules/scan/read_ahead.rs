@@ -18,6 +18,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::footers::Footers;
+use super::key_pruning::as_marked;
 use super::split::{bounding_operator, is_ordered_by};
 use super::{FilteredScan, has_free_layout, takes_any_layout};
 use crate::plan::expr::columns_of;
@@ -79,7 +80,8 @@ impl ReadAhead {
             manner.may_stop_early |= bounding.is_some();
             manner.keeps_files_whole =
                 bounding.is_some_and(|it| self.is_in_its_order(node, it).is_some());
-            return Ok(reads.scan(node, manner).unwrap_or_else(|| Arc::clone(node)));
+            let node = as_marked(node).unwrap_or_else(|| Arc::clone(node));
+            return Ok(reads.scan(&node, manner).unwrap_or(node));
         }
         // It counts the rows of each file for its deletion vectors, and refuses any other scan.
         if is_deltas(node) && !takes_any_partitions(node) {
@@ -111,6 +113,13 @@ pub(crate) fn for_sample(scan: Plan, context: &PlanningContext) -> Result<Plan> 
     let manner = Manner { is_sample: true, may_stop_early: true, ..Manner::default() };
     let rule = ReadAhead { footers: None, shares_files: false };
     rule.descend(&TableScanExec::open_all(scan)?, &mut Vec::new(), manner, reads)
+}
+
+/// For a decoded plan, of which a cluster's task runs one partition.
+#[cfg(feature = "cluster")]
+pub(crate) fn for_task(root: &Plan, reads: &Reads) -> Result<Plan> {
+    let manner = Manner { may_stop_early: may_stop_early(root), ..Manner::default() };
+    ReadAhead { footers: None, shares_files: false }.descend(root, &mut Vec::new(), manner, reads)
 }
 
 fn takes_any_partitions(node: &Plan) -> bool {

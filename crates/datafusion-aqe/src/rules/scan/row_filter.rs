@@ -23,6 +23,7 @@ use itertools::Itertools;
 use super::FilteredScan;
 use super::cost_of_waiting;
 use super::footers::{ColumnCost, Footers};
+use super::hinted;
 use super::selection::selected_share;
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
 use crate::plan::expr::{columns_of, passing_rows};
@@ -31,6 +32,7 @@ use crate::plan::{Expr, Plan, is_flat};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
+use crate::rules::peek::SMALL_SAMPLE;
 use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::selectivity::kept_share;
 use crate::rules::selectivity::share_within_bounds;
@@ -39,6 +41,8 @@ use crate::safety::{can_fail, is_movable};
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
 pub(super) const LEAST_VALUES: usize = 2_000_000;
 const LEAST_LOOKUP_VALUES: usize = 500_000;
+/// A smaller file has one page for each column, and a second pass costs as much as opening it.
+const LEAST_ROWS_FOR_A_FILE: usize = 8192;
 const MOST_GUESSED_SHARE: f64 = 0.1;
 /// Pages that hold a kept row are still read and decompressed.
 pub(super) const MOST_DECODING: f64 = 0.25;
@@ -56,6 +60,7 @@ impl FilteredScan {
             && !config.execution.parquet.pushdown_filters
             && self.scan.config.file_source.table_schema().virtual_columns().is_empty()
             && !has_row_filter(&self.scan)
+            && hinted(&self.scan.config, Hint::ByKeys).is_none()
             && is_movable(&self.predicate)
     }
 
@@ -74,7 +79,8 @@ impl FilteredScan {
         let others = self.leaf.schema().fields().len() - columns_of(&self.predicate).len();
         let is_promising = || {
             let size = estimate(&self.leaf);
-            size.rows * others as f64
+            let least_rows = options.scale.of(LEAST_ROWS_FOR_A_FILE) * self.scan.files().count();
+            size.rows >= least_rows as f64 && size.rows * others as f64
                 >= options.scale.of(LEAST_VALUES + cost_of_waiting(&self.scan, 2)) as f64
                 && kept_share(&conjunction(self.safe_parts()), &size.columns) <= MOST_GUESSED_SHARE
         };
@@ -106,10 +112,7 @@ fn is_row_filter(part: &Expr) -> bool {
 }
 
 fn has_row_filter(scan: &Scan) -> bool {
-    scan.config
-        .file_source
-        .filter()
-        .is_some_and(|all| split_conjunction(&all).into_iter().any(is_row_filter))
+    hinted(&scan.config, Hint::RowFilter).is_some()
 }
 
 pub(in crate::rules) struct RowFilter {
@@ -159,7 +162,8 @@ impl Rule for RowFilter {
         // What statistics skip anyway says nothing of the rest.
         let parts = filtered.safe_parts();
         let plan = filtered.scan.clone().with_predicate(conjunction(parts.clone()))?.into_plan();
-        let sample = context.measure.sample(context, &plan, columns_of(&filtered.predicate)).await;
+        let tested = columns_of(&filtered.predicate);
+        let sample = context.measure.sample(context, &plan, tested, SMALL_SAMPLE).await;
         let Some(sample) = sample else { return Ok(Outcome::unreported(node)) };
         let Trial { condition, kept, decoding } =
             Trial::of(parts, &sample.batches().collect_vec())?;

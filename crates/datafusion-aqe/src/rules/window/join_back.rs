@@ -89,7 +89,7 @@ impl Rule for JoinBack {
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let Self { window, calls, input } = *self;
         let again = Some(Arc::clone(&input)).filter(is_cheap_to_read_again);
-        let peeked = peek(context, input, SMALL_SAMPLE).await?;
+        let peeked = peek(context, input, &window.partition_by, SMALL_SAMPLE).await?;
         let spread = peeked.spread(&window.partition_by)?;
         // DataFusion takes longer over each partition than a join does, so their number is no bar.
         if !peeked.is_large(context) && !exchange::may_outgrow(&node, context.machine.pool_size) {

@@ -119,11 +119,11 @@ impl Rule for TopN {
     }
 
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
-        let Self { mut window, input, limit: RankLimit { k, ranking }, streams } = *self;
+        let Self { window, input, limit: RankLimit { k, ranking }, streams } = *self;
         if streams {
             return Ok(Outcome::declined(node, Objection::new("its rows come sorted already")));
         }
-        let peeked = peek(context, input, SMALL_SAMPLE).await?;
+        let peeked = peek(context, input, &window.partition_by, SMALL_SAMPLE).await?;
         let spread = peeked.spread(&window.partition_by)?;
         let wanted = spread.groups * k as f64;
         // A sample cannot tell a million groups from unique keys, and weeding for one row is cheap.
@@ -144,7 +144,6 @@ impl Rule for TopN {
             .downcast_ref::<BoundedWindowAggExec>()
             .is_some_and(|exec| !exec.partition_keys().is_empty());
         let kept_by_tasks = wanted * context.machine.cores as f64;
-        window.order_by.retain(|key| !window.partition_by.contains(&key.expr));
         let best = BestRows {
             k,
             counts_ties_once: ranking == Ranking::DenseRank,
@@ -152,7 +151,7 @@ impl Rule for TopN {
                 && kept_by_tasks > spread.rows * MOST_SHARE_BEFORE_SHUFFLE,
             memory_limit: task_memory(context),
             schema: input.schema(),
-            window,
+            window: window.without_constant_order(),
         };
         size.rows = size.rows.min(wanted);
         let candidates = StreamExec::raw(Arc::new(best), input, size);

@@ -83,7 +83,8 @@ impl Summary {
         // The held side repeats its keys, but that is no reason to group a side that does not.
         if sides.join.hashed == JoinSide::Left && partners.is_some() {
             let keys = sides.keys_on(JoinSide::Right);
-            let peeked = peek(&context, sides.streamed.take().into_plan(), SMALL_SAMPLE).await?;
+            let peeked =
+                peek(&context, sides.streamed.take().into_plan(), &keys, SMALL_SAMPLE).await?;
             let repeats = peeked.spread(&keys)?.rows_sharing_a_key();
             sides.streamed = peeked.input;
             if repeats < LEAST_REPEATS {

@@ -1,0 +1,152 @@
+//! The client's side of a write whose files a cluster's tasks may make.
+//!
+//! A task leaves its files in a hidden folder, and gives their names as its rows. Only one attempt's
+//! rows reach the client, which publishes those files and deletes all others.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use itertools::izip;
+use object_store::path::Path;
+
+use super::series::BYTES_FOR_A_LANE;
+use super::sink::{as_file_sink, file_sink, unordered_copy};
+use super::staging::Staging;
+use super::{Care, Write, writes_to_folder};
+use crate::config::AdaptiveOptions;
+use crate::memory::copy_of;
+use crate::plan::Expr;
+use crate::plan::expr::column;
+use crate::report::Objection;
+
+/// S3 copies no larger object in one request.
+const LARGEST_MOVED_FILE: usize = 4 << 30;
+
+pub(crate) struct Delegation {
+    /// Over no rows.
+    pub exec: DataSinkExec,
+    /// The address of the node that gives the rows.
+    query: usize,
+    options: AdaptiveOptions,
+    staging: OnceLock<Staging>,
+    rows: AtomicU64,
+}
+
+impl Delegation {
+    /// `None` unless it is on a cluster, and we choose its files.
+    pub(super) fn of(write: &Write) -> Option<Arc<Self>> {
+        let Care::Sized(options) = &write.care else { return None };
+        let (exec, config) = (&write.exec, as_file_sink(write.exec.sink())?.config());
+        let is_partitioned = !config.table_partition_cols.is_empty();
+        if options.cluster.is_none()
+            || !writes_to_folder(exec)
+            || write.objection(options, is_partitioned).is_some()
+        {
+            return None;
+        }
+        let no_rows = Arc::new(EmptyExec::new(exec.input().schema()));
+        Some(Arc::new(Self {
+            exec: DataSinkExec::new(no_rows, unordered_copy(exec)?, exec.sort_order().clone()),
+            query: Arc::as_ptr(exec.input()).addr(),
+            options: AdaptiveOptions::clone(options),
+            staging: OnceLock::new(),
+            rows: 0.into(),
+        }))
+    }
+
+    pub(super) fn offered_in(self: &Arc<Self>, ctx: &TaskContext) -> Arc<TaskContext> {
+        let config = ctx.session_config().clone().with_extension(Arc::clone(self));
+        Arc::new(copy_of(ctx).with_session_config(config))
+    }
+
+    /// Only the node right beneath the sink gets it, and not a query inside that one.
+    pub fn offered_to(query: &impl ExecutionPlan, ctx: &TaskContext) -> Option<Arc<Self>> {
+        let offered = ctx.session_config().get_extension::<Self>();
+        offered.filter(|it| it.query == std::ptr::from_ref(query).addr())
+    }
+
+    pub(super) fn begin(&self, staging: &Staging) {
+        self.staging.get_or_init(|| staging.clone());
+    }
+
+    fn staging(&self) -> Result<&Staging> {
+        self.staging.get().ok_or_else(|| internal_datafusion_err!("a write has not begun"))
+    }
+
+    /// Those that tasks have written.
+    pub(super) fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.exec.input().schema()
+    }
+
+    pub fn objection(&self) -> Option<Objection> {
+        let reason =
+            "a store cannot move such large files into place, so the client writes the rows";
+        (self.options.target_file_size.bytes() > LARGEST_MOVED_FILE)
+            .then_some(Objection::by("aqe.target_file_size", reason))
+    }
+
+    /// The columns that choose a row's folder.
+    pub fn folder_keys(&self) -> Result<Vec<Expr>> {
+        let (schema, config) = (self.schema(), file_sink(self.exec.sink())?.config());
+        config
+            .table_partition_cols
+            .iter()
+            .map(|(name, _)| Ok(column(&schema, schema.index_of(name)?)))
+            .collect()
+    }
+
+    /// With fewer bytes of rows in memory, a task would make a file that is too small.
+    pub fn least_task_bytes(&self) -> usize {
+        match self.options.parallelism_first && !self.options.states_file_size() {
+            true => self.options.scale.of(BYTES_FOR_A_LANE),
+            // Rows shrink in a file.
+            false => self.options.target_file_size.bytes().saturating_mul(8),
+        }
+    }
+
+    /// A plan in which each partition of `rows` is written by a task.
+    #[cfg(feature = "cluster")]
+    pub async fn by_tasks(&self, rows: crate::plan::Plan) -> Result<crate::plan::Plan> {
+        let no_sink = || internal_datafusion_err!("a write has no path");
+        let table =
+            file_sink(self.exec.sink())?.config().table_paths.first().ok_or_else(no_sink)?;
+        let folder = self.staging()?.share_folder(table.prefix()).await?;
+        let exec = DataSinkExec::new(
+            rows,
+            unordered_copy(&self.exec).ok_or_else(no_sink)?,
+            self.exec.sort_order().clone(),
+        );
+        Ok(super::WriteFilesExec::over(exec, self.schema(), folder))
+    }
+
+    /// Takes on the files that such a plan has named. False, with none taken, if a task could not write.
+    pub fn adopt(&self, names: &[RecordBatch]) -> Result<bool> {
+        if names.iter().flat_map(RecordBatch::columns).any(|column| column.null_count() > 0) {
+            return Ok(false);
+        }
+        for batch in names {
+            let [paths, hidden, rows] = batch.columns() else {
+                return internal_err!("a task has named no files");
+            };
+            let [paths, hidden] =
+                [paths, hidden].map(|it| it.as_string_opt::<i32>().into_iter().flatten().flatten());
+            let rows = rows.as_primitive_opt::<UInt64Type>().into_iter().flatten().flatten();
+            for (path, hidden, rows) in izip!(paths, hidden, rows) {
+                self.staging()?.adopt(&Path::parse(path)?, Path::parse(hidden)?);
+                self.rows.fetch_add(rows, Relaxed);
+            }
+        }
+        Ok(true)
+    }
+}
