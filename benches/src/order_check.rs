@@ -162,6 +162,11 @@ impl ExecutionPlan for OrderCheckExec {
         vec![&self.input]
     }
 
+    /// A write looks for it right beneath its sink.
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        self.input.is::<AdaptiveExec>().then_some(&*self.input)
+    }
+
     fn maintains_input_order(&self) -> Vec<bool> {
         vec![true]
     }

@@ -11,7 +11,7 @@ use datafusion_aqe_bench::slow_store::SlowStore;
 
 use crate::rewrites::aggregates::tables;
 
-/// Each with an operator or expression that it puts in the plan.
+/// Each with words that it puts in the plan's text.
 const REWRITES: &[(DecisionKind, &str, &str)] = &[
     (
         FinestFirst,
@@ -37,6 +37,11 @@ const REWRITES: &[(DecisionKind, &str, &str)] = &[
     ),
     (SortedAggregate, "SortedGroupsExec", "SELECT array_agg(v ORDER BY id) FROM t WHERE k = 3"),
     (
+        SortedAggregate,
+        "SortedGroupsExec",
+        "SELECT k, array_agg(few ORDER BY id), array_agg(v ORDER BY v), array_agg(DISTINCT v ORDER BY v DESC) FROM t GROUP BY k",
+    ),
+    (
         EarlyAggregate,
         "key#1",
         "SELECT d.k, count(t.v) FROM d LEFT JOIN t ON d.k = t.k GROUP BY d.k",
@@ -54,16 +59,20 @@ const REWRITES: &[(DecisionKind, &str, &str)] = &[
         "SELECT id, lag(v) OVER w, sum(v) OVER w FROM t WINDOW w AS (PARTITION BY k ORDER BY id)",
     ),
     (FastSort, "FastSortExec", "SELECT id, label FROM t ORDER BY v, id"),
+    (NarrowData, "per_value(", "SELECT sum(id) FROM t WHERE upper(label) LIKE '%H 3%' AND v > 3"),
     (
         NarrowData,
-        "per_value(",
-        "SELECT sum(id) FROM t WHERE upper(label) LIKE '%H 3%' AND v > 3",
+        "decimals read",
+        "SELECT max(k), sum(price) FROM unsorted WHERE price > 5 AND price < 9",
     ),
-    (NarrowData, "Decimal64", "SELECT max(id), sum(price) FROM t WHERE price > 5 AND price < 9"),
     (RowFilter, "row_filter", "SELECT * FROM t WHERE k = 17"),
 ];
 
 async fn assert_all_fire(ctx: &SessionContext) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = format!("'{}/unsorted.parquet'", folder.path().display());
+    let create = format!("CREATE EXTERNAL TABLE unsorted STORED AS PARQUET LOCATION {file}");
+    execute(ctx, &format!("COPY (SELECT k, price FROM t) TO {file}; {create}")).await;
     for (kind, operator, sql) in REWRITES {
         let ran = checked(ctx, sql).await;
         ran.fired(*kind);
@@ -101,6 +110,8 @@ async fn a_report_has_the_metrics_of_tasks_and_so_a_verdict() {
     }
     let verdict = ran.report.verdict();
     assert!(verdict.cause.is_some() && !verdict.costliest_operators.is_empty());
+    // A stage is stored as a matter of course.
+    assert_eq!(ran.report.usage.unwrap().spilled_bytes, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::DecisionKind::*;
 use datafusion_aqe::cluster::connect;
@@ -10,13 +13,14 @@ use datafusion_aqe_bench::mock_cluster::{MockScheduler, STAGE_STORE, on_mock_clu
 use datafusion_proto::physical_plan::DefaultPhysicalExtensionCodec;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
+use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 
 use crate::cluster::retrying;
 use crate::rewrites::skew_split::table;
 
 const OPTIONS: &str = "aqe.client_stage_rows=0 aqe.min_partition_size=1KB";
-const ROWS: &str = "SELECT l.v, 'row ' || l.v AS name, nullif(l.v % 5, 0) AS part FROM l JOIN r ON l.v % 2000 = r.v";
+const ROWS: &str = "SELECT l.v, 'row ' || l.v AS name, CAST(CAST(l.v AS INT) AS DATE) AS day, nullif(l.v % 5, 0) AS part FROM l JOIN r ON l.v % 2000 = r.v";
 
 fn with_lake(ctx: SessionContext) -> SessionContext {
     ctx.register_object_store(&"mock://lake".parse().unwrap(), Arc::new(InMemory::new()));
@@ -86,7 +90,7 @@ async fn tasks_write_each_format_with_one_file_for_a_small_partition() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_partition_is_divided_among_tasks_and_sized_files() {
     let ctx = on_mock_cluster(client("aqe.target_file_size=20KB").await, None).await.unwrap();
-    let query = "SELECT v, md5(CAST(v AS VARCHAR)) AS name, v = 7 AS part FROM l";
+    let query = &format!("SELECT v, md5(name) AS name, v = 7 AS part FROM ({ROWS})");
     let ran = written(&ctx, "mock://lake", query, "STORED AS CSV PARTITIONED BY (part)").await;
     assert!(figure(ran.fired(Distribute), "tasks") > 2, "{}", ran.report);
     assert!((30..60).contains(&figure(ran.fired(FileSize), "files")), "{}", ran.report);
@@ -95,23 +99,31 @@ async fn a_large_partition_is_divided_among_tasks_and_sized_files() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sorted_write_keeps_its_order_and_says_so() {
     let ctx = on_mock_cluster(client("").await, None).await.unwrap();
-    let ran =
-        written(&ctx, "mock://lake", "SELECT v FROM l ORDER BY v DESC", "STORED AS PARQUET").await;
+    let ran = written(
+        &ctx,
+        "mock://lake",
+        &format!("SELECT struct(name, day) AS s, -v AS w, v FROM ({ROWS}) ORDER BY v DESC"),
+        "STORED AS PARQUET",
+    )
+    .await;
     ran.fired(Distribute);
-    let reader = stock(&ctx);
-    execute(&reader, "CREATE EXTERNAL TABLE sorted STORED AS PARQUET LOCATION 'mock://lake/ours/'")
-        .await;
-    let read = run(&reader, "SELECT v FROM sorted ORDER BY v DESC").await.unwrap();
-    assert!(!read.text().contains("SortExec"), "{}", read.text());
-    assert_eq!(read.answer, run(&reader, "SELECT v FROM l ORDER BY v DESC").await.unwrap().answer);
+    let [path] = &files(&ctx, "mock://lake/ours/").await[..] else { panic!("not one file") };
+    let store = ctx.runtime_env().object_store_registry.get_store(&"mock://lake".parse().unwrap());
+    let bytes = store.unwrap().get(&path.as_str().into()).await.unwrap().bytes().await.unwrap();
+    let file = ParquetRecordBatchReaderBuilder::try_new(bytes).unwrap();
+    let key = &file.metadata().row_group(0).sorting_columns().unwrap()[0];
+    // By its place among the leaves.
+    assert_eq!((key.column_idx, key.descending), (3, true));
+    let batches = file.build().unwrap().map(|batch| batch.unwrap().column(2).clone());
+    let values = batches.flat_map(|column| column.as_primitive::<Int64Type>().values().to_vec());
+    assert!(values.eq((0..20_000).rev()));
 }
 
 #[tokio::test]
 async fn a_task_that_is_lost_or_run_twice_writes_its_rows_once() {
     let (ctx, _) = retrying("").await;
     let ctx = with_lake(ctx);
-    let query = "SELECT v, v % 3 AS part FROM l";
-    written(&ctx, "mock://lake", query, "STORED AS PARQUET PARTITIONED BY (part)")
+    written(&ctx, "mock://lake", ROWS, "STORED AS PARQUET PARTITIONED BY (part)")
         .await
         .fired(Distribute);
 }
@@ -129,7 +141,7 @@ async fn the_client_writes_what_an_executor_could_not() {
     let together = on_mock_cluster(client("").await, None).await.unwrap();
     for (ctx, how, reason) in [
         (apart, "STORED AS PARQUET PARTITIONED BY (part)", "cannot write to its folder"),
-        (together, "STORED AS CSV OPTIONS ('format.terminator' '\r')", "would be lost"),
+        (together, "STORED AS CSV OPTIONS ('format.timestamp_tz_format' '%Y')", "would be lost"),
     ] {
         let ran = written(&ctx, "mock://lake", ROWS, how).await;
         ran.did_not_fire(Distribute);

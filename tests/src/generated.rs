@@ -160,4 +160,13 @@ async fn generated_queries_give_stocks_answers_on_a_cluster() {
     let coverage = run_cases(0..300, Place::MockCluster, Repertoire::All).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
     assert!(coverage.compared >= 200 && coverage.cases_with.len() >= 9, "{coverage}");
+    for (repertoire, kinds) in [
+        (Repertoire::Grouped, &[FinestFirst, TopN, BatchWindow, SortedAggregate][..]),
+        (Repertoire::Scans, &[RowFilter, KeyPruning]),
+        (Repertoire::Ordered, &[Distribute, FastSort]),
+    ] {
+        let coverage = run_cases(1000..1100, Place::MockCluster, repertoire).await;
+        assert_eq!(coverage.failed_seeds, [0u64; 0]);
+        assert!(kinds.iter().all(|kind| coverage.cases_with.contains_key(kind)), "{coverage}");
+    }
 }

@@ -130,3 +130,10 @@ async fn the_rows_that_a_filter_removes_are_not_removed_again_from_the_joins_est
     assert_eq!(joined.rows, 4000);
     assert!((500..16_000).contains(&joined.estimated_rows), "{}", ran.report);
 }
+
+#[tokio::test]
+async fn no_file_is_read_for_keys_that_are_all_null() {
+    let sql = "SELECT count(payload) FROM facts JOIN (SELECT CASE WHEN n % 2 = 2 THEN text END AS k FROM dim) ON text = k";
+    let [on, _] = bytes_read("STORED AS PARQUET", "STORED AS PARQUET", sql).await;
+    assert_eq!(on, 0);
+}

@@ -100,7 +100,6 @@ async fn a_hot_partition_is_sorted_by_all_cores() {
     assert_eq!(figure(ran.fired(SkewSplit), "tasks"), 2);
 }
 
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_window_that_would_change_on_its_way_to_a_cluster_runs_in_the_client() {
     let (ctx, _folder) = tables("aqe.client_stage_rows=0").await;

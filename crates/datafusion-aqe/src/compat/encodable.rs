@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::csv::WriterBuilder;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::file_options::csv_writer::CsvWriterOptions;
 use datafusion::common::{Result, ScalarValue};
+use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::physical_plan::FileSink;
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr, Literal, lit};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
@@ -74,4 +79,40 @@ pub(crate) fn expr(expr: &Expr) -> Result<Expr> {
     };
     let single = lit(half.cast_to(&DataType::Float32)?);
     Ok(Arc::new(CastExpr::new(single, DataType::Float16, None)))
+}
+
+/// A decoded Parquet sink has forgotten its files' order. A CSV sink has an empty format for each that
+/// was not set, and would leave out every date.
+pub(crate) fn mend_sink(decoded: Plan) -> Result<Plan> {
+    let Some(exec) = decoded.downcast_ref::<DataSinkExec>() else { return Ok(decoded) };
+    #[cfg(feature = "parquet")]
+    if let Some(mended) = super::sorting_columns::naming_its_order(exec)? {
+        return Ok(mended);
+    }
+    let Some(csv) = exec.sink().downcast_ref::<CsvSink>() else { return Ok(decoded) };
+    let given = &csv.writer_options().writer_options;
+    let mut own = WriterBuilder::new()
+        .with_header(given.header())
+        .with_delimiter(given.delimiter())
+        .with_quote(given.quote())
+        .with_escape(given.escape())
+        .with_double_quote(given.double_quote())
+        .with_quote_style(given.quote_style())
+        .with_ignore_leading_whitespace(given.ignore_leading_whitespace())
+        .with_ignore_trailing_whitespace(given.ignore_trailing_whitespace());
+    for (text, with) in [
+        (given.date_format(), WriterBuilder::with_date_format as fn(_, _) -> _),
+        (given.datetime_format(), WriterBuilder::with_datetime_format),
+        (given.timestamp_format(), WriterBuilder::with_timestamp_format),
+        (given.time_format(), WriterBuilder::with_time_format),
+        (Some(given.null()), WriterBuilder::with_null),
+    ] {
+        own = text
+            .filter(|it| !it.is_empty())
+            .into_iter()
+            .fold(own, |own, text| with(own, text.to_owned()));
+    }
+    let options = CsvWriterOptions { writer_options: own, ..csv.writer_options().clone() };
+    let sink = Arc::new(CsvSink::new(csv.config().clone(), options));
+    Ok(Arc::new(DataSinkExec::new(Arc::clone(exec.input()), sink, exec.sort_order().clone())))
 }

@@ -16,13 +16,17 @@ use crate::plan::expr::as_column;
 use crate::plan::{Plan, bare};
 
 pub(super) fn by_leaf(node: &Plan) -> Result<Option<Plan>> {
-    let Some(exec) = bare::<DataSinkExec>(node) else { return Ok(None) };
+    let has_nested = |exec: &&DataSinkExec| {
+        exec.sink().schema().fields().iter().any(|it| it.data_type().is_nested())
+    };
+    bare(node).filter(has_nested).map_or(Ok(None), naming_its_order)
+}
+
+/// `None` unless it writes sorted Parquet.
+pub(super) fn naming_its_order(exec: &DataSinkExec) -> Result<Option<Plan>> {
     let sink = exec.sink().downcast_ref::<ParquetSink>();
     let Some((sink, order)) = sink.zip(exec.sort_order().clone()) else { return Ok(None) };
     let (given, written) = (sink.config().output_schema(), get_writer_schema(sink.config()));
-    if !written.fields().iter().any(|field| field.data_type().is_nested()) {
-        return Ok(None);
-    }
     let leaves = ArrowSchemaConverter::new().convert(&written)?;
     let name_of = |key: &PhysicalSortExpr| Some(given.fields().get(as_column(&key.expr)?)?.name());
     let keys = LexOrdering::from(order.clone());

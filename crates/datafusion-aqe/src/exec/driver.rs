@@ -122,7 +122,7 @@ impl Measure for Runs {
         let (plan, estimated_rows) = (Arc::clone(&spec.plan), spec.estimated_rows);
         let mut outcome = self.backend.run(context, id, spec).await?;
         outcome.report.estimated_rows = estimated_rows as u64;
-        self.journal.record_stage(&mut outcome.report, &plan, &outcome.metrics);
+        self.journal.record_stage(&mut outcome, &plan);
         Ok(outcome)
     }
 

@@ -23,7 +23,7 @@ use crate::report::{
     Quoting, StageReport, StaticReason, Usage,
 };
 use crate::rules::DecisionLog;
-use crate::stage::RemoteMetrics;
+use crate::stage::StageOutcome;
 use crate::stage::tasks::{spawn_blocking, spawn_detached};
 use crate::stats::traffic::Traffic;
 
@@ -198,7 +198,8 @@ impl Journal {
     }
 
     /// Also names the stage.
-    pub fn record_stage(&self, stage: &mut StageReport, plan: &Plan, metrics: &RemoteMetrics) {
+    pub fn record_stage(&self, outcome: &mut StageOutcome, plan: &Plan) {
+        let StageOutcome { report: stage, metrics, is_remote, .. } = outcome;
         {
             let mut state = self.state.lock();
             let mut recorder = self.recorder(&state);
@@ -206,7 +207,9 @@ impl Journal {
             let recorded = recorder.record(plan);
             drop(recorder);
             stage.label = recorded.tables().unwrap_or_else(|| self.statement.tables.label(plan));
-            state.stage_plans.insert(stage.id, RecordedExec::of_stage(stage, recorded));
+            let spilled_bytes = if *is_remote { 0 } else { stage.spilled_bytes };
+            let heading = StageReport { spilled_bytes, ..stage.clone() };
+            state.stage_plans.insert(stage.id, RecordedExec::of_stage(&heading, recorded));
             state.report.task_groups.extend(task_groups(plan, None));
             state.report.stages.push(stage.clone());
         }

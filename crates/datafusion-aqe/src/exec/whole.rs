@@ -215,6 +215,10 @@ impl ExecutionPlan for WholeExec {
                     Some(StaticReason::Disabled | StaticReason::Unbounded) => Care::None,
                     Some(_) => Care::Whole,
                 },
+                query: exec
+                    .input()
+                    .downcast_ref::<AdaptiveExec>()
+                    .map(|it| std::ptr::from_ref(it).addr()),
                 partition_by: statement.partition_by.clone(),
                 memory: run.memory.clone(),
                 log: Arc::clone(&run.journal) as _,

@@ -116,7 +116,13 @@ impl<F: Count> Measure for Facts<F> {
         let chunk = Chunk::made_up(Size { rows, bytes: 8 * rows * schema.fields().len() }, &schema);
         let stage = Stage { id: 1, schema, partitions: vec![vec![chunk]], profile: None };
         let report = StageReport { finished: true, ..StageReport::default() };
-        Ok(StageOutcome { stage, remainders: Vec::new(), report, metrics: Default::default() })
+        Ok(StageOutcome {
+            stage,
+            remainders: Vec::new(),
+            report,
+            metrics: Default::default(),
+            is_remote: false,
+        })
     }
 
     async fn execute(&self, _: Plan) -> Result<()> {

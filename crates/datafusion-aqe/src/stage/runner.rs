@@ -46,6 +46,8 @@ pub(crate) struct StageOutcome {
     pub remainders: Vec<Option<Remainder>>,
     pub report: StageReport,
     pub metrics: RemoteMetrics,
+    /// Whether it ran on other machines, which always store their rows.
+    pub is_remote: bool,
 }
 
 /// Of the operators that have run on other machines, by the address of each one's node.
@@ -155,6 +157,6 @@ impl StageOutcome {
         report.finished = remainders.iter().all(Option::is_none);
         let profile = shuffle.filter(|s| s.profile).map(|_| KeyProfile::merge(profilers));
         let stage = Stage { id, schema: plan.schema(), partitions, profile };
-        Self { stage, remainders, report, metrics: RemoteMetrics::new() }
+        Self { stage, remainders, report, metrics: RemoteMetrics::new(), is_remote: false }
     }
 }

@@ -40,21 +40,18 @@ pub(crate) struct Delegation {
 }
 
 impl Delegation {
-    /// `None` unless it is on a cluster, and we choose its files.
+    /// `None` unless we choose its files, and its rows come straight from an adapted query.
     pub(super) fn of(write: &Write) -> Option<Arc<Self>> {
         let Care::Sized(options) = &write.care else { return None };
         let (exec, config) = (&write.exec, as_file_sink(write.exec.sink())?.config());
         let is_partitioned = !config.table_partition_cols.is_empty();
-        if options.cluster.is_none()
-            || !writes_to_folder(exec)
-            || write.objection(options, is_partitioned).is_some()
-        {
+        if !writes_to_folder(exec) || write.objection(options, is_partitioned).is_some() {
             return None;
         }
         let no_rows = Arc::new(EmptyExec::new(exec.input().schema()));
         Some(Arc::new(Self {
             exec: DataSinkExec::new(no_rows, unordered_copy(exec)?, exec.sort_order().clone()),
-            query: Arc::as_ptr(exec.input()).addr(),
+            query: write.query?,
             options: AdaptiveOptions::clone(options),
             staging: OnceLock::new(),
             rows: 0.into(),
@@ -115,19 +112,22 @@ impl Delegation {
         }
     }
 
-    /// A plan in which each partition of `rows` is written by a task.
+    /// A plan in which each partition of `rows` is written by a task. `None` if this process could not
+    /// move their files into place.
     #[cfg(feature = "cluster")]
-    pub async fn by_tasks(&self, rows: crate::plan::Plan) -> Result<crate::plan::Plan> {
+    pub async fn by_tasks(&self, rows: crate::plan::Plan) -> Result<Option<crate::plan::Plan>> {
         let no_sink = || internal_datafusion_err!("a write has no path");
         let table =
             file_sink(self.exec.sink())?.config().table_paths.first().ok_or_else(no_sink)?;
-        let folder = self.staging()?.share_folder(table.prefix()).await?;
+        let Ok(folder) = self.staging()?.share_folder(table.prefix()).await else {
+            return Ok(None);
+        };
         let exec = DataSinkExec::new(
             rows,
             unordered_copy(&self.exec).ok_or_else(no_sink)?,
             self.exec.sort_order().clone(),
         );
-        Ok(super::WriteFilesExec::over(exec, self.schema(), folder))
+        Ok(Some(super::WriteFilesExec::over(exec, self.schema(), folder)))
     }
 
     /// Takes on the files that such a plan has named. False, with none taken, if a task could not write.

@@ -106,6 +106,8 @@ pub(crate) enum Care {
 pub(crate) struct Write {
     pub exec: DataSinkExec,
     pub care: Care,
+    /// The address of the adapted query right beneath its sink.
+    pub query: Option<usize>,
     pub partition_by: Vec<String>,
     pub memory: QueryMemory,
     pub log: Arc<dyn DecisionLog>,

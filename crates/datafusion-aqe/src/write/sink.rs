@@ -72,24 +72,6 @@ pub(crate) fn unordered_copy(exec: &DataSinkExec) -> Option<Arc<dyn DataSink>> {
     Some(Arc::new(JsonSink::new(config, own.writer_options().clone())))
 }
 
-/// A copy whose Parquet files claim the order of `exec` again. Only a format can tell a sink so.
-#[cfg(feature = "cluster")]
-pub(super) async fn with_its_order(exec: DataSinkExec) -> Result<DataSinkExec> {
-    #[cfg(feature = "parquet")]
-    if let Some(own) =
-        exec.sink().downcast_ref::<ParquetSink>().filter(|_| exec.sort_order().is_some())
-    {
-        use datafusion::datasource::file_format::{FileFormat, parquet::ParquetFormat};
-        let format = ParquetFormat::new().with_options(own.parquet_options().clone());
-        let unused = datafusion::execution::SessionStateBuilder::new().build();
-        let (input, order) = (Arc::clone(exec.input()), exec.sort_order().clone());
-        let made =
-            format.create_writer_physical_plan(input, &unused, own.config().clone(), order).await?;
-        return made.downcast_ref().cloned().ok_or_else(|| internal_datafusion_err!("not a sink"));
-    }
-    Ok(exec)
-}
-
 /// Whether both put the same files in the same place.
 #[cfg(feature = "cluster")]
 pub(crate) fn writes_alike(a: &dyn DataSink, b: &dyn DataSink) -> bool {

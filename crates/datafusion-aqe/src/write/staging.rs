@@ -103,7 +103,13 @@ impl Staging {
             .get_or_insert_with(|| parent.clone().join(hidden_name()))
             .clone();
         let (store, sign) = (Arc::clone(&self.0.store), open_sign(&folder));
-        self.request(async move { store.put(&sign, PutPayload::new()).await }).await?;
+        let draft = folder.clone().join("draft");
+        // By a rename, which tries every right that publishing will need.
+        self.request(async move {
+            store.put(&draft, PutPayload::new()).await?;
+            store.rename(&draft, &sign).await
+        })
+        .await?;
         Ok(folder)
     }
 
@@ -163,12 +169,18 @@ impl Staging {
         let store = &self.0.store;
         let publish = |(path, mut file): (Path, File)| async move {
             let published = match &mut file.body {
-                Body::Hidden(hidden) => store.rename(hidden, &path).await,
+                Body::Hidden(hidden) if self.0.is_local => store.rename(hidden, &path).await,
+                // Its folder is cleared afterwards. A failure to delete must not fail a file that is seen.
+                Body::Hidden(hidden) => store.copy(hidden, &path).await,
                 Body::Held(body, options) => {
                     store.put_opts(&path, body.clone(), options.clone()).await.map(drop)
                 }
                 Body::Upload(upload) => upload.complete().await.map(drop),
             };
+            // A copy whose answer was lost may have landed. Its name is new, so no old file is at risk.
+            if published.is_err() && !self.0.is_local && matches!(file.body, Body::Hidden(_)) {
+                file.body = Body::Hidden(path.clone());
+            }
             published.map(|()| path).map_err(|error| (error, file))
         };
         let results: Vec<_> =

@@ -19,7 +19,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::sync::oneshot;
 
-use super::sink::{file_sink, with_its_order};
+use super::sink::file_sink;
 use super::staging::{Staging, open_sign};
 use super::{Care, Write, WriteWatch};
 use crate::byte_size::ByteSize;
@@ -117,8 +117,9 @@ impl WriteFilesExec {
     ) -> Result<u64> {
         let options = AdaptiveOptions::of(ctx.session_config().options());
         let write = Write {
-            exec: with_its_order(self.exec.clone()).await?,
+            exec: self.exec.clone(),
             care: Care::Whole,
+            query: None,
             partition_by: Vec::new(),
             memory: QueryMemory::within(ctx, ByteSize::new(0)),
             log: Arc::new(self.watch.clone()),

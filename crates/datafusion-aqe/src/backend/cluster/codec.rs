@@ -287,7 +287,7 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
                 _ => exec_err!("a node in a job's plan needs one input"),
             };
         }
-        self.default_proto_to_execution_plan(proto, ctx)
+        encodable::mend_sink(self.default_proto_to_execution_plan(proto, ctx)?)
     }
 
     fn physical_expr_to_proto(

@@ -45,6 +45,7 @@ use crate::stage::{Holds, Stage, StageOutcome, StageRunner, StageSpec, StageStor
 use crate::stats::keys::KeySet;
 use crate::stats::traffic::Traffic;
 use crate::write::Delegation;
+use crate::write::WriteFilesExec;
 use distribute::Distributor;
 
 /// Gets tasks to the machines of a cluster.
@@ -129,7 +130,10 @@ impl Backend for ClusterBackend {
         id: usize,
         spec: StageSpec,
     ) -> Result<StageOutcome> {
-        if context.runs_here(&estimate(&spec.plan)) || self.keeps_here(context, &spec.plan) {
+        // Only a sink that has been decoded names its files' order again.
+        let is_small =
+            !spec.plan.is::<WriteFilesExec>() && context.runs_here(&estimate(&spec.plan));
+        if is_small || self.keeps_here(context, &spec.plan) {
             let plan = for_this_process(context, Arc::clone(&spec.plan)).await?;
             let (sent, spec) = (spec.plan, StageSpec { plan, ..spec });
             let outcome = self.client.run(id, &spec, Holds::Anything).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::WindowAggExec;
@@ -16,7 +16,7 @@ use crate::operators::{
     BatchWindow, BestRows, Expand, FastSortExec, GroupTable, SortedGroups, StreamExec,
     StreamOperator, TableKind,
 };
-use crate::plan::aggregate::{Aggregate, Call};
+use crate::plan::aggregate::Call;
 use crate::plan::window::Window;
 use crate::plan::{Plan, only_child, with_child};
 use crate::stats::estimate::Estimate;
@@ -40,8 +40,11 @@ pub(super) fn taken_apart(node: &Plan) -> Result<Option<(Settings, Plan)>> {
     let window = |own: &Window, input| -> Result<Plan> {
         Ok(Arc::new(WindowAggExec::try_new(own.exprs.clone(), input, true)?))
     };
-    let aggregate = |groups, calls: &[Call], input| -> Result<Plan> {
-        Ok(Arc::new(Aggregate::try_new(groups, calls, input)?.partial))
+    // A first half would turn its calls round to suit each other.
+    let aggregate = |groups, calls: &[Call], input: Plan| -> Result<Plan> {
+        let (functions, filters) = calls.iter().cloned().map(|it| (it.function, it.filter)).unzip();
+        let (mode, schema) = (AggregateMode::Final, input.schema());
+        Ok(Arc::new(AggregateExec::try_new(mode, groups, functions, filters, input, schema)?))
     };
     Ok(Some(if let Some(own) = node.downcast_ref::<FastSortExec>() {
         let (order, fetch) = (own.order.clone(), node.fetch());

@@ -135,7 +135,11 @@ impl ClusterRunner {
             Ok(TaskOutcome { output, remainder: None, report })
         };
         let tasks = results.into_iter().enumerate().map(outcome).collect::<Result<Vec<_>>>()?;
-        Ok(StageOutcome { metrics, ..StageOutcome::of_tasks(id, plan, shuffle, tasks.into_iter()) })
+        Ok(StageOutcome {
+            metrics,
+            is_remote: true,
+            ..StageOutcome::of_tasks(id, plan, shuffle, tasks.into_iter())
+        })
     }
 
     /// Has an executor read `stage`, so that only the set comes back.

@@ -35,7 +35,13 @@ impl Distributor {
         }
         let rows = self.in_tasks(rows, write).await?;
         let tasks = rows.output_partitioning().partition_count();
-        let (names, size) = run(context, write.by_tasks(Arc::clone(&rows)).await?, None).await?;
+        let Some(by_tasks) = write.by_tasks(Arc::clone(&rows)).await? else {
+            let reason =
+                "the client cannot rename objects in its folder, so it writes the rows itself";
+            context.decline(rewrite, Objection::new(reason));
+            return Ok(Some(rows));
+        };
+        let (names, size) = run(context, by_tasks, None).await?;
         let names = collect(StageReadExec::all(&names, size).into_plan(), Arc::clone(ctx)).await?;
         if write.adopt(&names)? {
             context.decide(rewrite.count("tasks", tasks));

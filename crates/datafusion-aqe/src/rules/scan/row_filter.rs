@@ -80,8 +80,9 @@ impl FilteredScan {
         let is_promising = || {
             let size = estimate(&self.leaf);
             let least_rows = options.scale.of(LEAST_ROWS_FOR_A_FILE) * self.scan.files().count();
-            size.rows >= least_rows as f64 && size.rows * others as f64
-                >= options.scale.of(LEAST_VALUES + cost_of_waiting(&self.scan, 2)) as f64
+            size.rows >= least_rows as f64
+                && size.rows * others as f64
+                    >= options.scale.of(LEAST_VALUES + cost_of_waiting(&self.scan, 2)) as f64
                 && kept_share(&conjunction(self.safe_parts()), &size.columns) <= MOST_GUESSED_SHARE
         };
         // Cached columns are not decoded.
