@@ -120,7 +120,7 @@ async fn a_cursor_is_reset_with_its_plan_and_a_refused_scan_with_keys_fails_noth
 }
 
 /// Another table's scan, changed.
-struct Changed<F>(Arc<dyn TableProvider>, F);
+pub struct Changed<F>(pub Arc<dyn TableProvider>, pub F);
 
 impl<F> fmt::Debug for Changed<F> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

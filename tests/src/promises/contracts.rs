@@ -24,6 +24,7 @@ use datafusion_aqe::DecisionKind::{Reorder, RuntimeFilter, Swap};
 use datafusion_aqe_bench::mock_cluster::on_mock_cluster;
 
 use super::*;
+use crate::providers::Changed;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -85,36 +86,6 @@ enum Stance {
     Wrapper,
     /// It needs its scan as it is.
     Parent,
-}
-
-#[derive(Debug)]
-struct CountingTable {
-    table: Arc<dyn TableProvider>,
-    stance: Stance,
-    partitions_run: Arc<AtomicUsize>,
-}
-
-#[async_trait]
-impl TableProvider for CountingTable {
-    fn schema(&self) -> SchemaRef {
-        self.table.schema()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        columns: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Plan> {
-        let scan = self.table.scan(session, columns, &[], None).await?;
-        let (stance, partitions_run) = (self.stance, Arc::clone(&self.partitions_run));
-        Ok(Arc::new(CountingExec { scan, stance, partitions_run }))
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -189,7 +160,11 @@ async fn a_providers_own_operator_stays_in_the_plan_and_its_scan_stays_whole() {
         scene.parquet("inner_table", "SELECT value % 1000 AS k FROM range(300000)", 1 << 20).await;
         let table = scene.ctx.table_provider("inner_table").await.unwrap();
         let partitions_run = Arc::new(AtomicUsize::new(0));
-        let counting = CountingTable { table, stance, partitions_run: Arc::clone(&partitions_run) };
+        let counter = Arc::clone(&partitions_run);
+        let counting = Changed(table, move |scan| {
+            Ok(Arc::new(CountingExec { scan, stance, partitions_run: Arc::clone(&counter) })
+                as Plan)
+        });
         scene.ctx.register_table("counted", Arc::new(counting)).unwrap();
         let ran =
             run(&scene.ctx, "SELECT count(*) FROM counted JOIN few ON k = value").await.unwrap();

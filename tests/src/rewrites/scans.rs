@@ -16,6 +16,7 @@ use datafusion_aqe_bench::harness::*;
 use tempfile::TempDir;
 
 use super::aggregates::assert_fires;
+use crate::providers::Changed;
 
 /// Ways to write the same rows: with page indexes, with none, without statistics or dictionaries, and
 /// with dictionaries that overflow.
@@ -241,44 +242,25 @@ async fn a_few_keys_go_to_the_files_bloom_filters() {
     assert!(ran.metric("DataSourceExec", "output_rows") < 8000, "{}", ran.text());
 }
 
-/// A table of one file with a deletion vector: of each ten rows, it leaves seven.
-#[derive(Debug)]
-struct WithDeletions(Arc<dyn TableProvider>);
-
-#[async_trait]
-impl TableProvider for WithDeletions {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        state: &dyn Session,
-        columns: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let whole = self.0.scan(state, columns, &[], None).await?;
-        let source = whole.downcast_ref::<DataSourceExec>().unwrap().data_source();
-        let mut scan = source.downcast_ref::<FileScanConfig>().unwrap().clone();
-        let kept =
-            RowSelection::from_consecutive_ranges((0..2000).map(|n| n * 10..n * 10 + 7), 20_000);
-        let file =
-            scan.file_groups[0].files()[0].clone().with_extension(ParquetRowSelection::new(kept));
-        scan.file_groups = vec![FileGroup::new(vec![file])];
-        Ok(DataSourceExec::from_data_source(scan))
-    }
+/// A scan of one file with a deletion vector: of each ten rows, it leaves seven.
+fn with_deletions(whole: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let source = whole.downcast_ref::<DataSourceExec>().unwrap().data_source();
+    let mut scan = source.downcast_ref::<FileScanConfig>().unwrap().clone();
+    let kept = RowSelection::from_consecutive_ranges((0..2000).map(|n| n * 10..n * 10 + 7), 20_000);
+    let file =
+        scan.file_groups[0].files()[0].clone().with_extension(ParquetRowSelection::new(kept));
+    scan.file_groups = vec![FileGroup::new(vec![file])];
+    Ok(DataSourceExec::from_data_source(scan))
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_providers_own_row_selection_holds_under_every_rewrite_of_a_scan() {
     let (ctx, _folder) = files(WRITERS[0]).await;
-    ctx.register_table("live", Arc::new(WithDeletions(ctx.table_provider("t").await.unwrap())))
-        .unwrap();
+    ctx.register_table(
+        "live",
+        Arc::new(Changed(ctx.table_provider("t").await.unwrap(), with_deletions)),
+    )
+    .unwrap();
     checked(&ctx, "SELECT * FROM live WHERE k = 4242").await.fired(RowFilter);
     checked(&ctx, "SELECT * FROM live ORDER BY k DESC NULLS LAST, id LIMIT 5")
         .await

@@ -11,12 +11,15 @@ use datafusion::physical_plan::collect;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
 
+use super::crowd;
 use super::journal::Journal;
 use super::statement::Query;
 use crate::backend::{self, Backend, Opened};
+use crate::memory::Admission;
 use crate::memory::{Broker, Claim};
 use crate::plan::{Plan, nodes};
 use crate::report::QueryEvent;
+use crate::report::{Decision, DecisionKind};
 use crate::rules::resolve::resolve_query;
 use crate::rules::scan::foreign::is_foreign_scan;
 use crate::rules::working_set::least_working_set;
@@ -83,7 +86,21 @@ impl Driver {
 
     /// In bytes.
     pub fn least_working_set(&self) -> usize {
-        least_working_set(&self.raw, &self.context)
+        least_working_set(&self.raw, &self.context, self.context.machine.cores)
+    }
+
+    /// Plans for one core in a [crowd], unless `admission` would then let too few queries run at once.
+    pub fn heed_crowd(&mut self, admission: Option<&Admission>) {
+        let cores = self.context.machine.cores;
+        let keeps_cores_busy =
+            |it: &Admission| it.lets_in(cores, least_working_set(&self.raw, &self.context, 1));
+        let queries =
+            crowd::around(&self.raw, cores).filter(|_| admission.is_none_or(keeps_cores_busy));
+        let Some((queries, context)) = queries.zip(Arc::get_mut(&mut self.context)) else { return };
+        (context.machine.cores, context.has_reported_coalescing) = (1, true.into());
+        let rewrite =
+            Decision::new(DecisionKind::Coalesce, "one core, among many queries".to_owned());
+        context.decide(rewrite.count("queries_at_once", queries).count("cores", cores));
     }
 
     /// Runs the query's stages, and gives the plan whose rows the caller gets.

@@ -1,6 +1,7 @@
 //! `AdaptiveExec`, the loop that runs what the rules ask for, the fall-back and the journal.
 
 mod adaptive;
+mod crowd;
 mod driver;
 mod journal;
 mod outlets;

@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
+use super::crowd;
 use super::driver::{Driver, FinalPlan};
 use super::journal::{Ending, Journal};
 use super::statement::Query;
@@ -33,7 +34,10 @@ pub(super) fn run(
 ) -> SendableRecordBatchStream {
     let schema = query.raw.schema();
     let span = tracing::debug_span!("adaptive_query", id = journal.id);
+    let is_in_crowd = query.optimizer.capabilities.streams
+        && crowd::takes_part(&query.raw, &journal.statement.options);
     let run = Run {
+        is_in_crowd,
         query,
         journal,
         write,
@@ -67,6 +71,7 @@ struct Run {
     place: Option<(Arc<Place>, Arc<Broker>)>,
     /// Whether it has run out of memory beside others, and is tried again without them.
     is_alone: bool,
+    is_in_crowd: bool,
 }
 
 struct Running {
@@ -76,6 +81,7 @@ struct Running {
 
 impl Run {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let _awaited = self.is_in_crowd.then(crowd::Awaited::begin);
         self.place.iter().for_each(|(place, _)| place.set_with_caller(false));
         let mut next = self.next_adaptive_batch().await;
         if next.as_ref().is_err_and(|cause| self.may_fit_alone(cause)) {
@@ -116,7 +122,7 @@ impl Run {
             let broker = memory.pool.broker();
             let ctx;
             (ctx, self.pool) = QueryPool::of_run(&self.ctx);
-            let (driver, deleted) = Driver::try_new(
+            let (mut driver, deleted) = Driver::try_new(
                 self.query.clone(),
                 Arc::clone(&self.journal),
                 Arc::clone(&ctx),
@@ -124,7 +130,11 @@ impl Run {
             )?;
             self.objects_deleted = Some(deleted);
             let is_admitted = self.journal.statement.options.enable_admission;
-            if let Some(all) = memory.pool.shared_broker().filter(|_| is_admitted) {
+            let all = memory.pool.shared_broker().filter(|_| is_admitted);
+            if self.is_in_crowd && !self.is_alone {
+                driver.heed_crowd(all.as_ref().map(|it| &*it.admission));
+            }
+            if let Some(all) = all {
                 let need = if self.is_alone { usize::MAX } else { driver.least_working_set() };
                 let (need, start) = (need.min(memory.pool.size().unwrap_or(need)), Instant::now());
                 let place = all.admission.admit(need, Arc::clone(&memory.pool.has_moved)).await;

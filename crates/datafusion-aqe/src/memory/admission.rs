@@ -113,6 +113,12 @@ impl Admission {
         }
     }
 
+    /// Whether so many `queries` could run at once, if each had this `need`.
+    pub fn lets_in(&self, queries: usize, need: usize) -> bool {
+        let [_, large] = &self.lanes;
+        need.saturating_mul(queries) <= self.pool_size / PARTS * large.parts
+    }
+
     /// Waits until `need` bytes fit, or until it has the large lane to itself.
     pub async fn admit(self: &Arc<Self>, need: usize, has_moved: Arc<AtomicBool>) -> Arc<Place> {
         let parts = (need as f64 / self.pool_size.max(1) as f64 * PARTS as f64).ceil() as usize;

@@ -8,7 +8,7 @@ mod overdraft;
 mod query_pool;
 pub(crate) mod shares;
 
-pub(crate) use admission::Place;
+pub(crate) use admission::{Admission, Place};
 #[cfg(feature = "parquet")]
 pub(crate) use broker::Reclaim;
 pub(crate) use broker::{Account, Broker, Claim};

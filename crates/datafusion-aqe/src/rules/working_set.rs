@@ -19,7 +19,7 @@ const COPIES_IN_AN_OPERATOR: f64 = 3.0;
 const SHARE_OF_ONE_TASK: f64 = 0.25;
 
 /// In bytes. Stages run in turn, so only the largest scan counts.
-pub(crate) fn least_working_set(raw: &Plan, context: &PlanningContext) -> usize {
+pub(crate) fn least_working_set(raw: &Plan, context: &PlanningContext, cores: usize) -> usize {
     let (site, pool) = (context.site(), context.machine.pool_size.unwrap_or(usize::MAX) as f64);
     let bytes_of = |plan: &Plan| {
         let size = estimate(plan);
@@ -43,8 +43,8 @@ pub(crate) fn least_working_set(raw: &Plan, context: &PlanningContext) -> usize 
         of_operators += (COPIES_IN_AN_OPERATOR * held).min(SHARE_OF_ONE_TASK * pool);
         if as_file_scan(node).is_some() {
             let size = estimate(node);
-            let open = rows_of_largest_group(node, &site).unwrap_or(batch_rows(&site))
-                * context.machine.cores as f64;
+            let open =
+                rows_of_largest_group(node, &site).unwrap_or(batch_rows(&site)) * cores as f64;
             of_scan = f64::max(of_scan, COPIES_IN_A_SCAN * size.rows.min(open) * size.row_width());
         }
     }

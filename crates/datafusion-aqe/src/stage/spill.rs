@@ -43,8 +43,9 @@ impl SpillTarget {
         let runtime = ctx.runtime_env();
         let objects = options.stage_store.as_ref().map(|url| ObjectTarget::try_new(&runtime, url));
         let asked: Option<CompressionType> = ctx.session_config().spill_compression().into();
+        let is_remote = options.stage_store.as_ref().is_some_and(|url| url.scheme() != "file");
         Ok(Self {
-            compression: asked.or(objects.is_some().then_some(STORE_COMPRESSION)),
+            compression: asked.or(is_remote.then_some(STORE_COMPRESSION)),
             disk: Arc::clone(&runtime.disk_manager),
             objects: objects.transpose()?,
             limit: options.stage_spill_limit,

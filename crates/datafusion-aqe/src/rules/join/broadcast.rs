@@ -30,6 +30,8 @@ const NEGLIGIBLE_ROWS: usize = 131_072;
 const COST_TO_INDEX_ROW: f64 = 0.5;
 const COST_TO_HASH_ROW: f64 = 12.0;
 const COST_TO_GROUP_ROW: f64 = 4.0;
+/// Against one that streams.
+const COST_OF_STORED_SHUFFLE: f64 = 4.0;
 /// Wider rows are mostly strings, of which a shuffle moves only the views.
 const MOST_SHUFFLED_WIDTH: f64 = 32.0;
 
@@ -51,6 +53,8 @@ pub(crate) struct Sides<'a> {
     pub has_dense_keys: bool,
     /// The join's output, if an operator above it needs that partitioned by the join's keys.
     pub regrouped: Option<&'a Estimate>,
+    /// Whether a shuffle's rows would be written and read back.
+    pub is_shuffle_stored: bool,
 }
 
 impl Sides<'_> {
@@ -68,7 +72,8 @@ impl Sides<'_> {
             output.rows.min(2.0 * self.build.rows)
                 * (COST_TO_GROUP_ROW + output.row_width() / BYTES_FOR_UNIT_COST)
         });
-        cost_to_shuffle(self.build) + cost_to_shuffle(self.probe) - saved_above
+        let shuffles = cost_to_shuffle(self.build) + cost_to_shuffle(self.probe);
+        shuffles * if self.is_shuffle_stored { COST_OF_STORED_SHUFFLE } else { 1.0 } - saved_above
     }
 }
 
@@ -107,7 +112,7 @@ mod tests {
     use crate::rules::made_up::made_up;
 
     fn sides<'a>(build: &'a Estimate, probe: &'a Estimate) -> Sides<'a> {
-        Sides { build, probe, has_dense_keys: false, regrouped: None }
+        Sides { build, probe, has_dense_keys: false, regrouped: None, is_shuffle_stored: false }
     }
 
     fn broadcasts(sides: &Sides, cores: usize) -> bool {
@@ -125,10 +130,12 @@ mod tests {
     }
 
     #[test]
-    fn sides_of_like_size_are_partitioned_unless_their_keys_index_an_array() {
+    fn sides_of_like_size_are_partitioned_unless_their_keys_index_an_array_or_a_shuffle_is_stored()
+    {
         let (build, probe) = (made_up(1e6, 2), made_up(1.5e6, 2));
         assert!(!broadcasts(&sides(&build, &probe), 2));
         assert!(broadcasts(&Sides { has_dense_keys: true, ..sides(&build, &probe) }, 2));
+        assert!(broadcasts(&Sides { is_shuffle_stored: true, ..sides(&build, &probe) }, 2));
     }
 
     #[test]

@@ -150,6 +150,7 @@ impl Join {
             build: &held.estimate,
             probe: &streamed.estimate,
             has_dense_keys: self.has_dense_keys(held),
+            is_shuffle_stored: !self.context.capabilities.tasks_share_memory,
             regrouped: self.is_regrouped.then_some(&self.output),
         };
         broadcast::check(&sides, &self.context.options, self.context.machine)?;

@@ -252,8 +252,13 @@ impl Region {
             .filter_map(|&key| input.column(key)?.range.clone())
             .any(|range| is_dense(estimate.rows, &range, context.config()));
         let probe = join.streamed_tree().as_estimate();
-        let sides =
-            broadcast::Sides { build: estimate, probe: &probe, has_dense_keys, regrouped: None };
+        let sides = broadcast::Sides {
+            build: estimate,
+            probe: &probe,
+            has_dense_keys,
+            regrouped: None,
+            is_shuffle_stored: false,
+        };
         let mut others =
             self.inputs.iter().filter(|other| other.set != input.set && !other.is_finished());
         context.capabilities.streams
