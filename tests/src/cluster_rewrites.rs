@@ -26,7 +26,7 @@ const REWRITES: &[(DecisionKind, &str, &str)] = &[
     (
         DistinctSplit,
         "distinct#1",
-        "SELECT k, count(*), count(DISTINCT label), count(DISTINCT v) FROM t GROUP BY k",
+        "SELECT k, count(*), count(DISTINCT label), count(DISTINCT v), sum(price) FROM t GROUP BY k",
     ),
     (GroupTable, "GroupTableExec", "SELECT label, sum(price * (1 - price)) FROM t GROUP BY label"),
     (GroupTable, "GroupTableExec: mode=Final", "SELECT run, count(*) FROM t GROUP BY run"),
@@ -44,7 +44,7 @@ const REWRITES: &[(DecisionKind, &str, &str)] = &[
     (
         EarlyAggregate,
         "key#1",
-        "SELECT d.k, count(t.v) FROM d LEFT JOIN t ON d.k = t.k GROUP BY d.k",
+        "SELECT d.k, count(t.v), sum(price), max(label) FROM d LEFT JOIN t ON d.k = t.k GROUP BY d.k",
     ),
     (
         TopN,

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::cast;
 use datafusion::physical_expr::expressions::{case, is_not_null, lit};
 
 use crate::plan::aggregate::{Aggregate, Call};
@@ -38,13 +39,9 @@ pub(super) fn over_parts(
     parts: Expr,
     input: &Plan,
 ) -> Result<Call> {
-    // A new `sum` would widen a decimal again.
-    let again = match is_count(function) {
-        true => Call::builder(sum_udaf(), parts, function.name(), input).build()?,
-        false => function
-            .with_new_expressions(vec![parts], Vec::new())
-            .ok_or_else(|| internal_datafusion_err!("a function takes several arguments"))?,
-    };
+    // Made anew, as a cluster's task would make it. So a `sum` widens a decimal again.
+    let own = if is_count(function) { sum_udaf() } else { Arc::new(function.fun().clone()) };
+    let again = Call::builder(own, parts, function.name(), input).build()?;
     Ok(Call::unfiltered(again))
 }
 
@@ -56,7 +53,10 @@ pub(super) fn as_written(written: &Aggregate, second: Plan) -> Result<Plan> {
     for (result, _) in results.filter(|(_, function)| is_count(function)) {
         *result = or_else(Arc::clone(result), lit(0i64))?;
     }
-    project_as(second, columns, &written.plan.schema())
+    let wanted = written.plan.schema();
+    let narrowed = columns.into_iter().zip(wanted.fields());
+    let narrowed = narrowed.map(|(own, field)| cast(own, &schema, field.data_type().clone()));
+    project_as(second, narrowed.collect::<Result<_>>()?, &wanted)
 }
 
 pub(super) fn or_else(value: Expr, default: Expr) -> Result<Expr> {
