@@ -1,6 +1,7 @@
 //! What happens to a query when the cluster changes in the middle of a stage.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use datafusion::prelude::SessionContext;
@@ -144,20 +145,26 @@ async fn a_write_is_whole_after_an_executor_is_killed_in_the_middle_of_its_files
     let (source, url) = (table.path().join("rows.parquet"), table.path().join("t"));
     let (source, url) = (source.display(), url.display());
     let setup = format!(
-        "COPY (SELECT value AS v, value % 3 AS k FROM range(200000)) TO '{source}' OPTIONS ('format.max_row_group_size' 50000); \
+        "COPY (SELECT value AS v, value % 3 AS k FROM range(200000)) TO '{source}'; \
          CREATE EXTERNAL TABLE source STORED AS PARQUET LOCATION '{source}'"
     );
     execute(&ctx, &setup).await;
-    set(&ctx, "optimizer.repartition_file_min_size=1 aqe.target_file_size=10KB");
+    set(&ctx, "execution.target_partitions=1 aqe.target_file_size=10KB");
     let ctx = connection(&cluster).open(ctx).await.unwrap();
-    // Each task has finished some files when it comes to its gate.
-    let rows = "SELECT CASE WHEN v % 50000 = 49999 THEN gate(v) ELSE v END AS v, k FROM source";
+    let rows = "SELECT gate(v - 150000) + 150000 AS v, k FROM source";
     let copy = format!("COPY ({rows}) TO '{url}/' STORED AS PARQUET");
     let session = ctx.clone();
     let query = tokio::spawn(async move { run(&session, &copy).await.map_err(|e| e.to_string()) });
     let mut held = Held { cluster, ctx, gate: gate_folder, query };
-    held.until_waiting(2).await;
-    held.cluster.executors.remove(0);
+    held.until_waiting(1).await;
+    let inside = |folder: &Path| {
+        std::fs::read_dir(folder).into_iter().flatten().map(|it| it.unwrap().path())
+    };
+    let hidden =
+        inside(&table.path().join("t")).flat_map(|it| inside(&it)).flat_map(|it| inside(&it));
+    assert!(hidden.count() > 10, "its task has written files");
+    let writer = held.waiting();
+    held.cluster.executors.retain(|executor| !writer.contains(&executor.process.id()));
     held.open();
 
     let ran = held.query.await.unwrap().unwrap();
@@ -165,7 +172,7 @@ async fn a_write_is_whole_after_an_executor_is_killed_in_the_middle_of_its_files
     let reader = stock(&held.ctx);
     execute(&reader, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{url}/'")).await;
     let [read, expected] =
-        ["t", "source"].map(|it| format!("SELECT count(*), sum(v), sum(k) FROM {it}"));
+        ["t", "source"].map(|it| format!("SELECT count(*), sum(v), sum(k) FROM {it} AS r"));
     assert_eq!(
         run(&reader, &read).await.unwrap().answer,
         run(&reader, &expected).await.unwrap().answer

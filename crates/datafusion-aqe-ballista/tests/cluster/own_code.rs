@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use clap::Parser;
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::{Result, not_impl_err};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::async_udf::{AsyncScalarUDF, AsyncScalarUDFImpl};
@@ -27,7 +29,7 @@ use crate::{EXECUTOR, connection, eager_session, launcher, start};
 const FLAGS: &str = "AQE_TEST_EXECUTOR_FLAGS";
 
 /// `gate(x)` is `x`. It waits until its folder has a file `open`, and while it does, the folder has
-/// a file named for its process.
+/// a file named for its process. Negative numbers pass at once.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Gate {
     folder: PathBuf,
@@ -60,6 +62,10 @@ impl ScalarUDFImpl for Gate {
 #[async_trait]
 impl AsyncScalarUDFImpl for Gate {
     async fn invoke_async_with_args(&self, mut args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let values = args.args[0].to_array(args.number_rows)?;
+        if values.as_primitive::<Int64Type>().values().iter().all(|value| *value < 0) {
+            return Ok(args.args.swap_remove(0));
+        }
         let name = format!("{}.", std::process::id());
         let _waiting = tempfile::Builder::new().prefix(&name).tempfile_in(&self.folder)?;
         while !self.folder.join("open").exists() {
