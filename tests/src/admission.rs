@@ -100,17 +100,20 @@ async fn a_function_may_run_a_query_inside_a_query() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_short_query_in_a_crowd_takes_one_core() {
     let ctx = session("aqe.parallelism=0 aqe.small_plan_rows=0");
-    execute(
-        &ctx,
-        "CREATE TABLE t AS SELECT value AS id, value % 97 AS k, 'x' AS s FROM range(20000)",
-    )
-    .await;
+    execute(&ctx, "CREATE TABLE t AS SELECT value AS id, value % 97 AS k FROM range(20000)").await;
+    let sql = "SELECT k, count(*) FROM t JOIN t b USING (id, k) GROUP BY k ORDER BY k";
     let took_one_core =
         |ran: &Ran| ran.report.decisions.iter().any(|it| it.subject.contains("among many"));
-    assert!(!took_one_core(&checked(&ctx, JOIN).await));
-    let crowd = join_all((0..24).map(|_| checked(&ctx, JOIN))).await;
-    assert_eq!(
-        crowd.iter().any(took_one_core),
-        std::thread::available_parallelism().unwrap().get() > 1
-    );
+    assert!(!took_one_core(&checked(&ctx, sql).await));
+    // Each is awaited for as long as it is not polled again.
+    let mut crowd = Vec::new();
+    for _ in 0..8 {
+        let mut batches = ctx.sql(sql).await.unwrap().execute_stream().await.unwrap();
+        assert!(batches.next().now_or_never().is_none());
+        crowd.push(batches);
+    }
+    let has_cores = std::thread::available_parallelism().unwrap().get() > 1;
+    assert_eq!(took_one_core(&checked(&ctx, sql).await), has_cores);
+    drop(crowd);
+    assert!(!took_one_core(&checked(&ctx, sql).await));
 }

@@ -93,13 +93,13 @@ async fn datafusions_faults_are_mended_on_every_plan() {
     assert_right(entries("scripts/compat").into_iter().flat_map(entries).collect()).await;
 }
 
-/// On one thread, so that a fault which depends on a race shows in every run.
+/// Some of stock's faults depend on which file is read first, so a mend's scripts get several tries.
 #[tokio::test]
 async fn stock_still_needs_each_mend() {
     let mut unneeded = Vec::new();
     for mend in entries("scripts/compat") {
         let is_wrong = async |path: PathBuf| failure(&path, &["aqe.enabled=false"]).await.is_some();
-        if !stream::iter(entries(&mend)).any(is_wrong).await {
+        if !stream::iter(vec![entries(&mend); 20].concat()).any(is_wrong).await {
             unneeded.push(mend);
         }
     }
