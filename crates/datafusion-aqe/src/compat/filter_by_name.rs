@@ -29,7 +29,11 @@ pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan
             } else if let Some(filter) = node.downcast_ref::<FilterExec>()
                 && reads_any(filter.predicate(), below)
             {
-                fenced = Some(over_fences(node)?);
+                let own = over_fences(node)?;
+                // Once a projection is inside the filter, the next one would take a namesake for the
+                // column that is tested, and sink beneath it.
+                fenced =
+                    Some(if repeated_names(node).is_empty() { own } else { FenceExec::over(own) });
             }
         }
         let mut names: Names = inputs.into_iter().flatten().collect();
