@@ -4,8 +4,10 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::array::{DynComparator, RecordBatch, make_comparator};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{Result, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::sink::DataSinkExec;
@@ -52,9 +54,20 @@ impl OrderCheck {
 
     /// Whether no row of `earlier` sorts after the row at the same place in `later`.
     fn precedes(&self, earlier: &RecordBatch, later: &RecordBatch) -> Result<bool> {
+        // A join of floats takes -0.0 for 0.0, as SQL does, and a sort tells them apart.
+        Ok(self.precedes_as(earlier, later, Arc::clone)?
+            || self.precedes_as(earlier, later, normalize_float_zero)?)
+    }
+
+    fn precedes_as(
+        &self,
+        earlier: &RecordBatch,
+        later: &RecordBatch,
+        seen: fn(&ArrayRef) -> ArrayRef,
+    ) -> Result<bool> {
         let comparator = |key: &PhysicalSortExpr| -> Result<_> {
             let [a, b] = [earlier, later].map(|rows| key.evaluate_to_sort_column(rows));
-            Ok(make_comparator(&a?.values, &b?.values, key.options)?)
+            Ok(make_comparator(&seen(&a?.values), &seen(&b?.values), key.options)?)
         };
         let keys: Vec<DynComparator> = self.ordering.iter().map(comparator).try_collect()?;
         let order = |row| keys.iter().map(|key| key(row, row)).find(|order| order.is_ne());
@@ -104,14 +117,16 @@ impl PhysicalOptimizerRule for CheckEveryOrder {
     }
 }
 
-/// On stock too, a merge claims keys that it does not merge by, and an outer sort-merge join claims
-/// the order of the side that it pads. A running aggregate claims to be sorted even if it starts with
+/// On stock too, a merge claims keys that it does not merge by, and a sort-merge join claims the
+/// order of the side that it pads or buffers. A running aggregate claims to be sorted even if it starts with
 /// NULLs, and in a plan left to stock nothing hides the order of grouping sets.
 fn overstates_order(node: &Plan) -> bool {
     let merge = node.downcast_ref::<SortPreservingMergeExec>();
     let join = node.downcast_ref::<SortMergeJoinExec>();
+    let keys = |plan: &Plan| plan.output_ordering().map_or(0, |order| order.len());
+    let claims_more_than = |streamed: &Plan| keys(node) > keys(streamed);
     merge.is_some_and(|merge| node.output_ordering() != Some(merge.expr()))
-        || join.is_some_and(|join| join.join_type().is_outer())
+        || join.is_some_and(|join| join.join_type().is_outer() || claims_more_than(join.left()))
         || orders_by_running_aggregate(node)
         || node.name() != "FenceExec" && node.children().into_iter().any(has_grouping_sets)
 }

@@ -81,7 +81,7 @@ async fn generated_ranges_and_ors_reach_each_of_their_rewrites() {
     }
     let coverage = run_cases(1000..1250, Place::InProcess, Repertoire::Pairs).await;
     assert_eq!(coverage.failed_seeds, [0u64; 0]);
-    for kind in [RangeJoin, OrJoin, FirstMatch, DistinctKeys] {
+    for kind in [RangeJoin, OrJoin, FirstMatch, DistinctKeys, UniqueKey] {
         assert!(coverage.cases_with.contains_key(&kind), "{kind}: {coverage}");
     }
 }

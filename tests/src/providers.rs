@@ -31,7 +31,8 @@ use crate::source::Source;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-const ORDERS: &str = "SELECT value AS id, value % 5000 + 7391000 AS customer FROM range(120000)";
+const ORDERS: &str =
+    "SELECT value AS id, value % 5000 + 739173917000 AS customer FROM range(120000)";
 const STAR: &str = "SELECT count(*), sum(o.id) FROM orders o JOIN vip USING (customer)";
 const TWICE: &str = "SELECT count(*) FROM (SELECT customer, count(*) AS n FROM orders GROUP BY 1) a \
     JOIN (SELECT customer, count(*) AS n FROM again GROUP BY 1) b ON a.customer = b.customer + b.n";
@@ -39,7 +40,9 @@ const TWICE: &str = "SELECT count(*) FROM (SELECT customer, count(*) AS n FROM o
 async fn with_vips(ctx: SessionContext, count: usize) -> SessionContext {
     execute(
         &ctx,
-        &format!("CREATE TABLE vip AS SELECT value * 3 + 7391000 AS customer FROM range({count})"),
+        &format!(
+            "CREATE TABLE vip AS SELECT value * 3 + 739173917000 AS customer FROM range({count})"
+        ),
     )
     .await;
     ctx
@@ -59,7 +62,7 @@ async fn remote(
 #[tokio::test]
 async fn a_described_table_is_sent_a_list_or_a_range_which_no_report_shows() {
     for (keys, expected) in
-        [(2, "customer IN (["), (300, "customer IN (["), (1200, "customer >= Int64(7391000)")]
+        [(2, "customer IN (["), (300, "customer IN (["), (1200, "customer >= Int64(739173917000)")]
     {
         let ctx = with_vips(session(""), keys).await;
         let sent = remote(&ctx, "orders", |it| it.with_key_filters(["customer"]).unwrap()).await;
@@ -67,7 +70,7 @@ async fn a_described_table_is_sent_a_list_or_a_range_which_no_report_shows() {
         let queries = sent.lock().unwrap().iter().map(|it| it.iter().join(" AND ")).collect_vec();
         assert!(matches!(&queries[..], [only] if only.starts_with(expected)), "{queries:?}");
         assert_eq!(ran.fired(KeyPruning).subject, "orders by customer");
-        assert!(!(ran.report.to_json().unwrap() + &ran.text()).contains("7391"));
+        assert!(!(ran.report.to_json().unwrap() + &ran.text()).contains("739173917"));
         ran.check(&stock(&ctx), STAR).await.unwrap();
     }
 }

@@ -8,6 +8,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::array::{
     Array, ArrayRef, DictionaryArray, FixedSizeListArray, Int8Array, Int32Array, Int64Array,
     Int64Builder, ListArray, MapBuilder, RunArray, StringArray, StringBuilder, StructArray,
@@ -15,6 +16,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, UnionFields};
 use datafusion::logical_expr::SortExpr;
 use datafusion::prelude::col;
@@ -123,15 +125,24 @@ impl Payload {
             Self::SparseUnion | Self::DenseUnion => union(rows, self == Self::DenseUnion, rng),
             Self::SmallDictionary => categories(rows, &DataType::Utf8, rng),
             Self::SmallDictionaryOfViews => categories(rows, &DataType::Utf8View, rng),
-            Self::DictionaryInStruct => in_struct(Self::SmallDictionary.array(rows, rng), rng),
+            Self::DictionaryInStruct => {
+                masked(&in_struct(Self::SmallDictionary.array(rows, rng), rng))
+            }
             Self::RunEnd => {
                 let ends = (1..=rows).filter(|end| *end == rows || rng.random_bool(0.3));
                 let ends = Int32Array::from_iter_values(ends.map(|end| end as i32));
                 Arc::new(RunArray::try_new(&ends, &texts(ends.len(), rng)).unwrap())
             }
-            Self::RunEndInStruct => in_struct(Self::RunEnd.array(rows, rng), rng),
+            Self::RunEndInStruct => masked(&in_struct(Self::RunEnd.array(rows, rng), rng)),
         }
     }
+}
+
+/// Stock reads the number beneath a NULL struct, so only DuckDB can judge one that has any.
+fn masked(structs: &ArrayRef) -> ArrayRef {
+    let (fields, mut columns, nulls) = structs.as_struct().clone().into_parts();
+    columns[0] = nullif(&columns[0], &is_null(structs).unwrap()).unwrap();
+    Arc::new(StructArray::new(fields, columns, nulls))
 }
 
 fn nulls(rows: usize, rng: &mut StdRng) -> Option<NullBuffer> {

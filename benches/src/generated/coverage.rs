@@ -62,6 +62,7 @@ kinds! {
     OrCondition,
     NearestMatch,
     RepeatedKeys,
+    SeveralKeys,
     SelectiveFilter,
     WideTopK,
     FewKeys,

@@ -1,11 +1,13 @@
 //! Decides whether a case came out right. Nothing is run again in the hope of a better outcome.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use datafusion::common::DataFusionError;
 use datafusion::prelude::SessionContext;
 use datafusion_aqe::{FallBackCause, QueryReport};
+use futures::FutureExt;
 
 use super::case::Case;
 use super::referees::{referees, without_order_checks};
@@ -72,7 +74,11 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
         "a filter has grown to {longest} bytes of text"
     );
 
-    let difference = statement.check(&ran, &expected, &stock).await.err();
+    // It may run stock again, whose dictionary keys overflow only when certain batches meet.
+    let checked = AssertUnwindSafe(statement.check(&ran, &expected, &stock)).catch_unwind().await;
+    let Ok(difference) = checked.map(Result::err) else {
+        return Ok(Verdict::StockFailed(anyhow!("it panicked when it was run again")));
+    };
     let is_confirmed = duckdb::confirms(case, &ran).await.context(match difference {
         Some(_) => "stock differs too",
         None => "stock agrees with us",

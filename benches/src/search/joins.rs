@@ -96,6 +96,9 @@ impl Joins {
         if rng.random_bool(0.1) {
             on += &format!(" AND {own}.category <> {alias}.category");
         }
+        if link.own == link.other && rng.random_bool(0.5) {
+            on += &format!(" AND {own}.label = {alias}.label");
+        }
         let source = match rng.random_bool(0.35) {
             true => format!("(SELECT * FROM {} f WHERE {})", other.name, filter(rng, "f")),
             false => other.name.to_owned(),

@@ -54,7 +54,15 @@ pub fn pivot(rng: &mut StdRng) -> String {
 }
 
 pub fn set_operation(rng: &mut StdRng) -> String {
-    let columns = ["id_dense", "id_text, ts", "category, label", "customer", "ref_dense, m3"];
+    let columns = [
+        "id_dense",
+        "id_dense, id_text, m3",
+        "id_dense, label",
+        "id_text, ts",
+        "category, label",
+        "customer",
+        "ref_dense, m3",
+    ];
     let (columns, operation) =
         (columns.choose(rng).unwrap(), ["EXCEPT", "INTERSECT"].choose(rng).unwrap());
     let [a, b] = [(); 2].map(|()| format!("SELECT {columns} FROM {}", rows(rng, 1_000_000)));

@@ -230,3 +230,23 @@ async fn an_index_is_declined_where_it_would_list_as_many_pairs() {
         assert_eq!(checked(&ctx, &sql).await.metric("IndexJoinExec", "listed_pairs"), 0, "{sql}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_on_several_keys_finds_its_pairs_by_one_that_is_counted_unique() {
+    let (ctx, _folder) = tables("").await;
+    let changed = "(SELECT id, label, CASE WHEN id % 9 = 0 THEN NULL ELSE v END AS v FROM t)";
+    let queries = [
+        format!("SELECT id, label, v FROM t EXCEPT SELECT * FROM {changed}"),
+        format!("SELECT id, label, v FROM t INTERSECT SELECT * FROM {changed}"),
+        format!("SELECT t.id, c.v FROM t FULL JOIN {changed} c ON t.v = c.v AND t.id = c.id"),
+        "SELECT a.id, b.price FROM t a JOIN t b ON a.run = b.id AND a.few = b.few".to_owned(),
+    ];
+    let queries = queries.each_ref().map(String::as_str);
+    assert_fires(&ctx, UniqueKey, "aqe.enable_unique_key", &queries[..3]).await;
+    checked(&ctx, queries[3]).await;
+
+    // Its range and its first rows look unique.
+    execute(&ctx, "CREATE TABLE late AS SELECT CASE WHEN id BETWEEN 19000 AND 19010 THEN 7 ELSE id END AS id, few FROM t").await;
+    let sql = "SELECT count(*) FROM late a JOIN late b USING (id, few)";
+    checked(&ctx, sql).await.did_not_fire(UniqueKey);
+}

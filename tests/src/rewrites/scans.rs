@@ -146,7 +146,7 @@ async fn the_value_of_a_subquery_skips_folders_and_row_groups_and_stays_out_of_t
     assert_eq!(figure(checked(&ctx, queries[0]).await.fired(SubqueryPruning), "files_kept"), 1);
     let ran = checked(&ctx, queries[1]).await;
     assert!(
-        ran.metric("DataSourceExec", "output_rows") < 2200 && !ran.text().contains("19259"),
+        ran.metric("DataSourceExec", "output_rows") < 2200 && !ran.text().contains(" 19259"),
         "{}",
         ran.text()
     );

@@ -110,7 +110,13 @@ impl Generator<'_> {
     }
 
     fn set_operation(&mut self) -> String {
-        let columns = self.pick(&["v % 3 AS a", "j AS a", "j % 2 AS a, v % 2 AS b", "k AS a"]);
+        let columns = self.pick(&[
+            "v % 3 AS a",
+            "j AS a",
+            "j % 2 AS a, v % 2 AS b",
+            "k AS a",
+            "id AS a, j AS b, s",
+        ]);
         let mut rows = format!("SELECT {columns} FROM {} r", self.dimension());
         for _ in 0..self.pick(&[1, 1, 2]) {
             let operator = self.pick(&["EXCEPT", "EXCEPT", "INTERSECT", "INTERSECT", "UNION"]);

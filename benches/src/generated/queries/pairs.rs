@@ -39,6 +39,9 @@ const KEYS: [&str; 6] = [
 impl Generator<'_> {
     pub(super) fn pairs(&mut self) -> String {
         use Kind::*;
+        if self.rng.random_bool(0.12) {
+            return self.several_keys();
+        }
         let kind =
             self.pick(&[RangeCondition, RangeCondition, OrCondition, NearestMatch, RepeatedKeys]);
         self.kinds.insert(kind);
@@ -54,6 +57,20 @@ impl Generator<'_> {
         };
         let on = format!("{keys} ({condition}) {}", self.residual());
         self.any_join(&a, &b, &on)
+    }
+
+    /// The first of them is unique in one side, or in both.
+    fn several_keys(&mut self) -> String {
+        self.kinds.insert(Kind::SeveralKeys);
+        let (a, b) = (self.intervals("#"), self.intervals("#"));
+        let mut keys = vec![self.pick(&[["id", "id"], ["id", "id"], ["j", "id"], ["id", "v"]])];
+        for _ in 0..self.pick(&[1, 1, 2]) {
+            keys.push([self.pick(&["g", "g", "label", "k", "d"]); 2]);
+        }
+        let equals = self.pick(&["=", "IS NOT DISTINCT FROM"]);
+        let on: Vec<_> =
+            keys.iter().map(|[own, other]| format!("(a.{own} {equals} b.{other})")).collect();
+        self.any_join(&a, &b, &on.join(" AND "))
     }
 
     /// With a point `p`, an interval from `lo` to `hi`, and a key `g` of few values.

@@ -12,13 +12,17 @@ use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
 use super::walk::{Names, computed, fold_up, reads_any};
-use super::{offset_sort, outer_join_constants, time_of_day, window_order};
+use super::{join_order_suffix, offset_sort, outer_join_constants, time_of_day, window_order};
 use crate::operators::FenceExec;
 use crate::plan::{Expr, Plan, map_children, window_exprs};
 
 /// Each names the columns of a node whose claims are not to be believed.
-const SOURCES: &[fn(&Plan) -> Vec<String>] =
-    &[window_order::misstated, outer_join_constants::padded, offset_sort::paged];
+const SOURCES: &[fn(&Plan) -> Vec<String>] = &[
+    window_order::misstated,
+    outer_join_constants::padded,
+    offset_sort::paged,
+    join_order_suffix::restarted,
+];
 
 pub(super) fn guarded(plan: Plan) -> Result<Plan> {
     fold_up(plan, |node, inputs: Vec<Names>| {

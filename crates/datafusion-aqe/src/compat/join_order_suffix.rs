@@ -6,10 +6,11 @@ use std::sync::Arc;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 
 use crate::operators::FenceExec;
-use crate::plan::Plan;
+use crate::plan::expr::as_column;
+use crate::plan::{Plan, is_exact};
 
 pub(super) fn hidden(node: &Plan) -> Result<Option<Plan>> {
     let is_at_risk = |join: &&HashJoinExec| {
@@ -23,4 +24,22 @@ pub(super) fn hidden(node: &Plan) -> Result<Option<Plan>> {
         replace_children_if_necessary(Arc::clone(node), inputs)
     });
     hidden.transpose()
+}
+
+/// The columns of a merge join's buffered side that start again. Its inputs are not sorted yet, so any
+/// may be claimed. A key is the same throughout, but for the two zeros of a float.
+pub(super) fn restarted(node: &Plan) -> Vec<String> {
+    let Some(join) = node.downcast_ref::<SortMergeJoinExec>() else { return Vec::new() };
+    let (buffered, keys): (_, Vec<_>) = match join.join_type() {
+        JoinType::Inner | JoinType::Left => {
+            (join.right(), join.on().iter().map(|(_, key)| as_column(key)).collect())
+        }
+        JoinType::Right => (join.left(), join.on().iter().map(|(key, _)| as_column(key)).collect()),
+        _ => return Vec::new(),
+    };
+    let schema = buffered.schema();
+    let fields = schema.fields().iter().enumerate();
+    let restarts =
+        fields.filter(|(at, it)| !keys.contains(&Some(*at)) || !is_exact(it.data_type()));
+    restarts.map(|(_, field)| field.name().clone()).collect()
 }

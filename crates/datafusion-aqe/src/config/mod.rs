@@ -205,6 +205,8 @@ options! {
     enable_pivot: bool = true,
     /// Whether EXCEPT and INTERSECT remove their duplicates after their join.
     enable_late_distinct: bool = true,
+    /// Whether a join on several keys may find its pairs by one that is unique.
+    enable_unique_key: bool = true,
     /// Whether DataFusion's own plan runs if the adaptive one fails before its first row.
     enable_fall_back: bool = true,
     /// Most stage output that one query keeps in memory. In a bounded pool the default is its share of the pool, which a value that you set can only lower. `0` keeps none.

@@ -93,6 +93,8 @@ kinds! {
     Pivot = "pivot",
     /// An EXCEPT or INTERSECT removed its duplicates after its join.
     LateDistinct = "late_distinct",
+    /// A join on several keys found its pairs by one that is unique.
+    UniqueKey = "unique_key",
 }
 
 /// A number with its unit. The alternate format, `{:#}`, separates thousands, in a [`Decision`] too.

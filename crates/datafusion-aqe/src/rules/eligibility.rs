@@ -6,6 +6,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 use itertools::Itertools;
 
@@ -62,7 +64,8 @@ pub(crate) fn check(
             // A cluster spreads any scan.
             || !capabilities.tasks_share_memory && as_file_scan(node).is_some()
     };
-    let has_gain = outside_recursions(raw).any(may_gain) || helps(ON_QUERY, raw);
+    let has_gain =
+        outside_recursions(&unanswered(raw, config)).any(may_gain) || helps(ON_QUERY, raw);
     if has_recursion(raw) && (!has_gain || !capabilities.tasks_share_memory || may_be_endless(raw))
     {
         return Err(StaticReason::Recursive);
@@ -74,6 +77,12 @@ pub(crate) fn check(
         return Err(StaticReason::Small);
     }
     if fragile_types::are_carried_by(raw) { Err(StaticReason::FragileType) } else { Ok(()) }
+}
+
+/// Without the aggregates that DataFusion answers from statistics. A join has gain enough anyway.
+fn unanswered(raw: &Plan, config: &ConfigOptions) -> Plan {
+    let answer = || AggregateStatistics::new().optimize(Arc::clone(raw), config).ok();
+    (!nodes(raw).any(is_join)).then(answer).flatten().unwrap_or_else(|| Arc::clone(raw))
 }
 
 /// The reason for a plan that DataFusion's rules have optimized.

@@ -39,6 +39,7 @@ pub(super) fn turned_off(kind: DecisionKind, options: &AdaptiveOptions) -> Optio
         SortedAggregate => by!(enable_sorted_aggregate),
         BestRow => by!(enable_top_n),
         Pivot => by!(enable_pivot),
+        UniqueKey => by!(enable_unique_key),
         LateDistinct => by!(enable_late_distinct),
         // A size limits these, or nothing does.
         Broadcast | Swap | Empty | OutOfCore | Distribute | FileSize | ClusteredWrite => None,

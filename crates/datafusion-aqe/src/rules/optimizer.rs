@@ -6,16 +6,20 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::execution_plan::InvariantLevel;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 
 use super::Capabilities;
 use super::contracts::{check_invariants, check_schema};
+use super::scan::skipping::has_many_small_files;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::compat::stale_state::fresh;
 use crate::compat::{self, interleave};
 use crate::config::AdaptiveOptions;
 use crate::operators::{FenceExec, IndexJoinExec};
 use crate::plan::names::TableNames;
+use crate::plan::nodes;
+use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, bare, is_wrapper, only_child, replace_nodes};
 
@@ -113,6 +117,15 @@ pub(crate) fn finished_before_wrappers(
     }
 }
 
+/// DataFusion prepares a join's filter anew for each file, which takes longer than reading a small
+/// one. If every hashed side has been stored, its keys have already ruled out what files they can.
+fn would_test_small_files_again(fragment: &Plan) -> bool {
+    let joins = || nodes(fragment).filter_map(|node| node.downcast_ref::<HashJoinExec>());
+    let mut scans = joins().flat_map(|join| nodes(join.right())).filter_map(as_file_scan);
+    joins().all(|join| nodes(join.left()).all(|node| as_file_scan(node).is_none()))
+        && scans.any(|scan| has_many_small_files(scan) && !is_remote(scan))
+}
+
 /// What planning had, kept for while the query runs: a `TaskContext` has no rules.
 pub(crate) struct FragmentOptimizer {
     rules: Arc<[Rule]>,
@@ -194,6 +207,9 @@ impl FragmentOptimizer {
             optimizer.repartition_file_scans = false;
         }
         let raw = fresh(TableScanExec::open_all(raw)?)?;
+        if self.options().enable_runtime_filters && would_test_small_files_again(&raw) {
+            config.optimizer.enable_join_dynamic_filter_pushdown = false;
+        }
         let optimized = run_guarded(
             &self.rules,
             raw,

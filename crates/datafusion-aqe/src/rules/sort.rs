@@ -1,7 +1,7 @@
 //! Gives a sort to an operator that sorts all keys at once, and spills within its share of the pool.
 //!
 //! It gives the same rows in the same order. A top-k keeps DataFusion's heap, which lets its scan
-//! skip, unless the limit is a good part of the input or the heap may not fit.
+//! skip, unless the limit is a good part of what it would read, or the heap may not fit.
 //!
 //! ```text
 //! SortPreservingMergeExec        FastMergeExec
@@ -21,6 +21,7 @@ use super::PlanningContext;
 use super::estimator::estimate;
 use super::peek::is_large;
 use super::rule::{Outcome, Rule, Site};
+use super::scan::skipping::top_k_skips_most;
 use crate::memory::shares;
 use crate::operators::{FastSortExec, StageReadExec};
 use crate::plan::expr::{column_names, key_names};
@@ -41,6 +42,7 @@ fn is_faster_than_heap(sort: &SortExec, site: &Site) -> bool {
     let may_not_fit = |pool| heaps * OVERHEAD_OF_HEAP > shares::SORTS.of(pool) as f64;
     limit >= site.options.scale.of(ROWS_OF_SLOW_HEAP)
         && limit as f64 * ROWS_FOR_ONE_IN_HEAP >= input.rows
+        && top_k_skips_most(sort, site) != Some(true)
         || site.pool_size.is_some_and(may_not_fit)
 }
 

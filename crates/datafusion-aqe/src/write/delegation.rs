@@ -16,6 +16,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use itertools::izip;
 use object_store::path::Path;
 
+use super::folders::key_columns;
 use super::series::BYTES_FOR_A_LANE;
 use super::sink::{as_file_sink, file_sink, unordered_copy};
 use super::staging::Staging;
@@ -96,11 +97,7 @@ impl Delegation {
     /// The columns that choose a row's folder.
     pub fn folder_keys(&self) -> Result<Vec<Expr>> {
         let (schema, config) = (self.schema(), file_sink(self.exec.sink())?.config());
-        config
-            .table_partition_cols
-            .iter()
-            .map(|(name, _)| Ok(column(&schema, schema.index_of(name)?)))
-            .collect()
+        Ok(key_columns(config, &schema)?.into_iter().map(|at| column(&schema, at)).collect())
     }
 
     /// With fewer bytes of rows in memory, a task would make a file that is too small.

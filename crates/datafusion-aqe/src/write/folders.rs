@@ -25,13 +25,13 @@ pub(super) struct Folders {
     by_path: HashMap<Path, usize>,
 }
 
+/// Those that choose a row's folder.
+pub(super) fn key_columns(config: &FileSinkConfig, schema: &Schema) -> Result<Vec<usize>> {
+    Ok(config.table_partition_cols.iter().map(|(name, _)| schema.index_of(name)).try_collect()?)
+}
+
 impl Folders {
     pub fn try_new(config: &FileSinkConfig, schema: &Schema) -> Result<Self> {
-        let keys: Vec<_> = config
-            .table_partition_cols
-            .iter()
-            .map(|(name, _)| schema.index_of(name))
-            .try_collect()?;
         let is_key = |at: &usize| {
             config.table_partition_cols.iter().any(|(name, _)| name == schema.field(*at).name())
         };
@@ -41,7 +41,7 @@ impl Folders {
             // It is copied for each partition, and may list all files of a table.
             config: FileSinkConfig { file_group: FileGroup::default(), ..config.clone() },
             written: all.filter(|at| config.keep_partition_by_columns || !is_key(at)).collect(),
-            keys,
+            keys: key_columns(config, schema)?,
             by_key: HashMap::new(),
             by_path: HashMap::new(),
         })

@@ -3,6 +3,7 @@
 //! Encoding and the last mends add and remove nodes. So nodes are matched by name, in their order, and
 //! those of a name that is not equally common in both plans get nothing.
 
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,15 +78,12 @@ impl TaskMetrics {
 pub(super) fn by_node(plan: &Plan, tasks: Vec<TaskMetrics>) -> RemoteMetrics {
     let mut sent = Vec::new();
     list_as_sent(plan, &mut sent);
-    let (sent, mut metrics) = (sent.into_iter().into_group_map(), RemoteMetrics::new());
+    let mut metrics = RemoteMetrics::new();
     for (task, TaskMetrics(ran)) in tasks.into_iter().enumerate() {
-        for (name, ran) in ran.into_iter().into_group_map() {
-            let own = sent.get(&*name).filter(|own| own.len() == ran.len());
-            for (node, totals) in own.into_iter().flatten().zip(ran) {
-                for (node, total) in node.iter().cycle().zip(totals) {
-                    let metric = Arc::new(Metric::new(total.into_value(), Some(task)));
-                    metrics.entry(Arc::as_ptr(node).addr()).or_default().push(metric);
-                }
+        for (node, totals) in paired(sent.iter().copied(), ran) {
+            for (node, total) in node.iter().cycle().zip(totals) {
+                let metric = Arc::new(Metric::new(total.into_value(), Some(task)));
+                metrics.entry(Arc::as_ptr(node).addr()).or_default().push(metric);
             }
         }
     }
@@ -94,14 +92,20 @@ pub(super) fn by_node(plan: &Plan, tasks: Vec<TaskMetrics>) -> RemoteMetrics {
 
 /// For a stage that has run in the client as `copy`. The seals in both are the same nodes.
 pub(super) fn of_copy(plan: &Plan, copy: &Plan) -> RemoteMetrics {
-    let [own, ran] = [plan, copy].map(|it| nodes(it).into_group_map_by(|node| node.name()));
-    let pairs = own.iter().filter_map(|(name, own)| {
-        Some(own.iter().zip(ran.get(name).filter(|it| it.len() == own.len())?))
-    });
-    pairs
-        .flatten()
+    let [own, ran] = [plan, copy].map(|it| nodes(it).map(|node| (node.name(), node)));
+    paired(own, ran)
         .filter_map(|(own, ran)| Some((Arc::as_ptr(own).addr(), ran.metrics()?)))
         .collect()
+}
+
+fn paired<'a, Own, Ran>(
+    own: impl Iterator<Item = (&'a str, Own)>,
+    ran: impl IntoIterator<Item = (impl AsRef<str> + Hash + Eq, Ran)>,
+) -> impl Iterator<Item = (Own, Ran)> {
+    let mut own = own.into_group_map();
+    ran.into_iter().into_group_map().into_iter().flat_map(move |(name, ran)| {
+        own.remove(name.as_ref()).filter(|it| it.len() == ran.len()).into_iter().flatten().zip(ran)
+    })
 }
 
 /// A seal travels as a union of projections, which stand for no node.

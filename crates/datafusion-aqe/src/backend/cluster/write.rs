@@ -27,19 +27,21 @@ impl Distributor {
             DecisionKind::Distribute,
             Subject::new(Role::Write, "the write".to_owned()),
         );
+        let declined = |objection, rows| {
+            context.decline(rewrite.clone(), objection);
+            Ok(Some(rows))
+        };
         if let Some(objection) =
             write.objection().or_else(|| self.backend.remote.objection_to(&write.exec, ctx))
         {
-            context.decline(rewrite, objection);
-            return Ok(Some(rows));
+            return declined(objection, rows);
         }
         let rows = self.in_tasks(rows, write).await?;
         let tasks = rows.output_partitioning().partition_count();
         let Some(by_tasks) = write.by_tasks(Arc::clone(&rows)).await? else {
             let reason =
                 "the client cannot rename objects in its folder, so it writes the rows itself";
-            context.decline(rewrite, Objection::new(reason));
-            return Ok(Some(rows));
+            return declined(Objection::new(reason), rows);
         };
         let (names, size) = run(context, by_tasks, None).await?;
         let names = collect(StageReadExec::all(&names, size).into_plan(), Arc::clone(ctx)).await?;
@@ -48,8 +50,7 @@ impl Distributor {
             return Ok(None);
         }
         let reason = "an executor cannot write to its folder, so the client has written the rows";
-        context.decline(rewrite, Objection::new(reason));
-        Ok(Some(rows))
+        declined(Objection::new(reason), rows)
     }
 
     async fn in_tasks(&self, rows: Plan, write: &Delegation) -> Result<Plan> {

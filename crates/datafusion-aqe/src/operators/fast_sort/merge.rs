@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::sorter::PREFIX_BYTES;
 use super::sorter::{Place, sort};
 use super::{Batches, Job};
 
@@ -69,7 +70,7 @@ fn step(open: &mut [Cursor], job: &mut Job) -> Result<Option<Vec<RecordBatch>>> 
         let place = |row| Place::new(cursor.keys.row(row).data(), 0, number, row);
         places.extend((cursor.at..end).map(place));
     }
-    sort(&mut places, &|place| open[place.at().0].keys.row(place.at().1).data(), 0);
+    sort(&mut places, &|place| open[place.at().0].keys.row(place.at().1).data(), PREFIX_BYTES);
     places.truncate(job.fetch);
     job.fetch -= places.len();
 

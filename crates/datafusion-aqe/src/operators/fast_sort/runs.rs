@@ -38,7 +38,7 @@ impl Job {
 
     /// `memory` is freed with the last row.
     fn drain(self, rows: Sorter, memory: Option<MemoryReservation>) -> Batches {
-        let most = self.rows_in(2 * FAN_IN, rows.rows(), rows.bytes);
+        let most = self.rows_in(2 * FAN_IN, rows.rows, rows.bytes);
         let batches = stream::try_unfold((self, rows, memory), move |(job, mut rows, memory)| {
             let timer = job.metrics.elapsed_compute().timer();
             let next = rows.next(most.min(job.fetch - rows.given));
@@ -84,7 +84,7 @@ impl Runs {
             let each = self.job.rows_in(4, rows, budget.map_or(0, |_| data_size(&batch)));
             for start in (0..rows).step_by(each) {
                 self.hold(batch.slice(start, each.min(rows - start)))?;
-                if self.held.rows() / LIMITS_TO_HOLD >= self.job.fetch.max(1) {
+                if self.held.rows / LIMITS_TO_HOLD >= self.job.fetch.max(1) {
                     self.keep_only_the_best().await?;
                 }
                 let (bytes, budget) = (self.held.bytes, budget.unwrap_or(usize::MAX));

@@ -1,4 +1,4 @@
-//! Sorts rows that are in memory, by the first bytes of their keys.
+//! Sorts rows that are in memory, by the first bytes of their keys that tell any of them apart.
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{concat, interleave_record_batch};
@@ -16,6 +16,9 @@ const LONGEST_STRETCH: usize = 1 << 16;
 /// Past either, whole keys are compared.
 const FEW_TIES: usize = 4;
 const DEEPEST_PREFIX: usize = 256;
+pub(super) const PREFIX_BYTES: usize = size_of::<Prefix>();
+/// So many bytes of the keys are searched for those that vary.
+const SEARCHED_BYTES: usize = 3 * PREFIX_BYTES;
 
 /// A row, with a part of its key. That is in two halves, which packs it into 24 bytes.
 #[derive(Clone, Copy)]
@@ -27,7 +30,10 @@ pub(super) struct Place {
 
 impl Place {
     pub fn new(key: &[u8], depth: usize, batch: usize, row: usize) -> Self {
-        let prefix = prefix_after(key, depth);
+        Self::with(prefix_after(key, depth), batch, row)
+    }
+
+    fn with(prefix: Prefix, batch: usize, row: usize) -> Self {
         Self {
             halves: [(prefix >> 64) as u64, prefix as u64],
             batch: batch as u32,
@@ -44,10 +50,9 @@ impl Place {
     }
 }
 
-/// Sorts by the prefixes, which follow `depth` bytes that all share, and then by what comes next.
+/// Sorts by the prefixes, which stand for the first `depth` bytes of the keys, and then by the rest.
 pub(super) fn sort<'a>(places: &mut [Place], key: &impl Fn(&Place) -> &'a [u8], depth: usize) {
     places.sort_by_key(Place::prefix);
-    let depth = depth + size_of::<Prefix>();
     for tied in places.chunk_by_mut(|a, b| a.halves == b.halves).filter(|tied| tied.len() > 1) {
         // No key is the start of another, so if one ends here they are all equal.
         if key(&tied[0]).len() <= depth {
@@ -60,7 +65,7 @@ pub(super) fn sort<'a>(places: &mut [Place], key: &impl Fn(&Place) -> &'a [u8], 
         for place in &mut *tied {
             *place = Place::new(key(place), depth, place.at().0, place.at().1);
         }
-        sort(tied, key, depth);
+        sort(tied, key, depth + PREFIX_BYTES);
     }
 }
 
@@ -85,44 +90,79 @@ fn move_to_front(places: &mut [Place], test: impl Fn(Prefix) -> bool) -> usize {
     front
 }
 
+/// The bytes that a prefix is made of, and how much of a key they stand for. Most of a number's bytes
+/// are the same in all rows, so several keys fit.
+fn varying_bytes(keys: &[Rows]) -> (Vec<usize>, usize) {
+    let mut all = keys.iter().flat_map(Rows::iter).map(|key| key.data());
+    let chunks = |key| [0, 1, 2].map(|chunk| prefix_after(key, chunk * PREFIX_BYTES));
+    let first = chunks(all.next().unwrap_or_default());
+    let differs = all.map(chunks).fold([0; 3], |differs: [Prefix; 3], key| {
+        std::array::from_fn(|at| differs[at] | key[at] ^ first[at])
+    });
+    let mut varying = differs.into_iter().flat_map(Prefix::to_be_bytes).positions(|it| it != 0);
+    (varying.by_ref().take(PREFIX_BYTES).collect(), varying.next().unwrap_or(SEARCHED_BYTES))
+}
+
 #[derive(Default)]
 pub(super) struct Sorter {
     batches: Vec<RecordBatch>,
-    /// For each batch, unless its prefixes are its whole keys.
+    /// For each batch, until its places are made.
+    pushed_keys: Vec<Rows>,
+    /// After that, unless its prefixes stand for its whole keys.
     keys: Vec<Option<Rows>>,
+    /// The bytes of a key that a prefix stands for.
+    depth: usize,
     places: Vec<Place>,
     /// Places before each of these sort before all places after it. The nearest is last.
     stretch_ends: Vec<usize>,
     sorted: usize,
+    pub rows: usize,
     pub given: usize,
     pub bytes: usize,
 }
 
 impl Sorter {
-    pub fn rows(&self) -> usize {
-        self.places.len()
+    pub fn push(&mut self, batch: RecordBatch, keys: Rows) {
+        let places = batch.num_rows() * size_of::<Place>();
+        // Short keys are freed as their places are made.
+        let is_long = keys.lengths().any(|length| length > PREFIX_BYTES);
+        self.bytes += data_size(&batch) + places + if is_long { keys.size() } else { 0 };
+        self.rows += batch.num_rows();
+        self.pushed_keys.push(keys);
+        self.batches.push(batch);
     }
 
-    pub fn push(&mut self, batch: RecordBatch, keys: Rows) {
-        let number = self.batches.len();
-        let places = keys.iter().enumerate();
-        self.places.extend(places.map(|(row, key)| Place::new(key.data(), 0, number, row)));
-        let is_long = keys.lengths().any(|length| length > size_of::<Prefix>());
-        let keys = is_long.then_some(keys);
-        self.bytes += data_size(&batch) + batch.num_rows() * size_of::<Place>();
-        self.bytes += keys.as_ref().map_or(0, Rows::size);
-        self.keys.push(keys);
-        self.batches.push(batch);
+    fn make_places(&mut self) {
+        let is_longer = |keys: &Rows, depth| keys.lengths().any(|length| length > depth);
+        let has_long = self.pushed_keys.iter().any(|keys| is_longer(keys, PREFIX_BYTES));
+        let varying = has_long.then(|| varying_bytes(&self.pushed_keys));
+        self.depth = varying.as_ref().map_or(PREFIX_BYTES, |(_, depth)| *depth);
+        // Picking sixteen bytes one by one is slower than taking them as they lie.
+        let picked = varying.filter(|(_, depth)| *depth > PREFIX_BYTES).map(|(bytes, _)| bytes);
+        let prefix = |key: &[u8]| match &picked {
+            Some(bytes) => bytes.iter().fold(0, |prefix, at| {
+                prefix << 8 | Prefix::from(key.get(*at).copied().unwrap_or(0))
+            }),
+            None => prefix_after(key, 0),
+        };
+        self.places.reserve_exact(self.rows);
+        for (batch, keys) in std::mem::take(&mut self.pushed_keys).into_iter().enumerate() {
+            let places = keys.iter().enumerate();
+            self.places
+                .extend(places.map(|(row, key)| Place::with(prefix(key.data()), batch, row)));
+            self.keys.push(is_longer(&keys, self.depth).then_some(keys));
+        }
     }
 
     /// The next rows in order, up to `most`. No more may be pushed after that.
     pub fn next(&mut self, most: usize) -> Result<Option<RecordBatch>> {
-        let end = self.places.len().min(self.given.saturating_add(most));
+        let end = self.rows.min(self.given.saturating_add(most));
         if end == self.given {
             return Ok(None);
         }
         if self.given == 0 {
             self.share_dictionaries()?;
+            self.make_places();
         }
         while self.sorted < end {
             self.sort_more();
@@ -145,7 +185,7 @@ impl Sorter {
             let (batch, row) = place.at();
             self.keys[batch].as_ref().map_or(&[][..], |keys| keys.row(row).data())
         };
-        sort(&mut self.places[self.sorted..end], &key, 0);
+        sort(&mut self.places[self.sorted..end], &key, self.depth);
         self.sorted = end;
     }
 

@@ -41,10 +41,13 @@ use crate::safety::{can_fail, can_regroup};
 const MOST_KEYS: usize = 63;
 /// Each set's rows carry the columns of all. With more sets, only want of memory makes that pay.
 const MOST_SETS_FOR_SPEED: usize = 4;
-/// From here on, a set for each group costs more than the values in it.
+/// From here on, a set for each group costs more than the values in it. Splitting costs more with the
+/// square of the number of sets.
 const MANY_GROUPS: usize = 1000;
 /// From here on, merging the sets on one thread costs more than partitioning their values.
 const MANY_VALUES: usize = 1_000_000;
+/// Each further set makes the split slower than that merge, unless so many more cores share it.
+const CORES_FOR_FURTHER_SET: usize = 4;
 /// Rows for each value, below which grouping them before the shuffle saves nothing.
 const LEAST_SHRINKAGE: f64 = 4.0;
 /// States of the other functions, for each input row. A set for each of many groups is slower to beat.
@@ -270,11 +273,14 @@ fn check_speed(
     values: f64,
 ) -> Result<(), Objection> {
     let (scale, rows) = (context.options.scale, peeked.input.estimate.rows);
+    let (sets, cores) = (split.set_count(), context.machine.cores);
     let has_fast_form = |call: &Call| call.function.groups_accumulator_supported();
     let is_grouped = !aggregate.keys().is_empty();
     let is_fast = is_grouped && aggregate.calls().iter().all(has_fast_form);
-    let has_many_sets = is_grouped && groups >= scale.of(MANY_GROUPS) as f64;
-    let has_large_sets = values >= scale.of(MANY_VALUES) as f64 && values * LEAST_SHRINKAGE >= rows;
+    let has_many_sets = is_grouped && groups >= scale.of(MANY_GROUPS * sets * sets) as f64;
+    let has_large_sets = values >= scale.of(MANY_VALUES) as f64
+        && values * LEAST_SHRINKAGE >= rows
+        && (sets == 1 || groups < cores as f64 && cores >= CORES_FOR_FURTHER_SET * (sets - 1));
     let states_of = |call: &Call| call.function.state_fields().map_or(1, |states| states.len());
     let states: usize = split.others.iter().map(states_of).sum();
     let most_states = if has_many_sets { MOST_STATES_IN_GROUPS } else { MOST_STATES_FOR_A_ROW };
@@ -283,10 +289,10 @@ fn check_speed(
     } else if is_fast {
         Err(Objection::new("DataFusion keeps all its sets in one table"))
     } else if !has_many_sets && !has_large_sets {
-        Err(Objection::new("its sets of values are few and small"))
+        Err(Objection::new("it has too few groups and values for that to pay"))
     } else if states as f64 * values > most_states * rows {
         Err(Objection::new("its other functions would each need a state for every distinct value"))
-    } else if split.set_count() > MOST_SETS_FOR_SPEED {
+    } else if sets > MOST_SETS_FOR_SPEED {
         Err(Objection::new("it has too many distinct arguments to gain"))
     } else {
         Ok(())

@@ -35,6 +35,8 @@ use crate::stats::spread::Spread;
 /// Below this, the sample costs more than a smaller join saves.
 const ROWS_WORTH_A_SAMPLE: usize = 1_000_000;
 const LEAST_SHRINKAGE: f64 = 3.0;
+/// A row without a partner is dropped by the join for less than it costs to add up.
+const MOST_GROUPS_FOR_A_PARTNER: f64 = 3.0;
 
 /// An aggregate over a join, all of whose arguments come from one side.
 pub(in crate::rules) struct GroupJoin {
@@ -88,12 +90,13 @@ impl Rule for GroupJoin {
         };
         let most_groups = combinations(&keys, &side.estimate);
         let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most_groups)?;
-        let outcome = match spread.groups * LEAST_SHRINKAGE > spread.rows {
-            true => Outcome::declined(
-                node,
-                Objection::new("its keys repeat too little for that to pay"),
-            ),
-            false => Outcome::rewritten(self.build()?),
+        let declined = |reason| Outcome::declined(Arc::clone(&node), Objection::new(reason));
+        let outcome = if spread.groups * LEAST_SHRINKAGE > spread.rows {
+            declined("its keys repeat too little for that to pay")
+        } else if spread.groups > MOST_GROUPS_FOR_A_PARTNER * estimate(&self.kept).unfiltered_rows {
+            declined("the join drops most of its rows")
+        } else {
+            Outcome::rewritten(self.build()?)
         };
         Ok(outcome.with_spread(&spread))
     }

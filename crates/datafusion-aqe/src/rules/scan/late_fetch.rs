@@ -23,6 +23,7 @@ use itertools::Itertools;
 
 use super::FilteredScan;
 use super::cost_of_waiting;
+use super::skipping::rows_read_by_top_k;
 use crate::operators::Hint;
 use crate::plan::aggregate::is_sorted_by;
 use crate::plan::expr::{binary, column, columns_of, substitute};
@@ -34,6 +35,7 @@ use crate::rules::PlanningContext;
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::estimator::estimate;
 use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::selectivity::kept_share;
 use crate::rules::subplan::Subplan;
 use crate::safety::{can_fail, is_repeatable};
 
@@ -88,6 +90,7 @@ impl Rule for WideTopK {
             (narrow.iter().copied().map(cost).sum(), (0..schema.fields().len()).map(cost).sum());
         let least_rows = (ROWS_WORTH_SKIPPING + cost_of_waiting(&filtered.scan, 2) / of_all.max(1))
             .max(winners.saturating_mul(LEAST_ROWS_FOR_EACH_WINNER));
+        let kept = kept_share(&filtered.predicate, &[]).max(f64::EPSILON);
         let pays = of_all - of_narrow >= LEAST_COST_RATIO * of_narrow
             && narrow.iter().all(|&at| is_flat(schema.field(at).data_type()))
             // The first pass would have to tie -0.0 with 0.0, and the bound to follow it.
@@ -95,7 +98,7 @@ impl Rule for WideTopK {
             && filtered.takes_row_filter(config)
             && !is_sorted_by(&filtered.leaf, &[Arc::clone(&keys.first()?.expr)])
             && is_repeatable(plan)
-            && (filtered.rows_read_by_top_k(keys.first()?, winners))
+            && rows_read_by_top_k(&filtered.leaf, &keys, winners as f64 / kept)
                 .unwrap_or_else(|| estimate(&filtered.leaf).rows)
                 >= options.scale.of(least_rows) as f64;
         let projection = projection.map(|_| Arc::clone(sort.input()));

@@ -7,24 +7,29 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::common::Statistics;
 use datafusion::common::pruning::PrunableStatistics;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::FilteredScan;
 use crate::plan::Expr;
 use crate::plan::expr::{as_column, column, substitute};
+use crate::plan::only_child;
 use crate::plan::scan::Scan;
+use crate::plan::source::as_file_scan;
 use crate::plan::source::table_columns;
 use crate::plan::{Plan, nodes};
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::estimator::estimate;
 use crate::rules::rule::Site;
-use crate::rules::selectivity::kept_share;
 
 /// Of more files than this, evenly spaced ones stand for the rest.
 const FILES_TRIED: usize = 32;
@@ -45,6 +50,14 @@ pub(in crate::rules) fn rows_skipped(plan: &Plan, site: &Site) -> f64 {
     nodes(plan).filter_map(FilteredScan::of).filter_map(skipped).sum()
 }
 
+pub(in crate::rules) fn has_many_small_files(scan: &FileScanConfig) -> bool {
+    let files = || scan.file_groups.iter().flat_map(|group| group.iter());
+    let (count, rows) = (files().count(), files().map(rows_of).sum::<Option<usize>>());
+    count > FILES_TRIED
+        && rows.is_some_and(|rows| rows / count <= ROWS_OF_SMALL_FILE)
+        && scan.expr_adapter_factory.is_none()
+}
+
 /// For many small files: `scan` without those that `bounds` rule out, all tested at once. DataFusion
 /// would prepare that test again for each file, and find little to skip within one.
 pub(in crate::rules) fn without_small_files(
@@ -52,10 +65,7 @@ pub(in crate::rules) fn without_small_files(
     leaf: &Plan,
     bounds: &Expr,
 ) -> Option<Scan> {
-    let (count, rows) = (scan.files().count(), scan.files().map(rows_of).sum::<Option<usize>>()?);
-    let applies = count > FILES_TRIED
-        && rows / count <= ROWS_OF_SMALL_FILE
-        && scan.config.expr_adapter_factory.is_none();
+    let applies = has_many_small_files(&scan.config);
     let (scan, leaf, predicate) =
         (applies.then(|| scan.clone())?, Arc::clone(leaf), Arc::clone(bounds));
     let filtered = FilteredScan { scan, leaf, predicate };
@@ -100,31 +110,56 @@ impl FilteredScan {
         }
         Some(left as f64 / all.max(1) as f64 * read as f64 / tried.max(1) as f64)
     }
+}
 
-    /// The rows in the files that may hold one of the first `winners` by `key`. A top-k opens those
-    /// first, and then skips the rest.
-    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
-    pub(super) fn rows_read_by_top_k(&self, key: &PhysicalSortExpr, winners: usize) -> Option<f64> {
-        let at = (*table_columns(&self.leaf).get(as_column(&key.expr)?)?)?;
-        let bounds = |file| {
-            let (rows, known) = (rows_of(file)?, file.statistics.as_ref()?);
-            let known = known.column_statistics.get(at)?;
-            let ends = [known.min_value.get_value()?, known.max_value.get_value()?];
-            let has_nulls = known.null_count.get_value() != Some(&0);
-            let [best, worst] = if key.options.descending { [ends[1], ends[0]] } else { ends };
-            (!(has_nulls && key.options.nulls_first)).then_some((best, worst, rows as f64))
-        };
-        let mut files: Vec<_> = self.scan.files().map(bounds).collect::<Option<_>>()?;
-        let order = |a: &datafusion::common::ScalarValue, b| {
-            let order = a.partial_cmp(b).unwrap_or(Ordering::Equal);
-            if key.options.descending { order.reverse() } else { order }
-        };
-        files.sort_by(|a, b| order(a.1, b.1));
-        let mut wanted = winners as f64 / kept_share(&self.predicate, &[]).max(f64::EPSILON);
-        let last = files.iter().find(|(.., rows)| {
-            wanted -= rows;
-            wanted <= 0.0
-        })?;
-        Some(files.iter().filter(|it| order(it.0, last.1).is_le()).map(|it| it.2).sum())
+/// Whether `sort` is a top-k whose scan is stored in about its order, so that it skips most of it.
+#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+pub(in crate::rules) fn top_k_skips_most(sort: &SortExec, site: &Site) -> Option<bool> {
+    let leaf = nodes(sort.input()).find(|node| only_child(node).is_none())?;
+    let name = sort.expr().first().expr.downcast_ref::<Column>()?.name();
+    let (scan, schema) = (as_file_scan(leaf)?, leaf.schema());
+    #[cfg(feature = "parquet")]
+    if let Some(footers) = super::footers::Footers::at(site)
+        && let Some(footer) = footers.of_whole(scan.file_groups.first()?.iter().next()?)
+        && super::split::is_ordered_by(&footer, name)
+    {
+        return Some(sort.fetch()? as f64 * 2.0 < estimate(leaf).rows);
     }
+    let key = column(&schema, schema.index_of(name).ok()?);
+    let key = PhysicalSortExpr::new(key, sort.expr().first().options);
+    Some(rows_read_by_top_k(leaf, &[key], sort.fetch()? as f64)? * 2.0 < estimate(leaf).rows)
+}
+
+/// The rows in the files of `leaf` that may hold one of the first `wanted` by `keys`. A top-k skips the
+/// rest. Where all files start with the same value, the next key decides.
+pub(super) fn rows_read_by_top_k(
+    leaf: &Plan,
+    keys: &[PhysicalSortExpr],
+    mut wanted: f64,
+) -> Option<f64> {
+    let (key, later_keys) = keys.split_first()?;
+    let at = (*table_columns(leaf).get(as_column(&key.expr)?)?)?;
+    let bounds = |file| {
+        let (rows, known) = (rows_of(file)?, file.statistics.as_ref()?);
+        let known = known.column_statistics.get(at)?;
+        let ends = [known.min_value.get_value()?, known.max_value.get_value()?];
+        let has_nulls = known.null_count.get_value() != Some(&0);
+        let [best, worst] = if key.options.descending { [ends[1], ends[0]] } else { ends };
+        (!(has_nulls && key.options.nulls_first)).then_some((best, worst, rows as f64))
+    };
+    let files = as_file_scan(leaf)?.file_groups.iter().flat_map(|group| group.iter());
+    let mut files: Vec<_> = files.map(bounds).collect::<Option<_>>()?;
+    if !later_keys.is_empty() && files.iter().map(|it| it.0).all_equal() {
+        return rows_read_by_top_k(leaf, later_keys, wanted);
+    }
+    let order = |a: &ScalarValue, b| {
+        let order = a.partial_cmp(b).unwrap_or(Ordering::Equal);
+        if key.options.descending { order.reverse() } else { order }
+    };
+    files.sort_by(|a, b| order(a.1, b.1));
+    let last = files.iter().find(|(.., rows)| {
+        wanted -= rows;
+        wanted <= 0.0
+    })?;
+    Some(files.iter().filter(|it| order(it.0, last.1).is_le()).map(|it| it.2).sum())
 }

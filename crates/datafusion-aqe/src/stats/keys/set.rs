@@ -144,6 +144,11 @@ impl KeySet {
         size_of_val(self.members.words())
     }
 
+    /// Whether its count is, too.
+    pub fn is_exact(&self) -> bool {
+        matches!(self.members, Members::Exact(_))
+    }
+
     pub fn kind(&self) -> &'static str {
         match self.members {
             Members::Exact(_) => "bitmap",

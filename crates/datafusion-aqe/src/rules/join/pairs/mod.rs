@@ -7,6 +7,7 @@ mod bounds;
 mod index;
 mod partners;
 mod tested_side;
+mod unique_key;
 
 use std::sync::Arc;
 
@@ -46,6 +47,11 @@ impl Sides {
             }
             self.store_held().await?;
             return index::rewrite(self, None).await;
+        }
+        let keys = self.join.spec.keys.len();
+        self = self.by_unique_key().await?;
+        if self.join.spec.keys.len() < keys {
+            return Ok(self);
         }
         let is_worth_a_look = (summary.is_some() || index::may_help_keys(&self.join))
             && self.has_many_pairs(self.held.estimate.rows)

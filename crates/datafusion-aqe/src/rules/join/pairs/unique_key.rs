@@ -1,0 +1,124 @@
+//! Joins on one of several keys, if that alone tells the held rows apart, and tests the others on the pairs.
+//!
+//! A dense integer key indexes an array, so nothing is hashed. It is counted exactly, so no streamed
+//! row meets more than one held row. Pairs that differ in another key are dropped by the filter.
+//!
+//! ```text
+//! a JOIN b ON id, name   =>   a JOIN b ON id, with the filter a.name = b.name
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{JoinSide, NullEquality, Result};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::conjunction;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use itertools::Itertools;
+
+use super::Sides;
+use crate::plan::expr::{binary, column};
+use crate::plan::is_exact;
+use crate::plan::join::{JoinKey, JoinMethod};
+use crate::report::{DecisionKind, Objection};
+use crate::rules::costs::ROWS_WORTH_SKIPPING;
+use crate::rules::join::broadcast::is_dense;
+use crate::rules::join::is_roomy_for;
+use crate::stats::spread::Spread;
+
+/// A sample of a unique key shows about one.
+const MOST_SAMPLED_REPEATS: f64 = 1.1;
+
+impl Sides {
+    pub(super) async fn by_unique_key(mut self) -> Result<Self> {
+        let Some(key) = self.likely_unique_key() else { return Ok(self) };
+        let (context, held) = (Arc::clone(&self.join.context), key.on(self.join.hashed));
+        let rewrite = |sides: &Self| {
+            sides.join.decision(DecisionKind::UniqueKey, &sides.held, &sides.streamed)
+        };
+        if !context.permits(&rewrite(&self)) {
+            return Ok(self);
+        }
+        if !self.counts_as_unique(held).await? {
+            let rewrite = rewrite(&self);
+            return Ok(self.declined(rewrite, Objection::new("no one of its keys is unique")));
+        }
+        context.decide(rewrite(&self));
+        self.join.spec.filter = Some(self.filter_of_keys_but(key));
+        self.join.spec.keys = vec![key];
+        // The held side has no NULL in it.
+        self.join.spec.null_equality = NullEquality::NullEqualsNothing;
+        Ok(self)
+    }
+
+    /// One whose range has room for a value in each held row, and not for many more.
+    fn likely_unique_key(&self) -> Option<JoinKey> {
+        let (join, size) = (&self.join, &self.held.estimate);
+        let (context, [left, right]) = (&join.context, self.schemas());
+        // Of floats, `=` and a join take different values for equal.
+        let compares = |key: &JoinKey| {
+            let own = left.field(key.left).data_type();
+            own == right.field(key.right).data_type() && is_exact(own)
+        };
+        // A filter would meet pairs that the other keys have spared it.
+        let applies = join.spec.keys.len() > 1
+            && join.spec.filter.is_none()
+            && size.rows >= context.options.scale.of(ROWS_WORTH_SKIPPING) as f64
+            && context.capabilities.streams
+            && context.options.enable_key_statistics
+            && join.partitioned_method() != JoinMethod::SortMerge
+            && join.spec.keys.iter().all(compares)
+            && (self.held.stage().is_some() || is_roomy_for(context, size));
+        let may_be_unique = |key: &JoinKey| {
+            let range = size.columns.get(key.on(join.hashed)).and_then(|it| it.range.clone());
+            left.field(key.left).data_type().is_integer()
+                && range.is_some_and(|range| {
+                    size.rows - 1.0 <= range.end().abs_diff(*range.start()) as f64
+                        && is_dense(size.rows, &range, context.config())
+                })
+        };
+        join.spec.keys.iter().copied().find(|key| applies && may_be_unique(key))
+    }
+
+    async fn counts_as_unique(&mut self, at: usize) -> Result<bool> {
+        let context = Arc::clone(&self.join.context);
+        if self.held.stage().is_none() {
+            let Some(sample) = self.held.sample(&context, vec![at]).await else { return Ok(false) };
+            let (key, rows) = (column(&self.held.schema(), at), self.held.estimate.rows);
+            if Spread::of(&sample, &[key], rows, rows)?.rows_sharing_a_key() > MOST_SAMPLED_REPEATS
+            {
+                return Ok(false);
+            }
+            self.store_held().await?;
+        }
+        let Some(stage) = self.held.stage() else { return Ok(false) };
+        let keys = context.measure.keys(&context, stage, &[at]).await?;
+        Ok(keys.is_some_and(|keys| keys.is_exact() && keys.distinct == stage.size().rows))
+    }
+
+    fn schemas(&self) -> [Arc<Schema>; 2] {
+        self.join.by_role([self.held.schema(), self.streamed.schema()])
+    }
+
+    fn filter_of_keys_but(&self, kept: JoinKey) -> JoinFilter {
+        let others = self.join.spec.keys.iter().filter(|key| **key != kept).collect_vec();
+        let sides = [JoinSide::Left, JoinSide::Right].into_iter().zip(self.schemas());
+        let (fields, sources): (Vec<_>, _) = sides
+            .cartesian_product(&others)
+            .map(|((side, schema), key)| {
+                let index = key.on(side);
+                (schema.field(index).clone().with_nullable(true), ColumnIndex { side, index })
+            })
+            .unzip();
+        let both = Schema::new(fields);
+        let equals = match self.join.spec.null_equality {
+            NullEquality::NullEqualsNothing => Operator::Eq,
+            NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+        };
+        let test = |at| binary(column(&both, at), equals, column(&both, others.len() + at));
+        JoinFilter::new(conjunction((0..others.len()).map(test)), sources, Arc::new(both))
+    }
+}
+
+#[cfg(test)]
+before_and_after!(UniqueKey, "SELECT a.k FROM facts a JOIN facts b ON a.id = b.id AND a.v = b.k");
