@@ -124,3 +124,10 @@ async fn it_is_charged_to_the_pool_and_gives_way_before_a_query_spills() {
     let spilled = async |ctx| run(ctx, sort).await.unwrap().report.usage.unwrap().spilled_bytes;
     assert!(spilled(&lake.ctx).await <= spilled(&alone).await);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_from_statistics_needs_no_cache() {
+    let lake = Lake::new(session(CACHED), "extremes").await;
+    let ran = checked(&lake.ctx, "SELECT count(*), min(k) FROM t").await;
+    assert!(!ran.text().contains("AdaptiveExec"), "{}", ran.text());
+}

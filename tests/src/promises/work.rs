@@ -1,6 +1,8 @@
 //! Work that stock avoids, counted rather than timed.
 
-use datafusion_aqe::DecisionKind::{OutOfCore, RuntimeFilter, SkewSplit};
+use datafusion_aqe::DecisionKind::{
+    Broadcast, FastSort, LateFetch, OutOfCore, RuntimeFilter, SkewSplit,
+};
 
 use super::*;
 
@@ -116,6 +118,34 @@ async fn many_small_files_are_ruled_out_by_a_joins_keys_before_any_is_opened() {
     let ran =
         scene.gives("SELECT count(*) FROM log JOIN dim USING (k) WHERE kind = 3", "100").await;
     assert_eq!(ran.text().matches(".parquet").count(), 2, "{}", ran.text());
+
+    // Nor does DataFusion then test each of them again.
+    scene.parquet("all_keys", "SELECT value AS k FROM range(0, 20000, 2)", 10_000).await;
+    let ran = scene.gives("SELECT count(*) FROM log JOIN all_keys USING (k)", "10000").await;
+    assert!(
+        ran.report.decided(Broadcast) && !ran.text().contains("DynamicFilter"),
+        "{}",
+        ran.text()
+    );
+}
+
+#[tokio::test]
+async fn a_top_k_that_skips_most_files_keeps_its_heap_and_its_one_pass() {
+    let scene = Scene::new(&format!("aqe.small_plan_rows=0 {THRESHOLD_DIVISOR}=20"), DIM).await;
+    for file in 0..20 {
+        let rows = format!(
+            "SELECT t, t % 5 AS kind, t * 7919 % 20011 AS mixed, 'a' || t AS a, 'b' || t AS b, 'c' || t AS c \
+             FROM (SELECT value + {file} * 1000 AS t FROM range(1000))"
+        );
+        scene.execute(&format!("COPY ({rows}) TO '$DIR/log/{file}.parquet'")).await;
+    }
+    scene.execute("CREATE EXTERNAL TABLE log STORED AS PARQUET LOCATION '$DIR/log/'").await;
+    for (key, is_rewritten) in [("t", false), ("mixed", true)] {
+        let page = format!("SELECT a FROM log ORDER BY {key} LIMIT 1 OFFSET 2000");
+        assert_eq!(checked(&scene.ctx, &page).await.report.decided(FastSort), is_rewritten);
+        let wide = format!("SELECT * FROM log ORDER BY kind DESC, {key} LIMIT 3");
+        assert_eq!(checked(&scene.ctx, &wide).await.report.decided(LateFetch), is_rewritten);
+    }
 }
 
 #[tokio::test]

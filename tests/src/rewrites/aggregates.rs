@@ -60,10 +60,20 @@ async fn distinct_aggregates_become_groups_beside_any_other_call() {
         "SELECT k, count(*), count(DISTINCT label), count(DISTINCT v), sum(price) FROM t GROUP BY k",
         "SELECT k, count(DISTINCT label) FILTER (WHERE v > 50), sum(DISTINCT price), avg(v) FROM t GROUP BY k",
         "SELECT count(*), count(DISTINCT id), sum(id * 4611686018427387904) FROM t",
-        "SELECT count(DISTINCT id), count(DISTINCT id * 2), count(v) FILTER (WHERE few = 9) FROM t",
-        "SELECT count(DISTINCT id / 2), avg(price), min(label) FROM t",
     ];
     assert_fires(&ctx, DistinctSplit, "aqe.enable_distinct_split", &queries).await;
+    // Several sets pay only with many groups, or with many cores that would wait for one.
+    let many_cores = variant(&ctx, "aqe.parallelism=4 execution.target_partitions=4");
+    for two_sets in [
+        "SELECT count(DISTINCT id), count(DISTINCT id * 2), count(v) FILTER (WHERE few = 9) FROM t",
+        "SELECT count(DISTINCT id / 2), avg(price), min(label) FROM t",
+    ] {
+        checked(&many_cores, two_sets).await.fired(DistinctSplit);
+        checked(&ctx, two_sets).await.did_not_fire(DistinctSplit);
+    }
+    let few_groups =
+        "SELECT label, count(DISTINCT id), count(DISTINCT price) FROM t GROUP BY label";
+    checked(&ctx, few_groups).await.did_not_fire(DistinctSplit);
     checked(&ctx, "SELECT count(*), count(DISTINCT few) FROM t").await.did_not_fire(DistinctSplit);
     let many_states = "SELECT count(DISTINCT id), count(*), min(label), avg(price), sum(v) FROM t";
     checked(&ctx, many_states).await.did_not_fire(DistinctSplit);
@@ -86,6 +96,7 @@ async fn an_aggregate_moves_below_a_join_whose_keys_repeat() {
     assert_fires(&ctx, EarlyAggregate, "aqe.enable_early_aggregate", &queries).await;
     for kept in [
         "SELECT d.n, count(v) FROM d JOIN t ON d.n = t.id GROUP BY d.n",
+        "SELECT d.k, count(v) FROM d LEFT JOIN t ON d.k = t.run GROUP BY d.k",
         "SELECT d.k, count(v IS NULL) FROM d LEFT JOIN t ON d.k = t.k GROUP BY d.k",
         "SELECT d.k, sum(1 / (t.id - 19999)) FROM d JOIN t ON d.k = t.run GROUP BY d.k",
     ] {

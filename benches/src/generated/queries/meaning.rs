@@ -68,6 +68,7 @@ impl Generator<'_> {
             format!("SELECT id, {call} OVER (ORDER BY id ROWS BETWEEN {frame}) AS n FROM {rows} r ORDER BY n {way} {limit}"),
             format!("SELECT id, v FROM {inner} ORDER BY v {way} {limit}"),
             format!("SELECT id, row_number() OVER (ORDER BY v {way}, id) AS n FROM {inner}"),
+            format!("SELECT id, n FROM (SELECT id, coalesce(v, 0) AS n FROM {rows} r ORDER BY n, id DESC LIMIT 7) p ORDER BY n NULLS FIRST"),
             format!("SELECT sum(j), count(*) FROM (SELECT j FROM {rows} r ORDER BY v {way}, id OFFSET 3) p"),
             format!("SELECT DISTINCT j, v FROM {rows} r ORDER BY j {way} {limit}"),
             format!("SELECT o.tag, r.id FROM {rows} r {join} JOIN (SELECT 1 AS tag, id FROM {other} x) o ON r.j = o.id ORDER BY 1 {way}, 2 {limit}"),

@@ -12,7 +12,9 @@ use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
 use super::walk::{Names, computed, fold_up, reads_any};
-use super::{join_order_suffix, offset_sort, outer_join_constants, time_of_day, window_order};
+use super::{
+    join_order_suffix, offset_sort, outer_join_constants, time_of_day, weakened_top_k, window_order,
+};
 use crate::operators::FenceExec;
 use crate::plan::{Expr, Plan, map_children, window_exprs};
 
@@ -22,6 +24,7 @@ const SOURCES: &[fn(&Plan) -> Vec<String>] = &[
     outer_join_constants::padded,
     offset_sort::paged,
     join_order_suffix::restarted,
+    weakened_top_k::keys,
 ];
 
 pub(super) fn guarded(plan: Plan) -> Result<Plan> {

@@ -27,7 +27,8 @@ pub(super) fn hidden(node: &Plan) -> Result<Option<Plan>> {
 }
 
 /// The columns of a merge join's buffered side that start again. Its inputs are not sorted yet, so any
-/// may be claimed. A key is the same throughout, but for the two zeros of a float.
+/// may be claimed. A key is the same throughout, but for the two zeros of a float, and for the NULLs
+/// of rows whose pairs a filter drops.
 pub(super) fn restarted(node: &Plan) -> Vec<String> {
     let Some(join) = node.downcast_ref::<SortMergeJoinExec>() else { return Vec::new() };
     let (buffered, keys): (_, Vec<_>) = match join.join_type() {
@@ -38,8 +39,9 @@ pub(super) fn restarted(node: &Plan) -> Vec<String> {
         _ => return Vec::new(),
     };
     let schema = buffered.schema();
+    let pads = join.join_type().is_outer() && join.filter().is_some();
     let fields = schema.fields().iter().enumerate();
     let restarts =
-        fields.filter(|(at, it)| !keys.contains(&Some(*at)) || !is_exact(it.data_type()));
+        fields.filter(|(at, it)| pads || !keys.contains(&Some(*at)) || !is_exact(it.data_type()));
     restarts.map(|(_, field)| field.name().clone()).collect()
 }

@@ -59,6 +59,7 @@ pub(crate) mod stale_state;
 mod time_of_day;
 pub(crate) mod unfiltered_changes;
 mod walk;
+mod weakened_top_k;
 pub(crate) mod widened_types;
 mod window_order;
 mod window_top_k;

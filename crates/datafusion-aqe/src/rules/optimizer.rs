@@ -22,6 +22,7 @@ use crate::plan::nodes;
 use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, bare, is_wrapper, only_child, replace_nodes};
+use crate::stats::keys::KeyValues;
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -122,8 +123,12 @@ pub(crate) fn finished_before_wrappers(
 fn would_test_small_files_again(fragment: &Plan) -> bool {
     let joins = || nodes(fragment).filter_map(|node| node.downcast_ref::<HashJoinExec>());
     let mut scans = joins().flat_map(|join| nodes(join.right())).filter_map(as_file_scan);
-    joins().all(|join| nodes(join.left()).all(|node| as_file_scan(node).is_none()))
-        && scans.any(|scan| has_many_small_files(scan) && !is_remote(scan))
+    let has_had_bounds = |join: &HashJoinExec| {
+        let [(key, _)] = join.on() else { return false };
+        key.data_type(&join.left().schema()).is_ok_and(|it| KeyValues::can_bound(&it))
+            && nodes(join.left()).all(|node| as_file_scan(node).is_none())
+    };
+    joins().all(has_had_bounds) && scans.any(|scan| has_many_small_files(scan) && !is_remote(scan))
 }
 
 /// What planning had, kept for while the query runs: a `TaskContext` has no rules.

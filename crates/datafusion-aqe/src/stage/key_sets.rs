@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::Accumulator;
@@ -97,12 +96,7 @@ impl Stage {
 
     async fn bounds(&self, column: usize, tasks: usize) -> Result<KeyValues> {
         let data_type = self.schema.field(column).data_type();
-        // Not floats: a join and a file's statistics disagree on NaN and on the sign of zero.
-        let is_ordered = data_type.is_integer()
-            || data_type.is_decimal()
-            || data_type.is_string()
-            || matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
-        if !is_ordered {
+        if !KeyValues::can_bound(data_type) {
             return Ok(KeyValues::Unordered);
         }
         let start = || -> Result<_> {

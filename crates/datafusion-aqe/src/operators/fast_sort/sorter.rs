@@ -205,3 +205,37 @@ impl Sorter {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray};
+    use datafusion::arrow::row::{RowConverter, SortField};
+
+    use super::*;
+
+    #[test]
+    fn keys_are_told_apart_wherever_they_first_differ() {
+        for shared in 0..70 {
+            let text =
+                |n: i64| (n % 11 > 0).then(|| "x".repeat(shared) + &"y".repeat(n as usize % 7));
+            let batch = |start: i64| {
+                let numbers = (start..start + 100).map(|n| n * 7919 % 307);
+                let texts: ArrayRef = Arc::new(numbers.clone().map(text).collect::<StringArray>());
+                let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
+                RecordBatch::try_from_iter([("text", texts), ("number", numbers)]).unwrap()
+            };
+            let fields = [DataType::Utf8, DataType::Int64].map(SortField::new);
+            let converter = RowConverter::new(fields.to_vec()).unwrap();
+            let keys = |batch: &RecordBatch| converter.convert_columns(batch.columns()).unwrap();
+            let mut sorter = Sorter::default();
+            [0, 100, 200].map(batch).iter().for_each(|it| sorter.push(it.clone(), keys(it)));
+            let sorted = keys(&sorter.next(usize::MAX).unwrap().unwrap());
+            assert!(
+                sorted.num_rows() == 300 && sorted.iter().is_sorted_by(|a, b| a < b),
+                "{shared}"
+            );
+        }
+    }
+}

@@ -300,4 +300,7 @@ fn check_speed(
 }
 
 #[cfg(test)]
-before_and_after!(DistinctSplit, "SELECT count(DISTINCT id), count(DISTINCT seq) FROM facts");
+before_and_after!(
+    DistinctSplit,
+    "SELECT v, count(DISTINCT name), count(DISTINCT note) FROM facts GROUP BY v"
+);

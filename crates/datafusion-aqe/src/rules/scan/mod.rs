@@ -135,6 +135,20 @@ pub(super) fn rows_of_largest_group(leaf: &Plan, site: &Site) -> Option<f64> {
     None
 }
 
+/// Whether the row groups of the first file of `leaf` follow its column `at`.
+#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
+fn is_stored_in_order(leaf: &Plan, at: usize, site: &Site) -> bool {
+    #[cfg(feature = "parquet")]
+    if let Some(scan) = Scan::of(leaf)
+        && let Some(&Some(at)) = crate::plan::source::table_columns(leaf).get(at)
+        && let Some(stored) = scan.config.file_schema().fields().get(at)
+        && let Some((footers, file)) = footers::Footers::at(site).zip(scan.files().next())
+    {
+        return footers.of_whole(file).is_some_and(|it| split::is_ordered_by(&it, stored.name()));
+    }
+    false
+}
+
 /// The values that could be decoded while `scan` waits for so many requests in turn.
 #[cfg(feature = "parquet")]
 fn cost_of_waiting(scan: &Scan, requests: usize) -> usize {

@@ -113,21 +113,18 @@ impl FilteredScan {
 }
 
 /// Whether `sort` is a top-k whose scan is stored in about its order, so that it skips most of it.
-#[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
 pub(in crate::rules) fn top_k_skips_most(sort: &SortExec, site: &Site) -> Option<bool> {
     let leaf = nodes(sort.input()).find(|node| only_child(node).is_none())?;
-    let name = sort.expr().first().expr.downcast_ref::<Column>()?.name();
-    let (scan, schema) = (as_file_scan(leaf)?, leaf.schema());
-    #[cfg(feature = "parquet")]
-    if let Some(footers) = super::footers::Footers::at(site)
-        && let Some(footer) = footers.of_whole(scan.file_groups.first()?.iter().next()?)
-        && super::split::is_ordered_by(&footer, name)
-    {
-        return Some(sort.fetch()? as f64 * 2.0 < estimate(leaf).rows);
-    }
-    let key = column(&schema, schema.index_of(name).ok()?);
-    let key = PhysicalSortExpr::new(key, sort.expr().first().options);
-    Some(rows_read_by_top_k(leaf, &[key], sort.fetch()? as f64)? * 2.0 < estimate(leaf).rows)
+    let (first, schema, rows) = (sort.expr().first(), leaf.schema(), estimate(leaf).rows);
+    let at = schema.index_of(first.expr.downcast_ref::<Column>()?.name()).ok()?;
+    let wanted = sort.fetch()? as f64 * rows / estimate(sort.input()).rows.max(1.0);
+    let key = PhysicalSortExpr::new(column(&schema, at), first.options);
+    let read = if super::is_stored_in_order(leaf, at, site) {
+        wanted
+    } else {
+        rows_read_by_top_k(leaf, &[key], wanted)?
+    };
+    Some(read * 2.0 < rows)
 }
 
 /// The rows in the files of `leaf` that may hold one of the first `wanted` by `keys`. A top-k skips the

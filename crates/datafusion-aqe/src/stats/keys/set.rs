@@ -53,6 +53,16 @@ pub(crate) enum KeyValues {
     OneOf(Vec<ScalarValue>),
 }
 
+impl KeyValues {
+    /// Not floats: a join and a file's statistics disagree on NaN and on the sign of zero.
+    pub fn can_bound(key: &DataType) -> bool {
+        key.is_integer()
+            || key.is_decimal()
+            || key.is_string()
+            || matches!(key, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+    }
+}
+
 /// Keys are users' data, so they stay out of debug output too.
 impl std::fmt::Debug for KeySet {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

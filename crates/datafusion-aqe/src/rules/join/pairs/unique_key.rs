@@ -41,7 +41,9 @@ impl Sides {
         }
         if !self.counts_as_unique(held).await? {
             let rewrite = rewrite(&self);
-            return Ok(self.declined(rewrite, Objection::new("no one of its keys is unique")));
+            return Ok(
+                self.declined(rewrite, Objection::new("its likeliest key is not unique by itself"))
+            );
         }
         context.decide(rewrite(&self));
         self.join.spec.filter = Some(self.filter_of_keys_but(key));
@@ -69,15 +71,16 @@ impl Sides {
             && join.partitioned_method() != JoinMethod::SortMerge
             && join.spec.keys.iter().all(compares)
             && (self.held.stage().is_some() || is_roomy_for(context, size));
-        let may_be_unique = |key: &JoinKey| {
-            let range = size.columns.get(key.on(join.hashed)).and_then(|it| it.range.clone());
-            left.field(key.left).data_type().is_integer()
-                && range.is_some_and(|range| {
-                    size.rows - 1.0 <= range.end().abs_diff(*range.start()) as f64
-                        && is_dense(size.rows, &range, context.config())
-                })
+        let room_in = |key: &JoinKey| {
+            let range = size.columns.get(key.on(join.hashed))?.range.clone()?;
+            let values = range.end().abs_diff(*range.start()).saturating_add(1);
+            let fits = left.field(key.left).data_type().is_integer()
+                && size.rows <= values as f64
+                && is_dense(size.rows, &range, context.config());
+            fits.then_some((values, *key))
         };
-        join.spec.keys.iter().copied().find(|key| applies && may_be_unique(key))
+        let likely = applies.then(|| join.spec.keys.iter().filter_map(room_in))?;
+        likely.max_by_key(|(values, _)| *values).map(|(_, key)| key)
     }
 
     async fn counts_as_unique(&mut self, at: usize) -> Result<bool> {
@@ -121,4 +124,7 @@ impl Sides {
 }
 
 #[cfg(test)]
-before_and_after!(UniqueKey, "SELECT a.k FROM facts a JOIN facts b ON a.id = b.id AND a.v = b.k");
+before_and_after!(
+    UniqueKey,
+    "SELECT a.k FROM facts a JOIN facts b ON a.id = b.id AND a.name = b.name"
+);
