@@ -107,6 +107,9 @@ fn loosened(mut answer: Answer, schema: &Schema) -> Answer {
     {
         if let (Cell::Text(text), true) = (&cell, field.data_type().is_decimal()) {
             *cell = Cell::Float(text.parse::<f64>().unwrap() / 1e4);
+        } else if let (Cell::Text(text), true) = (&mut *cell, field.data_type().is_nested()) {
+            // It keeps a list's values as sort keys, in which a zero has no sign.
+            *text = text.replace("-0.0", "0.0");
         }
     }
     answer

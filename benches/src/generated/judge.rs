@@ -10,6 +10,7 @@ use datafusion_aqe::{FallBackCause, QueryReport};
 use futures::FutureExt;
 
 use super::case::Case;
+use super::columns::Payload;
 use super::referees::{referees, without_order_checks};
 use super::statement::{Attempt, Statement};
 use super::{Kind, Place, duckdb};
@@ -90,7 +91,10 @@ pub async fn judge(case: &Case) -> Result<Verdict> {
             return Ok(Verdict::StockFailed(anyhow!("only DuckDB could settle it: {difference}")));
         }
         // Arrow pads run-end and union columns with whichever value comes first, so it varies.
-        if is_fragile || case.kinds.contains(&Kind::RunEndColumn) && has_padding(statement) {
+        let has_union = matches!(case.payload(), Some(Payload::SparseUnion | Payload::DenseUnion));
+        if is_fragile
+            || (has_union || case.kinds.contains(&Kind::RunEndColumn)) && has_padding(statement)
+        {
             return Ok(Verdict::StockFailed(anyhow!(
                 "its own plan gave two answers: {difference}"
             )));

@@ -114,3 +114,11 @@ async fn a_window_that_would_change_on_its_way_to_a_cluster_runs_in_the_client()
         assert!(stays || !calls.contains("IGNORE"), "{}", ran.text());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partition_keeps_its_size_when_a_lead_holds_back_its_last_rows() {
+    let (ctx, _folder) = tables("execution.batch_size=64").await;
+    let sql = "SELECT id, ntile(3) OVER w, percent_rank() OVER w, cume_dist() OVER w, lead(v, 40) OVER w \
+        FROM t WHERE id < 9000 WINDOW w AS (PARTITION BY id / 50 ORDER BY id DESC)";
+    checked(&ctx, sql).await.fired(BatchWindow);
+}

@@ -46,6 +46,7 @@ mod packed_files;
 mod partition_constants;
 pub(crate) mod partition_folders;
 pub(crate) mod repartition_spill;
+mod reversed_distinct;
 mod set_operations;
 pub(crate) mod short_circuit;
 pub(crate) mod signed_zeros;
@@ -130,6 +131,7 @@ pub(crate) fn after_rules(plan: Plan) -> Result<Plan> {
         short_circuit::sparing,
         null_structs::in_rows,
         float_extremes::in_total_order,
+        reversed_distinct::as_written,
         sliding_floats::recovering,
         #[cfg(feature = "parquet")]
         nan_statistics::checked,

@@ -85,7 +85,12 @@ impl Call {
     }
 
     pub fn all_of(exec: &AggregateExec) -> Vec<Self> {
-        let calls = exec.aggr_expr().iter().cloned().zip(exec.filter_expr().iter().cloned());
+        // See `compat/reversed_distinct.rs`.
+        let as_written = |own: &Arc<AggregateFunctionExpr>| {
+            let turned = (own.is_distinct() && own.is_reversed()).then(|| own.reverse_expr());
+            turned.flatten().map_or_else(|| Arc::clone(own), Arc::new)
+        };
+        let calls = exec.aggr_expr().iter().map(as_written).zip(exec.filter_expr().iter().cloned());
         calls.map(|(function, filter)| Self { function, filter }).collect()
     }
 }

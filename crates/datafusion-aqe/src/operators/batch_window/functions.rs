@@ -77,20 +77,20 @@ pub(super) fn by_size<T: ArrowPrimitiveType>(
     size: PartitionSize,
     value: impl Fn(u64, u64) -> T::Native + Send + 'static,
 ) -> Function {
+    let mut of_partition = 0;
     Box::new(move |rows| {
-        let (numbers, counted) = (
-            numbers(rows)?,
-            match &size {
-                PartitionSize::Counted(rows) => rows.total(),
-                PartitionSize::OfFrame(_) => 0,
-            },
-        );
-        let size = |at: usize| match size {
-            PartitionSize::Counted(_) => counted,
-            PartitionSize::OfFrame(frame) => rows.frames[frame][at].len(),
-        };
+        let numbers = numbers(rows)?;
         let numbers = numbers.as_primitive::<UInt64Type>().values().iter().enumerate();
-        let values = numbers.map(|(at, number)| value(*number, size(at) as u64));
+        let values = numbers.map(|(at, number)| {
+            // The frame of a later row lacks the rows that have been dropped.
+            if rows.starts_partition.value(rows.wanted.start + at) {
+                of_partition = match &size {
+                    PartitionSize::Counted(rows) => rows.total(),
+                    PartitionSize::OfFrame(frame) => rows.frames[*frame][at].len(),
+                };
+            }
+            value(*number, of_partition as u64)
+        });
         Ok(Arc::new(PrimitiveArray::<T>::from_iter_values(values)))
     })
 }
