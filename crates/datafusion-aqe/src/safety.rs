@@ -37,10 +37,9 @@ use datafusion::physical_plan::windows::WindowUDFExpr;
 use url::Url;
 
 use crate::compat::debug_text::window_filter;
-use crate::operators::only_retypes;
 use crate::operators::{
     BalanceExec, FastSortExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, OverdraftExec,
-    ReuseExec, SealedExec, StageReadExec, StreamExec,
+    ReuseExec, SealedExec, StageReadExec, StreamExec, only_retypes,
 };
 use crate::plan::expr::{any_expression, columns_of};
 use crate::plan::join::JoinNode;
@@ -57,6 +56,8 @@ use crate::stage::Holds;
 macro_rules! is_one_of {
     ($node:expr, $($type:ty),* $(,)?) => { $($node.is::<$type>())||* };
 }
+
+pub(crate) use is_one_of;
 
 /// Whether running `plan` a second time gives the same rows and has no other effect.
 pub(crate) fn is_repeatable(plan: &Plan) -> bool {
@@ -253,11 +254,7 @@ pub(crate) fn operator_can_fail(node: &Plan) -> bool {
 
 /// Whether some group could make the function itself raise an error, whatever its arguments do.
 pub(crate) fn aggregate_can_fail(call: &AggregateFunctionExpr) -> bool {
-    let function = call.fun().inner();
-    !(function.is::<Count>()
-        || function.is::<Min>()
-        || function.is::<Max>()
-        || function.is::<Sum>())
+    !is_one_of!(call.fun().inner(), Count, Min, Max, Sum)
 }
 
 /// Whether it is a `min` or `max` that no order of the rows, and no kind of accumulator, changes.

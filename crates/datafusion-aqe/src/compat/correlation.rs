@@ -4,24 +4,18 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, not_impl_err};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{Distinct, Expr, Join, JoinType, LogicalPlan, Operator};
 
-use super::logical::Rewritten;
+use super::logical::{Rewritten, map_keeping_names};
 
 pub(super) fn kept_in_place(plan: LogicalPlan) -> Rewritten {
     let is_correlated = |input: &LogicalPlan| correlations(input).map(|found| !found.is_empty());
     let obstacle = match &plan {
         LogicalPlan::Window(_) => return partitioned(plan),
-        LogicalPlan::Join(join) => {
-            let optional = match join.join_type {
-                JoinType::Left => &[&join.right][..],
-                JoinType::Right => &[&join.left],
-                _ => &[],
-            };
-            let found = optional.first().map(|side| is_correlated(side)).transpose()?;
-            (found == Some(true)).then_some("the optional side of an outer join")
+        LogicalPlan::Join(Join { join_type: JoinType::Left, right: optional, .. })
+        | LogicalPlan::Join(Join { join_type: JoinType::Right, left: optional, .. }) => {
+            is_correlated(optional)?.then_some("the optional side of an outer join")
         }
         LogicalPlan::Aggregate(aggregate)
             if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) =>
@@ -118,9 +112,7 @@ fn partitioned(window: LogicalPlan) -> Rewritten {
     if keys.is_empty() {
         return Ok(Transformed::no(window));
     }
-    let names = NamePreserver::new(&window);
-    window.map_expressions(|call| {
-        let name = names.save(&call);
+    map_keeping_names(window, |call| {
         let Expr::WindowFunction(mut function) = call.clone().unalias() else {
             return Ok(Transformed::no(call));
         };
@@ -128,6 +120,6 @@ fn partitioned(window: LogicalPlan) -> Rewritten {
         let missing: Vec<_> =
             keys.iter().filter(|key| !partitions.contains(key)).cloned().collect();
         partitions.extend(missing);
-        Ok(Transformed::yes(name.restore(Expr::WindowFunction(function))))
+        Ok(Transformed::yes(Expr::WindowFunction(function)))
     })
 }

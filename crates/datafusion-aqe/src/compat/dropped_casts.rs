@@ -6,7 +6,6 @@
 use std::iter::successors;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -98,9 +97,7 @@ fn value_of(constant: &Expr, from: &DataType, to: &DataType, scope: &Scope) -> O
     let (DataType::Timestamp(coarse, _), DataType::Timestamp(fine, _)) = (from, to) else {
         return None;
     };
-    let is_plain =
-        || !constant.exists(|it| Ok(matches!(it, Expr::ScalarSubquery(_)))).unwrap_or(true);
-    (coarse < fine && is_plain()).then_some(())?;
+    (coarse < fine && !constant.contains_scalar_subquery()).then_some(())?;
     let context = SimplifyContext::builder()
         .with_config_options(scope.config.options())
         .with_query_execution_start_time(scope.config.query_execution_start_time());

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
-use itertools::Itertools;
 
 use super::walk::{Names, computed, fold_up, reads_any};
 use super::{
@@ -51,26 +51,18 @@ pub(super) fn guarded(plan: Plan) -> Result<Plan> {
 
 /// By which `node` does less if its input is sorted.
 fn order_keys(node: &Plan) -> Vec<Expr> {
-    let mut keys = Vec::new();
+    let expr_of = |key: &PhysicalSortExpr| Arc::clone(&key.expr);
     if let Some(sort) = node.downcast_ref::<SortExec>() {
-        keys.extend(sort.expr().iter().map(|key| Arc::clone(&key.expr)));
+        sort.expr().iter().map(expr_of).collect()
     } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
         let orders = aggregate.aggr_expr().iter().flat_map(|call| call.order_bys());
-        keys.extend(
-            orders.map(|key| Arc::clone(&key.expr)).chain(aggregate.group_expr().input_exprs()),
-        );
+        orders.map(expr_of).chain(aggregate.group_expr().input_exprs()).collect()
     } else if let Some(calls) = window_exprs(node) {
-        for call in calls {
-            keys.extend(
-                call.partition_by()
-                    .iter()
-                    .chain(call.order_by().iter().map(|it| &it.expr))
-                    .cloned(),
-            );
-        }
+        let orders = calls.iter().flat_map(|call| call.order_by());
+        let partitions = calls.iter().flat_map(|call| call.partition_by());
+        orders.map(expr_of).chain(partitions.cloned()).collect()
     } else {
         let required = node.required_input_ordering().into_iter().flatten();
-        keys = required.flat_map(|it| it.into_single()).map(|key| key.expr).collect_vec();
+        required.flat_map(|it| it.into_single()).map(|key| key.expr).collect()
     }
-    keys
 }

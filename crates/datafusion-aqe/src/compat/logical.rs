@@ -168,18 +168,26 @@ fn mend_expressions(node: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritte
     if search == TreeNodeRecursion::Continue {
         return Ok(Transformed::no(node));
     }
-    let names = NamePreserver::new(&node);
-    let mend = |expr: Expr| {
-        let name = names.save(&expr);
-        let changed = expr
-            .transform_down(|it| Ok(mended(&it)?.map_or(Transformed::no(it), Transformed::yes)))?;
-        Ok(changed.update_data(|it| name.restore(it)))
-    };
-    let changed = node.clone().map_expressions(|expr| match expr {
-        Expr::GroupingSet(_) => expr.map_children(mend),
-        _ => mend(expr),
+    let changed = map_keeping_names(node.clone(), |expr| {
+        expr.transform_down(|it| Ok(mended(&it)?.map_or(Transformed::no(it), Transformed::yes)))
     })?;
     changed.map_data(LogicalPlan::recompute_schema)
+}
+
+/// Changes each expression of `node`, or each key of its grouping sets, but not its name.
+pub(super) fn map_keeping_names(
+    node: LogicalPlan,
+    change: impl Fn(Expr) -> Result<Transformed<Expr>>,
+) -> Rewritten {
+    let names = NamePreserver::new(&node);
+    let keeping_name = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(change(expr)?.update_data(|it| name.restore(it)))
+    };
+    node.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(keeping_name),
+        _ => keeping_name(expr),
+    })
 }
 
 /// A mended call keeps its name by an alias. DataFusion then names common parts of its keys otherwise
@@ -190,11 +198,7 @@ fn window_keys_alike(node: LogicalPlan) -> Rewritten {
     if window.window_expr.iter().map(is_named).all_equal() {
         return Ok(Transformed::no(node));
     }
-    let names = NamePreserver::new(&node);
-    node.map_expressions(|call| {
-        let name = names.save(&call);
-        Ok(call.unalias_nested().update_data(|it| name.restore(it)))
-    })
+    map_keeping_names(node, |call| Ok(call.unalias_nested()))
 }
 
 #[derive(Debug)]

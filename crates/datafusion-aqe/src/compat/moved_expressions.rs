@@ -19,7 +19,7 @@ use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_
 use crate::operators::{KeyFilterExpr, is_passthrough};
 use crate::plan::expr::{any_expression, as_column, columns_of};
 use crate::plan::{Expr, Plan};
-use crate::safety::{can_fail, operator_can_fail, tells_zeros_apart};
+use crate::safety::{can_fail, is_one_of, operator_can_fail, tells_zeros_apart};
 
 #[derive(Default)]
 struct Below {
@@ -100,10 +100,7 @@ fn would_sink(input: &Plan, kept: &[usize]) -> bool {
             return guards.into_iter().flat_map(columns_of).all(|at| kept.contains(&at));
         }
     }
-    let lets_through = input.is::<FilterExec>()
-        || input.is::<SortExec>()
-        || input.is::<GlobalLimitExec>()
-        || input.is::<LocalLimitExec>()
-        || input.is::<UnionExec>();
+    let lets_through =
+        is_one_of!(input, FilterExec, SortExec, GlobalLimitExec, LocalLimitExec, UnionExec);
     lets_through && input.children().into_iter().any(|child| would_sink(child, kept))
 }

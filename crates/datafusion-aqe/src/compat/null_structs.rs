@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use datafusion::arrow::compute::{is_null, nullif};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions::core::getfield::GetFieldFunc;
@@ -13,39 +13,18 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr as LogicalExpr, LogicalPlan, Volatility, create_udf, when,
 };
 use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use super::logical::Scope;
-use crate::plan::expr::any_expression;
-use crate::plan::{Expr, Plan, bare};
+use super::walk::with_row_expressions;
+use crate::plan::{Expr, Plan};
 
 const MASKED: &str = "with_null_fields";
 
 /// For a projection or a filter, where DataFusion reads the fields of columns.
 pub(super) fn in_rows(node: &Plan) -> Result<Option<Plan>> {
-    let reads_field = |it: &Expr| it.exists(|it| Ok(as_field_read(it).is_some())).unwrap_or(false);
-    let is_rowwise = node.is::<ProjectionExec>() || node.is::<FilterExec>();
-    let Some(input) =
-        node.children().pop().filter(|_| is_rowwise && any_expression(node, reads_field))
-    else {
-        return Ok(None);
-    };
-    let masked =
-        |expr: &Expr| Arc::clone(expr).transform_up(|it| masked(it, input)).map(|it| it.data);
-    if let Some(own) = bare::<FilterExec>(node) {
-        return Ok(Some(Arc::new(
-            FilterExecBuilder::from(own).with_predicate(masked(own.predicate())?).build()?,
-        )));
-    }
-    let Some(own) = bare::<ProjectionExec>(node) else { return Ok(None) };
-    let columns = own.expr().iter().map(|it| Ok(ProjectionExpr::new(masked(&it.expr)?, &it.alias)));
-    let columns = columns.collect::<Result<Vec<_>>>()?;
-    Ok(Some(Arc::new(ProjectionExec::try_new_with_schema_metadata(
-        columns,
-        Arc::clone(input),
-        &node.schema(),
-    )?)))
+    with_row_expressions(node, |expr, schema| {
+        Arc::clone(expr).transform_up(|it| masked(it, schema))
+    })
 }
 
 /// Other operators read only the fields of what they compute themselves.
@@ -79,10 +58,10 @@ fn as_field_read(expr: &Expr) -> Option<&ScalarFunctionExpr> {
     value.is_none_or(|it| it.name() != MASKED).then_some(read)
 }
 
-fn masked(expr: Expr, input: &Plan) -> Result<Transformed<Expr>> {
+fn masked(expr: Expr, schema: &Schema) -> Result<Transformed<Expr>> {
     let Some(read) = as_field_read(&expr) else { return Ok(Transformed::no(expr)) };
     let mut arguments = read.args().to_vec();
-    let field = arguments[0].return_field(&input.schema())?;
+    let field = arguments[0].return_field(schema)?;
     let mask = |values: &[ColumnarValue]| {
         Ok(with_null_fields(&ColumnarValue::values_to_arrays(values)?[0])?.into())
     };

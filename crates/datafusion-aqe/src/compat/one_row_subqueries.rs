@@ -21,7 +21,7 @@ use super::correlation::{is_by_equalities, refuse};
 use super::logical::{Rewritten, Stock};
 use super::not_in::has_condition_with;
 
-pub(super) fn as_scalar_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn as_scalar_subqueries(plan: LogicalPlan) -> Rewritten {
     if !has_condition_with(&plan, |it| matches!(it, Expr::Exists(_) | Expr::InSubquery(_))) {
         return Ok(Transformed::no(plan));
     }

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, TableScan, binary_expr};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, TableScan};
 use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
 
@@ -57,11 +57,9 @@ fn as_lookup(filter: &Expr) -> Option<(&str, &ScalarValue)> {
 }
 
 fn without_lookup(filter: Expr) -> Expr {
-    match filter {
-        Expr::BinaryExpr(test) if test.op == Operator::Eq => {
-            binary_expr(*test.left, test.op, *test.right).is_true()
-        }
-        other => other,
+    match &filter {
+        Expr::BinaryExpr(test) if test.op == Operator::Eq => filter.is_true(),
+        _ => filter,
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, NullEquality, Result};
+use datafusion::common::{DFSchema, NullEquality};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
     col, lit,
 };
 
+use super::logical::Rewritten;
 use super::signed_zeros;
 
 const COPY: &str = "__aqe_copy";
@@ -32,13 +33,11 @@ fn looks_like_set_operation(join: &Join) -> bool {
 
 /// DataFusion's rules make the same join of `EXISTS` with `IS NOT DISTINCT FROM`, and a plan may be
 /// optimized again. `USING` means nothing for such a join, and so can mark it.
-pub(super) fn note_others(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn note_others(plan: LogicalPlan) -> Rewritten {
     Ok(match plan {
-        LogicalPlan::Join(join) if looks_like_set_operation(&join) => {
-            Transformed::yes(LogicalPlan::Join(Join {
-                join_constraint: JoinConstraint::Using,
-                ..join
-            }))
+        LogicalPlan::Join(mut join) if looks_like_set_operation(&join) => {
+            join.join_constraint = JoinConstraint::Using;
+            Transformed::yes(LogicalPlan::Join(join))
         }
         other => Transformed::no(other),
     })
@@ -65,7 +64,7 @@ fn is_distinct(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Distinct(_) | LogicalPlan::Aggregate(_))
 }
 
-pub(super) fn counting_copies(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn counting_copies(plan: LogicalPlan) -> Rewritten {
     let join = match plan {
         LogicalPlan::Join(join) if is_with_all(&join) => join,
         other => return Ok(Transformed::no(other)),

@@ -18,14 +18,14 @@ use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, case, lit, not};
 use datafusion::physical_expr_common::utils::scatter;
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
+use super::walk::with_row_expressions;
 use crate::plan::expr::{binary, columns_of};
 use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, replace_nodes, values_of};
 use crate::safety::can_fail;
@@ -37,31 +37,14 @@ const MOST_COPIED_GUARDS: usize = 64;
 pub(super) fn sparing(node: &Plan) -> Result<Option<Plan>> {
     let in_join =
         |own: Option<&JoinFilter>| with_condition(own, |it, schema| spared(it, schema, true));
-    if let Some(own) = bare::<FilterExec>(node) {
-        let predicate = spared(own.predicate(), &own.input().schema(), true)?;
-        if predicate.transformed {
-            let rebuilt = FilterExecBuilder::from(own).with_predicate(predicate.data).build()?;
-            return Ok(Some(Arc::new(rebuilt)));
-        }
-    } else if let Some(own) = bare::<ProjectionExec>(node) {
-        let (input, schema) = (Arc::clone(own.input()), own.input().schema());
-        let columns: Vec<_> =
-            own.expr().iter().map(|it| spared(&it.expr, &schema, false)).try_collect()?;
-        if columns.iter().any(|it| it.transformed) {
-            let named = columns.into_iter().zip(own.expr());
-            let named = named.map(|(it, own)| ProjectionExpr::new(it.data, &own.alias));
-            let rebuilt =
-                ProjectionExec::try_new_with_schema_metadata(named, input, &node.schema());
-            return Ok(Some(Arc::new(rebuilt?)));
-        }
-    } else if let Some(join) = bare::<HashJoinExec>(node)
-        && let Some(own) = in_join(join.filter())?
-    {
-        return join.builder().with_filter(Some(own)).build_exec().map(Some);
-    } else if let Some(join) = bare::<NestedLoopJoinExec>(node) {
+    if let Some(join) = bare::<HashJoinExec>(node) {
+        let rebuilt = |own| join.builder().with_filter(Some(own)).build_exec();
+        return in_join(join.filter())?.map(rebuilt).transpose();
+    }
+    if let Some(join) = bare::<NestedLoopJoinExec>(node) {
         return loop_with(join, in_join(join.filter())?);
     }
-    Ok(None)
+    with_row_expressions(node, |it, schema| spared(it, schema, node.is::<FilterExec>()))
 }
 
 fn with_condition(

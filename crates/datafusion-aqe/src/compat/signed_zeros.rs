@@ -10,7 +10,6 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{Result, internal_err};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     ColumnarValue, ExprSchemable, LogicalPlan, Operator, WindowFrameUnits, WindowFunctionDefinition,
 };
@@ -20,7 +19,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::{Expr as LogicalExpr, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::logical::Scope;
+use super::logical::{Rewritten, Scope, map_keeping_names};
 use crate::plan::{Expr, Plan, bare};
 
 pub(super) fn in_sort_keys(node: &Plan) -> Result<Option<Plan>> {
@@ -45,27 +44,19 @@ pub(super) fn in_sort_keys(node: &Plan) -> Result<Option<Plan>> {
 }
 
 /// A window's partitions and peers are those of its sort, so it too would tell the zeros apart.
-pub(super) fn in_window_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn in_window_keys(plan: LogicalPlan) -> Rewritten {
     let LogicalPlan::Window(window) = &plan else { return Ok(Transformed::no(plan)) };
-    let (schema, names) = (Arc::clone(window.input.schema()), NamePreserver::new(&plan));
+    let schema = Arc::clone(window.input.schema());
     let untied = usize::from(window.window_expr.iter().all(ignores_peers));
-    plan.map_expressions(|call| {
-        let name = names.save(&call);
-        Ok(match call.clone().unalias() {
-            LogicalExpr::WindowFunction(mut function) => {
-                let keys =
-                    function.params.order_by.iter_mut().rev().skip(untied).map(|key| &mut key.expr);
-                let keys = keys.chain(&mut function.params.partition_by);
-                match keys
-                    .map(|key| add_zero(key, key.get_type(&schema).ok()))
-                    .filter(|is_new| *is_new)
-                    .count()
-                {
-                    0 => Transformed::no(call),
-                    _ => Transformed::yes(name.restore(LogicalExpr::WindowFunction(function))),
-                }
-            }
-            _ => Transformed::no(call),
+    map_keeping_names(plan, |call| {
+        let LogicalExpr::WindowFunction(mut function) = call.clone().unalias() else {
+            return Ok(Transformed::no(call));
+        };
+        let keys = function.params.order_by.iter_mut().rev().skip(untied).map(|key| &mut key.expr);
+        let keys = keys.chain(&mut function.params.partition_by);
+        Ok(match keys.fold(false, |any, key| add_zero(key, key.get_type(&schema).ok()) | any) {
+            true => Transformed::yes(LogicalExpr::WindowFunction(function)),
+            false => Transformed::no(call),
         })
     })
 }

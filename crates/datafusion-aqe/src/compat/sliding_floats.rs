@@ -15,13 +15,14 @@ use datafusion::functions_aggregate::variance::{VariancePopulation, VarianceSamp
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature};
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition, when};
-use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::window::{SlidingAggregateWindowExpr, WindowExpr};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::debug_text::window_filter;
 use super::logical::Scope;
+use crate::plan::aggregate::Call;
 use crate::plan::{Plan, bare, is_wrapper, only_child, window_exprs};
+use crate::safety::is_one_of;
 
 pub(super) fn recovering(node: &Plan) -> Result<Option<Plan>> {
     let Some((calls, input)) =
@@ -51,22 +52,18 @@ pub(super) fn recovering(node: &Plan) -> Result<Option<Plan>> {
 fn mended(call: &Arc<dyn WindowExpr>, input: &Plan) -> Option<Arc<dyn WindowExpr>> {
     let own = call.as_any().downcast_ref::<SlidingAggregateWindowExpr>()?.get_aggregate_expr();
     let function = own.fun().inner();
-    let adds = function.is::<Sum>() || function.is::<Avg>();
-    let is_spread = function.is::<VarianceSample>()
-        || function.is::<VariancePopulation>()
-        || function.is::<Stddev>()
-        || function.is::<StddevPop>();
+    let adds = is_one_of!(function, Sum, Avg);
+    let is_spread = is_one_of!(function, VarianceSample, VariancePopulation, Stddev, StddevPop);
     let [value] = &own.expressions()[..] else { return None };
     let is_float = value.data_type(&input.schema()).ok()? == DataType::Float64;
     // A FILTER cannot be read back.
     ((adds || is_spread) && is_float && !own.is_distinct() && window_filter(call).is_none())
         .then_some(())?;
     let function = Arc::new(AggregateUDF::from(Recovering { inner: own.fun().clone(), adds }));
-    let builder = AggregateExprBuilder::new(function, own.expressions()).schema(input.schema());
-    let aggregate = Arc::new(builder.alias(own.name()).build().ok()?);
+    let aggregate = Call::builder(function, Arc::clone(value), own.name(), input).build().ok()?;
     let frame = Arc::clone(call.get_window_frame());
     Some(Arc::new(SlidingAggregateWindowExpr::new(
-        aggregate,
+        Arc::new(aggregate),
         call.partition_by(),
         call.order_by(),
         frame,
@@ -168,12 +165,7 @@ pub(super) fn filter_in_argument(expr: &Expr, _: &Scope) -> Result<Option<Expr>>
     else {
         return Ok(None);
     };
-    let function = function.inner();
-    let is_known = function.is::<Sum>()
-        || function.is::<Avg>()
-        || function.is::<Count>()
-        || function.is::<Min>()
-        || function.is::<Max>();
+    let is_known = is_one_of!(function.inner(), Sum, Avg, Count, Min, Max);
     if !is_known || matches!(value, Expr::Literal(value, _) if value.is_null()) {
         return Ok(None);
     }

@@ -20,8 +20,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 
-use crate::plan::source::as_bare_file_scan;
-use crate::plan::source::cached_footer;
+use crate::plan::source::{as_bare_file_scan, cached_footer};
 use crate::plan::{Plan, is_exact, values_of};
 
 pub(super) fn with_proven_order(

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -11,30 +10,29 @@ use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, bare};
+use crate::plan::{Plan, bare, replace_nodes};
 
 /// A copy that shares no execution state with `plan`, which may be run again or kept for printing.
 /// Other leaves are left alone: many cannot be rebuilt, and ours are read once.
 pub(crate) fn fresh(plan: Plan) -> Result<Plan> {
-    let reset = plan.transform_up(|node| {
+    replace_nodes(plan, |node| {
         if let Some(scan) = node.downcast_ref::<TableScanExec>() {
-            return Ok(Transformed::yes(scan.with_plan(fresh(Arc::clone(&scan.plan))?)));
+            return Ok(Some(scan.with_plan(fresh(Arc::clone(&scan.plan))?)));
         }
         let is_other_leaf = node.children().is_empty()
             && !node.is::<DataSourceExec>()
             && !node.is::<LazyMemoryExec>();
         // Resetting that would empty the slots that a running query reads.
         if is_other_leaf || node.is::<ScalarSubqueryExec>() {
-            return Ok(Transformed::no(node));
+            return Ok(None);
         }
-        match bare::<AggregateExec>(&node) {
+        match bare::<AggregateExec>(node) {
             Some(aggregate) if !aggregate.dynamic_expressions_produced().is_empty() => {
-                without_bounds(aggregate).map(Transformed::yes)
+                without_bounds(aggregate).map(Some)
             }
-            _ => node.reset_state().map(Transformed::yes),
+            _ => Arc::clone(node).reset_state().map(Some),
         }
-    })?;
-    Ok(reset.data)
+    })
 }
 
 /// A `min` or `max` makes its scan skip all that cannot beat its bound, and `reset_state` keeps that

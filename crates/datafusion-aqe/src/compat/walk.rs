@@ -1,19 +1,22 @@
-//! What the mends share: following a column's name up a plan.
+//! What the mends share: following a column's name up a plan, and rebuilding the nodes at risk.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::OptimizerOptions;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use itertools::Itertools;
 
 use crate::operators::FenceExec;
-use crate::plan::{Expr, Plan, map_children};
+use crate::plan::{Expr, Plan, bare, map_children, project_as};
 
 pub(super) type Names = HashSet<String>;
 
@@ -55,6 +58,29 @@ pub(super) fn over_fences(node: &Plan) -> Result<Plan> {
         let input = Arc::clone(input);
         Ok(if input.is::<FenceExec>() { input } else { FenceExec::over(input) })
     })
+}
+
+/// `None` unless `node` is a filter or a projection, and `change` changes one of its expressions.
+pub(super) fn with_row_expressions(
+    node: &Plan,
+    change: impl Fn(&Expr, &Schema) -> Result<Transformed<Expr>>,
+) -> Result<Option<Plan>> {
+    if let Some(own) = bare::<FilterExec>(node) {
+        let predicate = change(own.predicate(), &own.input().schema())?;
+        if predicate.transformed {
+            let rebuilt = FilterExecBuilder::from(own).with_predicate(predicate.data).build()?;
+            return Ok(Some(Arc::new(rebuilt)));
+        }
+    } else if let Some(own) = bare::<ProjectionExec>(node) {
+        let schema = own.input().schema();
+        let columns: Vec<_> =
+            own.expr().iter().map(|it| change(&it.expr, &schema)).try_collect()?;
+        if columns.iter().any(|it| it.transformed) {
+            let columns = columns.into_iter().map(|it| it.data).collect();
+            return project_as(Arc::clone(own.input()), columns, &node.schema()).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 /// The inputs that a filter of `node` may go down. A join's goes down the side that ends up probing.

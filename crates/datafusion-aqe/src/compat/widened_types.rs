@@ -16,16 +16,15 @@ use datafusion::common::metadata::FieldMetadata;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, WriteOp, cast};
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::projection::ProjectionExpr;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
 use super::fragile_types::{is_fragile, is_fragile_type};
+use super::logical::map_keeping_names;
 use crate::operators::{StreamExec, StreamOperator, Transform};
 use crate::plan::expr::as_column;
 use crate::plan::source::as_file_scan;
@@ -150,20 +149,11 @@ fn widened(written: &LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPla
             _ => Transformed::no(expr),
         })
     };
-    let names = NamePreserver::new(written);
-    let mend = |expr: Expr| {
-        if matches!(expr.clone().unalias(), Expr::Column(_)) {
-            return Ok(Transformed::no(expr));
-        }
-        let name = names.save(&expr);
-        Ok(expr.transform_up(narrowed)?.update_data(|it| name.restore(it)))
+    let mend = |expr: Expr| match expr.clone().unalias() {
+        Expr::Column(_) => Ok(Transformed::no(expr)),
+        _ => expr.transform_up(narrowed),
     };
-    let mut node = node
-        .map_expressions(|expr| match expr {
-            Expr::GroupingSet(_) => expr.map_children(mend),
-            _ => mend(expr),
-        })?
-        .data;
+    let mut node = map_keeping_names(node, mend)?.data;
     if let LogicalPlan::Join(join) = &mut node {
         for key in join.on.iter_mut().flat_map(|(left, right)| [left, right]) {
             let own = key.get_type(&after)?;
