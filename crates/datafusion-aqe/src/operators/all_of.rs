@@ -14,7 +14,6 @@ use std::time::Instant;
 use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take_arrays;
-use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
@@ -22,6 +21,7 @@ use datafusion::physical_expr::expressions::Column;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::predicate_methods;
 use crate::plan::expr::{columns_of, passing_rows, substitute};
 use crate::plan::{Expr, batch_of};
 
@@ -173,13 +173,7 @@ impl AllOfExpr {
 }
 
 impl PhysicalExpr for AllOfExpr {
-    fn data_type(&self, _: &Schema) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn nullable(&self, _: &Schema) -> Result<bool> {
-        Ok(false)
-    }
+    predicate_methods!();
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let kept = self.passing(&batch.project(&self.columns)?)?;
@@ -192,10 +186,6 @@ impl PhysicalExpr for AllOfExpr {
 
     fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
         Self::try_new(children.into_iter().zip(self.can_fail()).collect())
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

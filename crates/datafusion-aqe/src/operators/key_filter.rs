@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take_arrays;
-use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
@@ -15,6 +14,7 @@ use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use itertools::Itertools;
 
 use super::backoff::Backoff;
+use super::predicate_methods;
 use crate::plan::Expr;
 use crate::plan::expr::as_column;
 use crate::stats::estimate::ColumnEstimate;
@@ -42,6 +42,30 @@ impl RuntimeFilter {
         {
             column.distinct = column.distinct.min(keys_in_reach(&self.set, column).max(1.0));
         }
+    }
+
+    pub fn test(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
+        self.set.test(&evaluate_expressions_to_arrays(&self.keys, batch)?, self.null_passes)
+    }
+
+    /// Those of `candidates` that pass. If they are few, only they are tested.
+    fn test_among(
+        &self,
+        batch: &RecordBatch,
+        candidates: &BooleanBuffer,
+        count: usize,
+    ) -> Result<BooleanBuffer> {
+        if count * 4 > batch.num_rows() {
+            return Ok(&self.test(batch)? & candidates);
+        }
+        let rows = UInt32Array::from_iter_values(candidates.set_indices_u32());
+        let keys = take_arrays(&evaluate_expressions_to_arrays(&self.keys, batch)?, &rows, None)?;
+        let mut passed = BooleanBufferBuilder::new(batch.num_rows());
+        passed.append_n(batch.num_rows(), false);
+        for index in self.set.test(&keys, self.null_passes)?.set_indices() {
+            passed.set_bit(rows.value(index) as usize, true);
+        }
+        Ok(passed.finish())
     }
 }
 
@@ -78,40 +102,8 @@ impl KeyFilterExpr {
     }
 }
 
-impl RuntimeFilter {
-    pub fn test(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
-        self.set.test(&evaluate_expressions_to_arrays(&self.keys, batch)?, self.null_passes)
-    }
-
-    /// Those of `candidates` that pass. If they are few, only they are tested.
-    fn test_among(
-        &self,
-        batch: &RecordBatch,
-        candidates: &BooleanBuffer,
-        count: usize,
-    ) -> Result<BooleanBuffer> {
-        if count * 4 > batch.num_rows() {
-            return Ok(&self.test(batch)? & candidates);
-        }
-        let rows = UInt32Array::from_iter_values(candidates.set_indices_u32());
-        let keys = take_arrays(&evaluate_expressions_to_arrays(&self.keys, batch)?, &rows, None)?;
-        let mut passed = BooleanBufferBuilder::new(batch.num_rows());
-        passed.append_n(batch.num_rows(), false);
-        for index in self.set.test(&keys, self.null_passes)?.set_indices() {
-            passed.set_bit(rows.value(index) as usize, true);
-        }
-        Ok(passed.finish())
-    }
-}
-
 impl PhysicalExpr for KeyFilterExpr {
-    fn data_type(&self, _: &Schema) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn nullable(&self, _: &Schema) -> Result<bool> {
-        Ok(false)
-    }
+    predicate_methods!();
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let (mut passed, mut count) = (BooleanBuffer::new_set(batch.num_rows()), batch.num_rows());
@@ -138,10 +130,6 @@ impl PhysicalExpr for KeyFilterExpr {
             .zip(children)
             .for_each(|(old, new)| *old = new);
         Ok(Arc::new(Self { filters, backoffs: Arc::clone(&self.backoffs) }))
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

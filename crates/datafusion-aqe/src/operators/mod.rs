@@ -52,6 +52,31 @@ pub(crate) use stream::{StreamExec, StreamOperator, Transform};
 
 use crate::plan::Plan;
 
+/// The `PhysicalExpr` methods that are alike for each of our predicates that is never NULL.
+macro_rules! predicate_methods {
+    () => {
+        fn data_type(
+            &self,
+            _: &datafusion::arrow::datatypes::Schema,
+        ) -> datafusion::common::Result<datafusion::arrow::datatypes::DataType> {
+            Ok(datafusion::arrow::datatypes::DataType::Boolean)
+        }
+
+        fn nullable(
+            &self,
+            _: &datafusion::arrow::datatypes::Schema,
+        ) -> datafusion::common::Result<bool> {
+            Ok(false)
+        }
+
+        fn fmt_sql(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            std::fmt::Display::fmt(self, f)
+        }
+    };
+}
+
+use predicate_methods;
+
 /// Whether it is one of our own nodes that emits exactly its input's rows.
 pub(crate) fn is_passthrough(plan: &Plan) -> bool {
     plan.is::<FenceExec>() || plan.is::<BalanceExec>()

@@ -10,7 +10,7 @@ use datafusion::arrow::array::{
     Array, AsArray, BooleanArray, RecordBatch, StringViewArray, UInt32Array,
 };
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
@@ -18,8 +18,8 @@ use datafusion::physical_expr::expressions::Column;
 use hashbrown::HashTable;
 
 use super::backoff::Backoff;
-use crate::plan::expr::passing_rows;
-use crate::plan::expr::substitute;
+use super::predicate_methods;
+use crate::plan::expr::{passing_rows, substitute};
 use crate::plan::{Expr, batch_of};
 use crate::stats::keys::mix;
 
@@ -80,19 +80,13 @@ impl PerValueExpr {
         substitute(&self.predicate, |_| Some(Arc::clone(&self.column)))
     }
 
-    pub fn new(column: Expr, predicate: Expr) -> Self {
+    fn new(column: Expr, predicate: Expr) -> Self {
         Self { column, predicate, backoff: Arc::default() }
     }
 }
 
 impl PhysicalExpr for PerValueExpr {
-    fn data_type(&self, _: &Schema) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn nullable(&self, _: &Schema) -> Result<bool> {
-        Ok(false)
-    }
+    predicate_methods!();
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let values = self.column.evaluate(batch)?.into_array(batch.num_rows())?;
@@ -124,10 +118,6 @@ impl PhysicalExpr for PerValueExpr {
             return internal_err!("a predicate lost its column");
         };
         Ok(Arc::new(Self::new(column, Arc::clone(&self.predicate))))
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::predicate_methods;
 use crate::plan::Expr;
 use crate::plan::expr::passing_rows;
 
@@ -46,13 +46,7 @@ pub(crate) fn share_of_decoding(rows: &BooleanBuffer) -> f64 {
 }
 
 impl PhysicalExpr for ScanHintExpr {
-    fn data_type(&self, _: &Schema) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn nullable(&self, _: &Schema) -> Result<bool> {
-        Ok(false)
-    }
+    predicate_methods!();
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let kept = match self.hint {
@@ -78,10 +72,6 @@ impl PhysicalExpr for ScanHintExpr {
         children
             .pop()
             .map_or_else(|| internal_err!("a hint needs a condition"), |it| Ok(self.hint.by(it)))
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

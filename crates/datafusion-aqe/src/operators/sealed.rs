@@ -12,14 +12,13 @@ use std::time::Instant;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::memory_pool::MemoryPool;
-
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
-use futures::{TryStreamExt, stream};
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use crate::memory::{MemoryGrant, with_pool};
@@ -84,58 +83,35 @@ impl Task {
     }
 }
 
-/// One output partition: it takes the next task whenever it is free.
-struct Lane {
-    queue: Arc<Mutex<VecDeque<Task>>>,
-    ended_tasks: Arc<Mutex<Vec<TaskReport>>>,
-    ctx: Arc<TaskContext>,
-    query_start: Instant,
-    running: Option<SendableRecordBatchStream>,
-    report: TaskReport,
-}
-
-impl Lane {
-    async fn next_batch(&mut self) -> Result<Option<datafusion::arrow::array::RecordBatch>> {
-        loop {
-            if let Some(running) = &mut self.running {
-                if let Some(batch) = running.try_next().await? {
-                    self.report.rows += batch.num_rows() as u64;
-                    self.report.bytes += fixed_size(&batch) as u64;
-                    return Ok(Some(batch));
-                }
-                // Dropping the stream frees its hash table before the next is built.
-                self.running = None;
-                self.report.elapsed = self.query_start.elapsed().saturating_sub(self.report.start);
-                self.ended_tasks.lock().push(self.report);
-            }
-            let Some(task) = self.queue.lock().pop_front() else { return Ok(None) };
-            self.report = TaskReport { start: self.query_start.elapsed(), ..TaskReport::default() };
-            self.running = Some(task.start(&self.ctx)?);
-        }
-    }
-}
-
 impl ExecutionPlan for SealedExec {
     leaf_methods!("SealedExec");
 
+    /// Each partition takes the next task whenever it is free.
     fn execute(&self, own: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         // Its tasks read their stages once, so a second run would silently give no rows.
         if !self.started_lanes.lock().insert(own) {
             return internal_err!("partition {own} of a sealed plan is gone");
         }
-        let lane = Lane {
-            queue: Arc::clone(&self.queue),
-            ended_tasks: Arc::clone(&self.ended_tasks),
-            ctx,
-            query_start: self.query_start,
-            running: None,
-            report: TaskReport::default(),
-        };
-        let schema = self.schema();
-        let batches = stream::try_unfold(lane, |mut lane| async move {
-            Ok(lane.next_batch().await?.map(|batch| (batch, lane)))
-        })
-        .and_then(move |batch| std::future::ready(relabel(batch, &schema)));
+        let (queue, ended_tasks) = (Arc::clone(&self.queue), Arc::clone(&self.ended_tasks));
+        let (schema, query_start) = (self.schema(), self.query_start);
+        let next_task = move || queue.lock().pop_front();
+        let batches = async_try_stream(move |mut output| async move {
+            while let Some(task) = next_task() {
+                let mut report =
+                    TaskReport { start: query_start.elapsed(), ..TaskReport::default() };
+                let mut running = task.start(&ctx)?;
+                while let Some(batch) = running.try_next().await? {
+                    report.rows += batch.num_rows() as u64;
+                    report.bytes += fixed_size(&batch) as u64;
+                    output.emit(relabel(batch, &schema)?).await;
+                }
+                // Dropping the stream frees its hash table before the next is built.
+                drop(running);
+                report.elapsed = query_start.elapsed().saturating_sub(report.start);
+                ended_tasks.lock().push(report);
+            }
+            Ok(())
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -1,7 +1,6 @@
 //! Sort keys as bytes that compare as the rows do.
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder};
+use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::datatypes::Schema;

@@ -69,11 +69,6 @@ struct Groups {
 }
 
 impl Groups {
-    fn add(&mut self, batch: &RecordBatch, groups: &[usize], count: usize) -> Result<()> {
-        let mut each = self.operator.calls.iter().zip(&mut self.accumulators);
-        each.try_for_each(|(call, own)| call.update(&mut **own, batch, groups, count))
-    }
-
     fn emit(&mut self, mut columns: Vec<ArrayRef>, count: usize) -> Result<Vec<RecordBatch>> {
         for accumulator in &mut self.accumulators {
             columns.push(accumulator.evaluate(EmitTo::First(count))?);
@@ -96,7 +91,9 @@ impl Transform for Groups {
             count - 1
         });
         let groups = groups.collect_vec();
-        self.add(&batch, &groups[carried..], count)?;
+        for (call, accumulator) in self.operator.calls.iter().zip(&mut self.accumulators) {
+            call.update(&mut **accumulator, &batch, &groups[carried..], count)?;
+        }
 
         let firsts = UInt64Array::from_iter_values(starts.set_indices().map(|row| row as u64));
         self.open = Some(take_arrays(&keys, &firsts.slice(count - 1, 1), None)?);

@@ -66,7 +66,7 @@ pub(crate) struct StageReadExec {
 impl StageReadExec {
     /// All rows, in as many partitions as their reader can use.
     pub fn all(stage: &Stage, estimate: Estimate) -> Self {
-        Self::new(stage, &[ReadSpec::whole(stage.all_partitions())], estimate, Use::Anywhere)
+        Self::part(stage, stage.all_partitions(), estimate)
     }
 
     /// All rows in one partition, as the side that a join holds.
@@ -127,16 +127,9 @@ impl StageReadExec {
     }
 
     fn new(stage: &Stage, specs: &[ReadSpec], estimate: Estimate, usage: Use) -> Self {
-        let slices = specs.iter().map(|spec| stage.slices(spec));
+        let slices = specs.iter().map(|spec| stage.slices(spec)).collect();
         let schema = Arc::clone(&stage.schema);
-        Self::of_slices(
-            stage.id,
-            stage.partition_sizes(),
-            schema,
-            slices.collect(),
-            estimate,
-            usage,
-        )
+        Self::of_slices(stage.id, stage.partition_sizes(), schema, slices, estimate, usage)
     }
 
     fn of_slices(

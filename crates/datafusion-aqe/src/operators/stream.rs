@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
     InputDistributionRequirements, PlanProperties,
 };
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::plan::{Expr, Plan, no_expressions};
 use crate::stats::estimate::Estimate;
@@ -183,10 +183,7 @@ impl ExecutionPlan for StreamExec {
         let batches = stream::try_unfold(running, |mut running| async move {
             Ok(running.next_batch().await?.map(|batch| (batch, running)))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            futures::StreamExt::fuse(batches),
-        )))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.fuse())))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -9,14 +9,11 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::array::new_empty_array;
+use datafusion::arrow::array::{RecordBatch, new_empty_array};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::compute::kernels::numeric::add;
-use datafusion::arrow::datatypes::{DataType, Float64Type, UInt64Type};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::Result;
-use datafusion::common::{ScalarValue, internal_datafusion_err};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef, UInt64Type};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -25,10 +22,8 @@ use itertools::Itertools;
 use super::sort_key::changes;
 use super::stream::{StreamOperator, Transform};
 use super::{FastSortExec, RowsRead};
-use crate::plan::window::Ranking;
-use crate::plan::window::{Window, WindowCall};
-use crate::plan::{Expr, batch_of, is_flat, relabel, values_of};
-use crate::plan::{Plan, bare};
+use crate::plan::window::{Ranking, Window, WindowCall};
+use crate::plan::{Expr, Plan, bare, batch_of, is_flat, relabel, values_of};
 use crate::stage::compact;
 use framed::Frame;
 use functions::{Function, PartitionSize, SortedRows};
@@ -207,13 +202,10 @@ impl Progress {
     /// The first row that those after `rows.wanted` may need.
     fn first_needed(&self, rows: &SortedRows) -> usize {
         let Some(last) = rows.wanted.len().checked_sub(1) else { return 0 };
-        let each = self.sight.frames.iter().zip(&rows.frames);
-        each.map(
-            |(own, all)| {
-                if own.start_bound.is_unbounded() { all[last].end } else { all[last].start }
-            },
-        )
-        .fold(rows.wanted.end.saturating_sub(self.sight.behind), usize::min)
+        let needed = self.sight.frames.iter().zip(&rows.frames).map(|(own, all)| {
+            if own.start_bound.is_unbounded() { all[last].end } else { all[last].start }
+        });
+        needed.fold(rows.wanted.end.saturating_sub(self.sight.behind), usize::min)
     }
 
     fn advance(&mut self, is_at_end: bool) -> Result<Vec<RecordBatch>> {

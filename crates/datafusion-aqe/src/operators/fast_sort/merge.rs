@@ -8,8 +8,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::sorter::PREFIX_BYTES;
-use super::sorter::{Place, sort};
+use super::sorter::{PREFIX_BYTES, Place, sort};
 use super::{Batches, Job};
 
 struct Cursor {

@@ -5,9 +5,8 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array, downcast_i
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{DataType, Date32Type};
 use datafusion::common::Result;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use itertools::Itertools;
-
-use super::table::{HashTable, Table};
 
 const SLOT_BITS: u32 = 9;
 const SLOTS: usize = 1 << SLOT_BITS;
@@ -24,40 +23,29 @@ pub(crate) fn has_cheap_codes(key: &DataType) -> bool {
     key.is_integer() || matches!(key, Date32 | Boolean | Utf8View | BinaryView | Dictionary(..))
 }
 
-pub(super) struct DictionaryTable(pub HashTable);
+/// Fills `groups` with each row's group in `table`.
+pub(super) fn intern(
+    table: &mut dyn GroupValues,
+    keys: &[ArrayRef],
+    groups: &mut Vec<usize>,
+) -> Result<()> {
+    groups.clear();
+    groups.resize(keys.first().map_or(0, |key| key.len()), 0);
+    let add = |cells: usize, key: &ArrayRef| {
+        Some(cells * add_codes(key, cells, groups)?).filter(|cells| *cells <= MOST_CELLS)
+    };
+    let Some(cells) = keys.iter().try_fold(1, add) else { return table.intern(keys, groups) };
 
-impl Table for DictionaryTable {
-    fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        groups.clear();
-        groups.resize(keys.first().map_or(0, |key| key.len()), 0);
-        let add = |cells: usize, key: &ArrayRef| {
-            Some(cells * add_codes(key, cells, groups)?).filter(|cells| *cells <= MOST_CELLS)
-        };
-        let Some(cells) = keys.iter().try_fold(1, add) else { return self.0.intern(keys, groups) };
-
-        let mut row_of_cell = vec![None; cells];
-        groups.iter().zip(0u64..).for_each(|(&cell, row)| row_of_cell[cell] = Some(row));
-        let rows = UInt64Array::from_iter_values(row_of_cell.iter().flatten().copied());
-        let mut found = Vec::new();
-        self.0.intern(&take_arrays(keys, &rows, None)?, &mut found)?;
-        let mut found = found.into_iter();
-        let group_of_cell =
-            row_of_cell.iter().map(|row| row.and_then(|_| found.next()).unwrap_or(0)).collect_vec();
-        groups.iter_mut().for_each(|cell| *cell = group_of_cell[*cell]);
-        Ok(())
-    }
-
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
-    }
-
-    fn into_keys(self: Box<Self>) -> Result<Vec<ArrayRef>> {
-        Box::new(self.0).into_keys()
-    }
+    let mut row_of_cell = vec![None; cells];
+    groups.iter().zip(0u64..).for_each(|(&cell, row)| row_of_cell[cell] = Some(row));
+    let rows = UInt64Array::from_iter_values(row_of_cell.iter().flatten().copied());
+    let mut found = Vec::new();
+    table.intern(&take_arrays(keys, &rows, None)?, &mut found)?;
+    let mut found = found.into_iter();
+    let group_of_cell =
+        row_of_cell.iter().map(|row| row.and_then(|_| found.next()).unwrap_or(0)).collect_vec();
+    groups.iter_mut().for_each(|cell| *cell = group_of_cell[*cell]);
+    Ok(())
 }
 
 /// Adds `stride` times each row's code to `cells`, and counts the codes. `None` if they are too many.

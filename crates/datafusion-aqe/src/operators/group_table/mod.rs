@@ -27,11 +27,9 @@ pub(crate) use table::TableKind;
 
 use super::NarrowDecimalExpr;
 use super::stream::{StreamOperator, Transform};
-use crate::plan::Expr;
 use crate::plan::aggregate::Call;
-use crate::plan::batch_of;
 use crate::plan::expr::binary;
-use crate::plan::{Plan, with_child};
+use crate::plan::{Expr, Plan, batch_of, with_child};
 use table::{Recurrence, Table};
 
 #[derive(Debug, Clone)]
@@ -168,9 +166,10 @@ impl Transform for Groups {
         match self.operator.kind {
             TableKind::Rows => return self.emit(),
             TableKind::Runs => {
-                let have_stopped = self.table.runs_have_stopped();
-                let keys = self.table.keys_of_runs().to_vec();
-                if have_stopped || self.recurrence.has_shown(&keys)? {
+                // The last batch of a file may be too short to tell.
+                let have_stopped =
+                    batch.num_rows() >= 64 && self.table.len() * 5 > batch.num_rows() * 4;
+                if have_stopped || self.recurrence.has_shown(self.table.keys_of_runs())? {
                     self.operator.kind = TableKind::Hash;
                 }
                 return self.emit();

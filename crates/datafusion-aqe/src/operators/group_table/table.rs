@@ -13,7 +13,7 @@ use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::array::ArrayTable;
-use super::dictionary::DictionaryTable;
+use super::dictionary;
 use crate::stats::keys::hash_keys;
 
 #[derive(Clone, PartialEq)]
@@ -40,10 +40,6 @@ pub(super) trait Table: Send {
     fn size(&self) -> usize;
 
     fn into_keys(self: Box<Self>) -> Result<Vec<ArrayRef>>;
-
-    fn runs_have_stopped(&self) -> bool {
-        false
-    }
 
     fn keys_of_runs(&self) -> &[ArrayRef] {
         &[]
@@ -76,13 +72,14 @@ impl Recurrence {
 
 impl TableKind {
     pub(super) fn create(&self, keys: &SchemaRef) -> Result<Box<dyn Table>> {
-        let hash = || new_group_values(keys.clone(), &GroupOrdering::None).map(HashTable);
         Ok(match self {
             Self::Rows => Box::new(OneBatch::default()),
             Self::Runs => Box::new(OneBatch { merges_runs: true, ..OneBatch::default() }),
             Self::Array(range) => Box::new(ArrayTable::new(range, keys.field(0).data_type())),
-            Self::Dictionary => Box::new(DictionaryTable(hash()?)),
-            Self::Hash => Box::new(hash()?),
+            Self::Dictionary | Self::Hash => Box::new(HashTable {
+                values: new_group_values(keys.clone(), &GroupOrdering::None)?,
+                has_few_values: *self == Self::Dictionary,
+            }),
         })
     }
 }
@@ -106,23 +103,29 @@ impl fmt::Debug for TableKind {
     }
 }
 
-pub(super) struct HashTable(Box<dyn GroupValues>);
+struct HashTable {
+    values: Box<dyn GroupValues>,
+    has_few_values: bool,
+}
 
 impl Table for HashTable {
     fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        self.0.intern(keys, groups)
+        match self.has_few_values {
+            true => dictionary::intern(&mut *self.values, keys, groups),
+            false => self.values.intern(keys, groups),
+        }
     }
 
     fn len(&self) -> usize {
-        self.0.len()
+        self.values.len()
     }
 
     fn size(&self) -> usize {
-        self.0.size()
+        self.values.size()
     }
 
     fn into_keys(mut self: Box<Self>) -> Result<Vec<ArrayRef>> {
-        self.0.emit(EmitTo::All)
+        self.values.emit(EmitTo::All)
     }
 }
 
@@ -130,22 +133,21 @@ impl Table for HashTable {
 #[derive(Default)]
 struct OneBatch {
     merges_runs: bool,
-    rows: usize,
     keys: Vec<ArrayRef>,
 }
 
 impl Table for OneBatch {
     fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        self.rows = keys.first().map_or(0, |key| key.len());
+        let rows = keys.first().map_or(0, |key| key.len());
         groups.clear();
         if !self.merges_runs {
-            groups.extend(0..self.rows);
+            groups.extend(0..rows);
             self.keys = keys.to_vec();
             return Ok(());
         }
         let runs = partition(keys)?.ranges();
         // A sum of the starts has no branch to mispredict, as a fill of each short run has.
-        groups.resize(self.rows, 0);
+        groups.resize(rows, 0);
         runs.iter().skip(1).for_each(|run| groups[run.start] = 1);
         let mut run = 0;
         for group in groups {
@@ -171,10 +173,5 @@ impl Table for OneBatch {
 
     fn keys_of_runs(&self) -> &[ArrayRef] {
         &self.keys
-    }
-
-    fn runs_have_stopped(&self) -> bool {
-        // The last batch of a file may be too short to tell.
-        self.rows >= 64 && self.len() * 5 > self.rows * 4
     }
 }

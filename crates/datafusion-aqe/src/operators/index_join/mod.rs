@@ -18,10 +18,9 @@ mod table;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::LimitStream;
 use datafusion::physical_plan::metrics::{
@@ -33,7 +32,7 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, PlanProperties,
 };
 use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 
 pub(crate) use forecast::Forecast;
@@ -41,9 +40,9 @@ pub(crate) use index::INDEX_BYTES_PER_ROW;
 pub(crate) use marker::{IndexPlan, IndexedExpr};
 pub(crate) use method::{lookups_of, rank_by};
 
-use crate::plan::{Plan, no_expressions};
+use crate::plan::{Plan, no_expressions, replace_nodes};
 use method::Method;
-use stream::{Partition, Phase};
+use probe::Joining;
 use table::Table;
 
 type PendingTable = Shared<BoxFuture<'static, Result<Arc<Table>, Arc<DataFusionError>>>>;
@@ -66,12 +65,9 @@ struct SharedTable {
 impl IndexJoinExec {
     /// An optimized `plan` with this operator in place of each marked join.
     pub fn put_into(plan: Plan) -> Result<Plan> {
-        let changed = plan.transform_up(|node| {
-            Ok(Method::of(&node)?.map_or(Transformed::no(Arc::clone(&node)), |method| {
-                Transformed::yes(Self::over(node, Arc::new(method)))
-            }))
-        })?;
-        Ok(changed.data)
+        replace_nodes(plan, |node| {
+            Ok(Method::of(node)?.map(|method| Self::over(Arc::clone(node), Arc::new(method))))
+        })
     }
 
     fn over(written: Plan, method: Arc<Method>) -> Plan {
@@ -138,16 +134,13 @@ impl ExecutionPlan for IndexJoinExec {
         let table = self.table(held, partition, &ctx)?;
         let (method, batch_size) =
             (Arc::clone(&self.method), ctx.session_config().batch_size().max(1));
-        let phase = Phase::Probing(streamed.execute(partition, ctx)?, None);
+        let streamed = streamed.execute(partition, ctx)?;
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let listed_pairs = MetricBuilder::new(&self.metrics).counter("listed_pairs", partition);
-        let batches = table.map_err(DataFusionError::Shared).map_ok(move |table| {
-            let own = Partition { method, table, batch_size, metrics, listed_pairs, phase };
-            futures::stream::try_unfold(own, |mut own| async move {
-                Ok::<_, DataFusionError>(own.next_batch().await?.map(|batch| (batch, own)))
-            })
+        let batches = async_try_stream(move |output| async move {
+            let table = table.await.map_err(DataFusionError::Shared)?;
+            Joining { method, table, batch_size, metrics, listed_pairs }.run(streamed, output).await
         });
-        let batches = futures::stream::once(batches).try_flatten().fuse();
         let all = Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches));
         let uncounted = BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), partition);
         Ok(Box::pin(LimitStream::new(all, 0, self.fetch(), uncounted)))

@@ -1,9 +1,11 @@
 //! Joins one streamed batch with the table, a bounded number of pairs at a time. The streamed rows
 //! keep their order, as they do in a hash join.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{RecordBatch, UInt32Array, UInt32Builder};
 use datafusion::common::{JoinType, Result};
-use datafusion::physical_plan::metrics::Count;
+use datafusion::physical_plan::metrics::{BaselineMetrics, Count};
 use itertools::Itertools;
 
 use super::entries::Search;
@@ -11,16 +13,18 @@ use super::method::Method;
 use super::pairs::{Inputs, Pairs, Picked};
 use super::table::Table;
 
-#[derive(Clone, Copy)]
-pub(super) struct Joining<'a> {
-    pub method: &'a Method,
-    pub table: &'a Table,
+/// What all streamed batches of one partition share.
+pub(super) struct Joining {
+    pub method: Arc<Method>,
+    pub table: Arc<Table>,
     pub batch_size: usize,
-    pub listed_pairs: &'a Count,
+    pub metrics: BaselineMetrics,
+    pub listed_pairs: Count,
 }
 
-pub(super) struct Probe {
-    pub batch: RecordBatch,
+pub(super) struct Probe<'a> {
+    joining: &'a Joining,
+    batch: &'a RecordBatch,
     /// For each index, and each row.
     searches: Vec<Vec<Search>>,
     is_whole: bool,
@@ -42,10 +46,11 @@ enum Progress {
     Done,
 }
 
-impl Probe {
-    pub fn try_new(batch: RecordBatch, Joining { method, table, .. }: Joining) -> Result<Self> {
+impl<'a> Probe<'a> {
+    pub fn try_new(batch: &'a RecordBatch, joining: &'a Joining) -> Result<Self> {
         use JoinType::{RightAnti, RightMark, RightSemi};
-        let all: Vec<_> = table.indexes.iter().map(|index| index.searches(&batch)).try_collect()?;
+        let Joining { method, table, .. } = joining;
+        let all: Vec<_> = table.indexes.iter().map(|index| index.searches(batch)).try_collect()?;
         let rows = batch.num_rows();
         let is_whole = all.iter().all(|searches| searches.is_whole);
         // A search without its keys goes through several runs, so its first is not the nearest.
@@ -59,12 +64,8 @@ impl Probe {
             },
             false => Progress::AllPairs { next_row: 0, given: 0 },
         };
-        Ok(Self {
-            batch,
-            searches: all.into_iter().map(|s| s.of_rows).collect(),
-            is_whole,
-            progress,
-        })
+        let searches = all.into_iter().map(|searches| searches.of_rows).collect();
+        Ok(Self { joining, batch, searches, is_whole, progress })
     }
 
     pub fn is_done(&self) -> bool {
@@ -72,11 +73,11 @@ impl Probe {
     }
 
     /// Does some of the work, and gives the rows that this settles.
-    pub fn advance(&mut self, joining: Joining) -> Result<Picked> {
+    pub fn advance(&mut self) -> Result<Picked> {
         match std::mem::replace(&mut self.progress, Progress::Done) {
-            Progress::AllPairs { next_row, given } => self.more_pairs(next_row, given, joining),
+            Progress::AllPairs { next_row, given } => self.more_pairs(next_row, given),
             Progress::FirstPartners { open, tries, partners } => {
-                self.try_partners(open, tries, partners, joining)
+                self.try_partners(open, tries, partners)
             }
             Progress::Done => Ok(Pairs::default().into()),
         }
@@ -103,21 +104,22 @@ impl Probe {
         pairs.len() >= most
     }
 
-    fn passing(&self, pairs: Pairs, joining: Joining) -> Result<Pairs> {
-        let Joining { method, table, listed_pairs, .. } = joining;
+    fn passing(&self, pairs: Pairs) -> Result<Pairs> {
+        let Joining { method, table, listed_pairs, .. } = self.joining;
         listed_pairs.add(pairs.len());
         let filter = if self.is_whole { method.residual.as_ref() } else { Some(&method.condition) };
-        pairs.passing(filter, Inputs { held: &table.rows, streamed: &self.batch })
+        pairs.passing(filter, Inputs { held: &table.rows, streamed: self.batch })
     }
 
-    fn more_pairs(&mut self, mut row: usize, mut given: u32, joining: Joining) -> Result<Picked> {
+    fn more_pairs(&mut self, mut row: usize, mut given: u32) -> Result<Picked> {
         use JoinType::*;
-        let (Joining { method, table, batch_size, .. }, rows) = (joining, self.batch.num_rows());
+        let (method, table) = (&*self.joining.method, &*self.joining.table);
+        let (batch_size, rows) = (self.joining.batch_size, self.batch.num_rows());
         let mut pairs = Pairs::with_capacity(batch_size.min(8192));
         while row < rows && !self.list(row, batch_size, table, &mut pairs) {
             row += 1;
         }
-        let pairs = self.passing(pairs, joining)?;
+        let pairs = self.passing(pairs)?;
         let gives_no_pairs = matches!(method.kind, LeftSemi | LeftAnti | LeftMark);
         if method.gives_held_rows_last() {
             pairs.held.iter().for_each(|&held| table.mark(held, gives_no_pairs));
@@ -138,12 +140,12 @@ impl Probe {
         mut open: Vec<u32>,
         tries: usize,
         mut partners: Vec<Option<u32>>,
-        joining: Joining,
     ) -> Result<Picked> {
-        let tries = tries.min(joining.batch_size / open.len().max(1)).max(1);
+        let Joining { method, table, batch_size, .. } = self.joining;
+        let tries = tries.min(batch_size / open.len().max(1)).max(1);
         let mut pairs = Pairs::with_capacity(open.len() * tries);
-        open.retain(|&row| self.list(row as usize, pairs.len() + tries, joining.table, &mut pairs));
-        let Pairs { held, streamed } = self.passing(pairs, joining)?;
+        open.retain(|&row| self.list(row as usize, pairs.len() + tries, table, &mut pairs));
+        let Pairs { held, streamed } = self.passing(pairs)?;
         for (held, row) in held.into_iter().zip(streamed) {
             partners[row as usize].get_or_insert(held);
         }
@@ -152,7 +154,7 @@ impl Probe {
             self.progress = Progress::FirstPartners { open, tries: 2 * tries, partners };
             return Ok(Pairs::default().into());
         }
-        let is_given = |partner: &Option<u32>| match joining.method.kind {
+        let is_given = |partner: &Option<u32>| match method.kind {
             JoinType::Inner | JoinType::RightSemi => partner.is_some(),
             JoinType::RightAnti => partner.is_none(),
             _ => true,
