@@ -6,8 +6,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{JoinSide, Result};
 use itertools::Itertools;
 
-use super::Join;
 use super::skew_split::{self, Shuffled};
+use super::{Join, SIDES, Sides};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::Demand;
 use crate::rules::layout::{Load, skew};
@@ -19,52 +19,36 @@ use crate::stats::{Sample, Size};
 /// How many times its estimate a hot key is feared to make a join.
 const MOST_GROWTH: f64 = 16.0;
 
-impl Join {
+impl Sides {
     /// Whether the first rows show a key that would overload one partition of a streaming join.
-    pub(super) async fn looks_skewed(&self, held: &Subplan, streamed: &Subplan) -> Result<bool> {
-        let (options, cores) = (&self.context.options, self.context.machine.cores);
-        let could_matter = held.estimate.bytes() + streamed.estimate.bytes() + self.output.bytes()
-            > options.skew_threshold.bytes() as f64 / MOST_GROWTH;
-        if !could_matter || cores == 1 || self.demand == Demand::FirstRows {
+    pub(super) async fn looks_skewed(&self) -> Result<bool> {
+        let Join { context, spec, subject, output, demand, .. } = &self.join;
+        let options = &context.options;
+        let bytes = self.held.estimate.bytes() + self.streamed.estimate.bytes() + output.bytes();
+        let could_matter = bytes > options.skew_threshold.bytes() as f64 / MOST_GROWTH;
+        if !could_matter || context.machine.cores == 1 || *demand == Demand::FirstRows {
             return Ok(false);
         }
-        let rewrite = Decision::new(DecisionKind::SkewSplit, &self.subject);
         if !options.enable_key_statistics {
-            self.context.decline(rewrite, Objection::turned_off("aqe.enable_key_statistics"));
+            let rewrite = Decision::new(DecisionKind::SkewSplit, subject);
+            context.decline(rewrite, Objection::turned_off("aqe.enable_key_statistics"));
             return Ok(false);
         }
-        let [left, right] = self.by_role([held, streamed]);
-        let [of_left, of_right] =
-            [JoinSide::Left, JoinSide::Right].map(|side| self.spec.key_columns(side));
-        let samples =
-            Subplan::sample_both(&self.context, [(left, of_left), (right, of_right)]).await?;
-        let sides = samples.into_iter().zip([(JoinSide::Left, left), (JoinSide::Right, right)]);
-        let sides: Vec<_> = sides
-            .map(|(sample, (side, input))| {
-                ShuffleForecast::of(self, side, &input.estimate, &sample.unwrap_or_default())
-            })
+        let keyed = SIDES.map(|side| (self.input(side), spec.key_columns(side)));
+        let samples = Subplan::sample_both(context, keyed).await?.into_iter().zip(SIDES);
+        let sides: Vec<_> = samples
+            .map(|(sample, side)| self.forecast_shuffle(side, &sample.unwrap_or_default()))
             .try_collect()?;
-        let loads = skew_split::loads(sides[0].shuffled(), sides[1].shuffled());
+        let loads = skew_split::loads(&sides[0], &sides[1]);
         let target = options.advisory_partition_size.bytes().max(1);
-        let can_split = |load: &Load| skew_split::cut(&self.spec, load, target).is_some();
-        let verdict = skew::check(&loads, can_split, options);
-        if let Err(objection) = verdict {
-            let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
-            self.context.decline(rewrite.bytes("est_largest_load", largest), objection);
-        }
-        Ok(verdict.is_ok())
+        let can_split = |load: &Load| skew_split::cut(spec, load, target).is_some();
+        Ok(skew::splits_any(context, subject, &loads, can_split))
     }
-}
 
-/// What an input's shuffle would look like, judged by a few of its rows.
-struct ShuffleForecast {
-    sizes: Vec<Size>,
-    profile: KeyProfile,
-}
-
-impl ShuffleForecast {
-    fn of(join: &Join, side: JoinSide, estimate: &Estimate, sample: &Sample) -> Result<Self> {
-        let (spec, keys) = (&join.spec, join.spec.key_columns(side));
+    /// What an input's shuffle would look like, judged by a few of its rows.
+    fn forecast_shuffle(&self, side: JoinSide, sample: &Sample) -> Result<Shuffled> {
+        let Join { context, spec, .. } = &self.join;
+        let (keys, estimate) = (spec.key_columns(side), &self.input(side).estimate);
         let hashes_of = |batch: &RecordBatch| -> Result<_> {
             let keys = keys.iter().map(|&key| Arc::clone(batch.column(key))).collect_vec();
             let mut hashes = hash_keys(&keys, 0)?;
@@ -87,7 +71,7 @@ impl ShuffleForecast {
             .min(*rows);
         let profile = KeyProfile::of_samples(&places, *rows, distinct);
 
-        let partitions = join.context.machine.cores;
+        let partitions = context.machine.cores;
         let light = (rows - profile.heavy.iter().map(|key| key.rows).sum::<f64>()).max(0.0);
         let mut rows = vec![light / partitions as f64; partitions];
         profile.heavy.iter().for_each(|key| rows[partition_of(key.hash, partitions)] += key.rows);
@@ -98,10 +82,6 @@ impl ShuffleForecast {
                 bytes: (rows * estimate.row_width()).min(most) as usize,
             }
         };
-        Ok(Self { sizes: rows.into_iter().map(size).collect(), profile })
-    }
-
-    fn shuffled(&self) -> Shuffled<'_> {
-        Shuffled { sizes: &self.sizes, profile: Some(&self.profile) }
+        Ok(Shuffled { sizes: rows.into_iter().map(size).collect(), profile: Some(profile) })
     }
 }

@@ -14,7 +14,7 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
-use super::Join;
+use super::{SIDES, Sides};
 use crate::plan::expr::column;
 use crate::plan::join::JoinKey;
 use crate::plan::{Plan, select};
@@ -22,15 +22,16 @@ use crate::rules::subplan::Subplan;
 
 const KEY: &str = "#constant_key";
 
-pub(super) async fn out_of_core(mut join: Join, held: Subplan, streamed: Subplan) -> Result<Plan> {
-    let [left, right] = join.by_role([&held, &streamed]).map(|side| side.schema().fields().len());
+pub(super) async fn out_of_core(sides: Sides) -> Result<Plan> {
+    let [left, right] = SIDES.map(|side| sides.input(side).schema().fields().len());
+    let Sides { mut join, held, streamed } = sides;
     join.spec.keys = vec![JoinKey { left, right }];
     let (held, streamed) = (with_key(held)?, with_key(streamed)?);
     // In the output, the left side's key comes before the right side's columns or the mark.
     join.wanted.iter_mut().filter(|at| **at >= left).for_each(|at| *at += 1);
     let at = left.min(join.output.columns.len());
     join.output.columns.splice(at..at, held.estimate.columns.last().cloned());
-    let joined = join.shuffled(held, streamed).await?;
+    let joined = Sides { join, held, streamed }.shuffled().await?;
     let own = joined.schema().fields().iter().positions(|f| f.name() != KEY).collect_vec();
     select(joined, &own)
 }

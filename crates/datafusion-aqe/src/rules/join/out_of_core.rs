@@ -34,16 +34,10 @@ impl Join {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Fit {
-    /// This side's table fits.
-    Hashing(JoinSide),
-    Neither,
-}
-
-pub(crate) fn fit(load: &Load, preferred: JoinSide, task_limit: usize) -> Fit {
-    let fits = |side: &JoinSide| hash_table_need(side_of(load, *side)) <= task_limit;
-    [preferred, preferred.negate()].into_iter().find(fits).map_or(Fit::Neither, Fit::Hashing)
+/// A side whose table fits, if either does.
+pub(crate) fn side_that_fits(load: &Load, preferred: JoinSide, limit: usize) -> Option<JoinSide> {
+    let fits = |side: &JoinSide| hash_table_need(side_of(load, *side)) <= limit;
+    [preferred, preferred.negate()].into_iter().find(fits)
 }
 
 pub(crate) fn side_of(load: &Load, side: JoinSide) -> Size {

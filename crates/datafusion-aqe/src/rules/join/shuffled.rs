@@ -11,10 +11,9 @@ use std::sync::Arc;
 
 use datafusion::common::{JoinSide, Result, ScalarValue};
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::tasks::JoinTasks;
-use super::{Join, Room};
+use super::{Room, Sides};
 use crate::memory::{MemoryGrant, shares};
 use crate::plan::expr::column;
 use crate::plan::join::JoinMethod;
@@ -23,113 +22,108 @@ use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
 use crate::rules::costs::cost_to_hash;
 use crate::rules::layout::{Layout, partitions_for};
-use crate::rules::subplan::Subplan;
 
 /// Tasks need no more than this each to be efficient, however large the pool.
 const AMPLE_TASK_BYTES: usize = 256 << 20;
 /// With less than this, tasks would be mostly overhead. They take it and may fail.
 const LEAST_TASK_BYTES: usize = 32 << 10;
 
-impl Join {
-    pub(super) async fn shuffled(self, held: Subplan, streamed: Subplan) -> Result<Plan> {
-        let held = self.shuffle_held(held).await?;
-        self.shuffle_streamed(held, streamed).await
+impl Sides {
+    pub(super) async fn shuffled(mut self) -> Result<Plan> {
+        self.shuffle_held().await?;
+        self.shuffle_streamed().await
     }
 
     /// For a held side that may not fit. If it turns out to, the other side is not stored.
-    pub(super) async fn measure_first(self, held: Subplan, streamed: Subplan) -> Result<Plan> {
-        let held = self.shuffle_held(held).await?;
-        let room = self.room_for(&held).await?;
-        if matches!(room, Room::Enough(_)) && !held.is_empty() {
-            return self.choose_method(held, streamed, room).await;
+    pub(super) async fn measure_first(mut self) -> Result<Plan> {
+        self.shuffle_held().await?;
+        let room = self.join.room_for(&self.held).await?;
+        if matches!(room, Room::Enough(_)) && !self.held.is_empty() {
+            return self.choose_method(room).await;
         }
         drop(room);
-        self.shuffle_streamed(held, streamed).await
+        self.shuffle_streamed().await
     }
 
-    async fn shuffle_held(&self, held: Subplan) -> Result<Subplan> {
-        let context = &self.context;
-        let need = self.table_need(held.estimate.size());
+    async fn shuffle_held(&mut self) -> Result<()> {
+        let context = &self.join.context;
+        let need = self.join.table_need(self.held.estimate.size());
         let of_pool = |size| shares::JOIN_TASKS.of(size) / context.tasks_per_pool();
         let task_guess = context.machine.pool_size.map_or(usize::MAX, of_pool);
         // A key stands out only among as many partitions as there are cores to keep busy.
         let fitting = partitions_for(need, task_guess).max(context.tasks_per_pool());
-        self.shuffle_side(held, self.hashed, context.stated_partitions().unwrap_or(fitting)).await
+        self.shuffle_side(self.join.hashed, context.stated_partitions().unwrap_or(fitting)).await
     }
 
     /// Either side may turn out empty or small: the first before the other is shuffled at all.
-    async fn shuffle_streamed(mut self, mut held: Subplan, mut streamed: Subplan) -> Result<Plan> {
-        if let Some(plan) = self.simpler(&mut held, &mut streamed).await? {
+    async fn shuffle_streamed(mut self) -> Result<Plan> {
+        if let Some(plan) = self.simpler().await? {
             return Ok(plan);
         }
-        let partitions = held.stage().map_or(1, |stage| stage.partitions.len());
-        streamed = self.shuffle_side(streamed, self.hashed.negate(), partitions).await?;
-        if self.context.config().optimizer.join_reordering
-            && !self.holds_nearest()
-            && cost_to_hash(&streamed.estimate) < cost_to_hash(&held.estimate)
+        let partitions = self.held.stage().map_or(1, |stage| stage.partitions.len());
+        self.shuffle_side(self.join.hashed.negate(), partitions).await?;
+        if self.join.context.config().optimizer.join_reordering
+            && !self.join.holds_nearest()
+            && cost_to_hash(&self.streamed.estimate) < cost_to_hash(&self.held.estimate)
         {
-            std::mem::swap(&mut held, &mut streamed);
-            self.hashed = self.hashed.negate();
+            self.turn();
         }
-        match self.simpler(&mut held, &mut streamed).await? {
+        match self.simpler().await? {
             Some(plan) => Ok(plan),
-            None => Box::pin(self.in_tasks(held, streamed)).await,
+            None => Box::pin(self.in_tasks()).await,
         }
     }
 
-    async fn shuffle_side(
-        &self,
-        input: Subplan,
-        side: JoinSide,
-        partitions: usize,
-    ) -> Result<Subplan> {
-        let shuffle = self.shuffle(side, &input.schema(), partitions, 0);
-        input.store_anew(&self.context, Some(shuffle)).await
+    async fn shuffle_side(&mut self, side: JoinSide, partitions: usize) -> Result<()> {
+        let input = if side == self.join.hashed { &mut self.held } else { &mut self.streamed };
+        let shuffle = self.join.shuffle(side, &input.schema(), partitions, 0);
+        *input = input.take().store_anew(&self.join.context, Some(shuffle)).await?;
+        Ok(())
     }
 
     /// The join without an empty side, or as a broadcast, which takes both inputs.
-    async fn simpler(&self, held: &mut Subplan, streamed: &mut Subplan) -> Result<Option<Plan>> {
-        let without_empty_side = self.without_empty_side(held, streamed)?;
-        if without_empty_side.is_some() || !self.is_broadcast(held, streamed) {
+    async fn simpler(&mut self) -> Result<Option<Plan>> {
+        let without_empty_side = self.without_empty_side()?;
+        if without_empty_side.is_some() || !self.is_broadcast() {
             return Ok(without_empty_side);
         }
-        match self.room_for(held).await? {
+        match self.join.room_for(&self.held).await? {
             Room::TooLittle => Ok(None),
-            room => {
-                self.in_memory(JoinMethod::Broadcast, held.take(), streamed.take(), room).map(Some)
-            }
+            room => self.in_memory(JoinMethod::Broadcast, room).map(Some),
         }
     }
 
-    async fn in_tasks(self, held: Subplan, streamed: Subplan) -> Result<Plan> {
-        let context = Arc::clone(&self.context);
-        let need = held.stage().map_or(0, |stage| self.table_need(stage.size()));
+    async fn in_tasks(self) -> Result<Plan> {
+        let Self { join, held, .. } = &self;
+        let context = Arc::clone(&join.context);
+        let need = held.stage().map_or(0, |stage| join.table_need(stage.size()));
         let TaskMemory { lanes, task_limit, grant } =
             TaskMemory::for_tables(&context, need).await?;
         let exceeds_memory = task_limit.is_some_and(|limit| need > limit * lanes);
         // Sorting each task's rows is slower than hashing them, and needs memory of its own.
-        let is_sort_merge = self.partitioned_method() == JoinMethod::SortMerge && !exceeds_memory;
+        let is_sort_merge = join.partitioned_method() == JoinMethod::SortMerge && !exceeds_memory;
         let method =
             if is_sort_merge { JoinMethod::SortMerge } else { JoinMethod::PartitionedHash };
-        self.report_broadcast(false, &held, &streamed);
+        self.report_broadcast(false);
         if !is_sort_merge {
-            self.report_swap(&held, &streamed);
+            self.report_swap();
         }
         if let Some(limit) = task_limit.filter(|_| exceeds_memory) {
             context.decide(
-                Decision::new(DecisionKind::OutOfCore, &self.subject)
+                Decision::new(DecisionKind::OutOfCore, &join.subject)
                     .bytes("hash_table", need)
                     .bytes("task_limit", limit)
                     .count("partitions", held.stage().map_or(0, |stage| stage.partitions.len()))
                     .count("at_once", lanes),
             );
         }
-        let [left, right] = self.by_role([held, streamed]);
-        let schema = build_join_schema(&left.schema(), &right.schema(), &self.spec.kind).0;
-        let (wanted, mut output) = (self.wanted.clone(), self.output.clone());
+        let schema = self.output_schema();
+        let Self { join, held, streamed } = self;
+        let [left, right] = join.by_role([held, streamed]);
+        let (wanted, mut output) = (join.wanted.clone(), join.output.clone());
         output.columns = wanted.iter().filter_map(|&at| output.columns.get(at).cloned()).collect();
         output.work = left.estimate.rows + right.estimate.rows + output.rows;
-        let operator = JoinTasks { join: self, method };
+        let operator = JoinTasks { join, method };
         let layout = Layout { context: Arc::clone(&context), operator, task_limit };
         let parts = layout.parts(vec![left, right], 0).await?;
         // No projection reaches through the seal, so its parts compute only the wanted columns.

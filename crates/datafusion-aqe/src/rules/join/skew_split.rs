@@ -13,8 +13,9 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::common::JoinSide;
+use datafusion::common::JoinSide::{self, Left, Right};
 
+use super::SIDES;
 use super::out_of_core::side_of;
 use crate::plan::join::JoinSpec;
 use crate::rules::layout::Load;
@@ -24,10 +25,9 @@ use crate::stats::keys::{KeyProfile, partition_of};
 const MAX_PIECES: usize = 256;
 
 /// One side of a partitioned join.
-#[derive(Clone, Copy)]
-pub(crate) struct Shuffled<'a> {
-    pub sizes: &'a [Size],
-    pub profile: Option<&'a KeyProfile>,
+pub(crate) struct Shuffled {
+    pub sizes: Vec<Size>,
+    pub profile: Option<KeyProfile>,
 }
 
 /// How many pieces each side is cut into. Every pair of pieces is a task.
@@ -37,8 +37,8 @@ pub(crate) struct Pieces {
     pub right: usize,
 }
 
-pub(crate) fn loads(left: Shuffled, right: Shuffled) -> Vec<Load> {
-    let width = |side: Shuffled| {
+pub(crate) fn loads(left: &Shuffled, right: &Shuffled) -> Vec<Load> {
+    let width = |side: &Shuffled| {
         let total: Size = side.sizes.iter().copied().sum();
         total.bytes as f64 / total.rows.max(1) as f64
     };
@@ -49,15 +49,15 @@ pub(crate) fn loads(left: Shuffled, right: Shuffled) -> Vec<Load> {
         inputs: vec![left, right],
         output_bytes: ((rows * row_width) as usize).min(most),
     };
-    left.sizes.iter().zip(right.sizes).zip(matches_by_partition(left, right)).map(load).collect()
+    left.sizes.iter().zip(&right.sizes).zip(matches_by_partition(left, right)).map(load).collect()
 }
 
-fn matches_by_partition(left: Shuffled, right: Shuffled) -> Vec<f64> {
+fn matches_by_partition(left: &Shuffled, right: &Shuffled) -> Vec<f64> {
     let count = left.sizes.len();
-    let (Some(left_keys), Some(right_keys)) = (left.profile, right.profile) else {
+    let (Some(left_keys), Some(right_keys)) = (&left.profile, &right.profile) else {
         return vec![0.0; count];
     };
-    let (left, right) = (Spread::of(left.sizes, left_keys), Spread::of(right.sizes, right_keys));
+    let (left, right) = (Spread::of(&left.sizes, left_keys), Spread::of(&right.sizes, right_keys));
     let keys_each = (left.light_keys.max(right.light_keys) / count as f64).max(1.0);
     let light = left.light_rows.iter().zip(&right.light_rows);
     let mut matches: Vec<_> = light.map(|(l, r)| l * r / keys_each).collect();
@@ -100,31 +100,20 @@ impl Spread {
 /// How to cut a skewed partition into tasks of about `target` bytes, if cutting it helps.
 pub(crate) fn cut(spec: &JoinSpec, load: &Load, target: usize) -> Option<Pieces> {
     let wanted = load.bytes().div_ceil(target).clamp(2, MAX_PIECES);
+    let if_allowed = |side, pieces: usize| if spec.can_cut(side) { pieces } else { 1 };
     // Each piece reads the other side again, so it must save more than that.
-    let most = |side, own: Size, other: Size| {
+    let most = |side: JoinSide| {
+        let (own, other) = (side_of(load, side), side_of(load, side.negate()));
         let worthwhile = own.bytes.saturating_add(load.output_bytes) / other.bytes.max(1);
-        if spec.can_cut(side) { worthwhile.min(own.rows).max(1) } else { 1 }
+        if_allowed(side, worthwhile.min(own.rows).max(1))
     };
-    let most_left =
-        most(JoinSide::Left, side_of(load, JoinSide::Left), side_of(load, JoinSide::Right));
-    let most_right =
-        most(JoinSide::Right, side_of(load, JoinSide::Right), side_of(load, JoinSide::Left));
-    let by_size = |size: Size| size.bytes.div_ceil(target).clamp(1, MAX_PIECES.isqrt());
+    let larger = if most(Left) >= most(Right) { Left } else { Right };
     // The smaller side is cut only for its own size; the larger takes the rest.
-    let pieces = if most_left >= most_right {
-        let right =
-            if spec.can_cut(JoinSide::Right) { by_size(side_of(load, JoinSide::Right)) } else { 1 };
-        Pieces { left: wanted.div_ceil(right).min(most_left * right), right }
-    } else {
-        let left =
-            if spec.can_cut(JoinSide::Left) { by_size(side_of(load, JoinSide::Left)) } else { 1 };
-        Pieces { left, right: wanted.div_ceil(left).min(most_right * left) }
-    };
-    let pieces = Pieces {
-        left: if spec.can_cut(JoinSide::Left) { pieces.left } else { 1 },
-        right: if spec.can_cut(JoinSide::Right) { pieces.right } else { 1 },
-    };
-    (pieces.left * pieces.right > 1).then_some(pieces)
+    let by_size = side_of(load, larger.negate()).bytes.div_ceil(target);
+    let of_smaller = if_allowed(larger.negate(), by_size.clamp(1, MAX_PIECES.isqrt()));
+    let of_larger = if_allowed(larger, wanted.div_ceil(of_smaller).min(most(larger) * of_smaller));
+    let [left, right] = SIDES.map(|side| if side == larger { of_larger } else { of_smaller });
+    (left * right > 1).then_some(Pieces { left, right })
 }
 
 #[cfg(test)]
@@ -141,8 +130,8 @@ mod tests {
     }
 
     fn by_bytes(left: &[usize], right: &[usize]) -> Vec<Load> {
-        let (left, right) = (megabytes(left), megabytes(right));
-        loads(Shuffled { sizes: &left, profile: None }, Shuffled { sizes: &right, profile: None })
+        let side = |sizes| Shuffled { sizes: megabytes(sizes), profile: None };
+        loads(&side(left), &side(right))
     }
 
     #[test]
@@ -159,11 +148,10 @@ mod tests {
 
     #[test]
     fn a_key_that_multiplies_rows_is_seen_though_its_bytes_are_few() {
-        let sizes = megabytes(&[4; 200]);
         let profile =
             KeyProfile { distinct: 5e7, heavy: vec![HeavyKey { hash: 0, rows: 20_000.0 }] };
-        let side = Shuffled { sizes: &sizes, profile: Some(&profile) };
-        let flags = skewed(&loads(side, side), &Default::default());
+        let side = Shuffled { sizes: megabytes(&[4; 200]), profile: Some(profile) };
+        let flags = skewed(&loads(&side, &side), &Default::default());
         assert!(flags[0] && !flags[1..].contains(&true));
     }
 

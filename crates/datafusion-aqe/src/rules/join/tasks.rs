@@ -4,9 +4,9 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{JoinSide, JoinType, Result, internal_err};
 use itertools::Itertools;
 
-use super::Join;
-use super::out_of_core::{Fit, fit, hash_table_need, pieces_to_fit, side_of};
+use super::out_of_core::{hash_table_need, pieces_to_fit, side_of, side_that_fits};
 use super::skew_split::{self, Pieces, Shuffled};
+use super::{Join, SIDES};
 use crate::plan::expr::column;
 use crate::plan::join::{JoinMethod, JoinSpec};
 use crate::plan::{Plan, select};
@@ -14,8 +14,6 @@ use crate::report::{Decision, DecisionKind, Subject};
 use crate::rules::empty;
 use crate::rules::layout::{KeyedOperator, Load, Task};
 use crate::stage::{ReadSpec, Shuffle, Stage};
-
-const SIDES: [JoinSide; 2] = [JoinSide::Left, JoinSide::Right];
 
 /// What a task computes from its two reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,9 +71,9 @@ impl KeyedOperator for JoinTasks {
     }
 
     fn loads(&self, inputs: &[&Stage]) -> Vec<Load> {
-        let sizes = [0, 1].map(|input| inputs[input].partition_sizes());
-        let side = |at: usize| Shuffled { sizes: &sizes[at], profile: inputs[at].profile.as_ref() };
-        let mut loads = skew_split::loads(side(0), side(1));
+        let side =
+            |of: &Stage| Shuffled { sizes: of.partition_sizes(), profile: of.profile.clone() };
+        let mut loads = skew_split::loads(&side(inputs[0]), &side(inputs[1]));
         for load in loads.iter_mut().filter(|_| self.join.index_bytes_per_row > 0) {
             load.inputs.iter_mut().for_each(|size| *size = self.join.with_indexes(*size));
             // That counts every pair of a key, and an index lists few of them.
@@ -111,14 +109,11 @@ impl KeyedOperator for JoinTasks {
             pairs.map(|(left, right)| Task { method, reads: vec![left, right] }).collect_vec()
         };
         let decision = |kind, what: &str| {
-            Decision::new(
-                kind,
-                Subject { text: format!("{what} {partition} of {subject}"), ..subject.clone() },
-            )
-            .bytes("left", left.bytes)
-            .bytes("right", right.bytes)
+            let text = format!("{what} {partition} of {subject}");
+            let rewrite = Decision::new(kind, Subject { text, ..subject.clone() });
+            rewrite.bytes("left", left.bytes).bytes("right", right.bytes)
         };
-        let Fit::Hashing(mut hashed) = fit(load, *usual, memory) else {
+        let Some(mut hashed) = side_that_fits(load, *usual, memory) else {
             let of_left = Pieces { left: pieces_to_fit(left, memory), right: 1 };
             let of_right = Pieces { left: 1, right: pieces_to_fit(right, memory) };
             let rewrite = decision(DecisionKind::OutOfCore, "indivisible partition");

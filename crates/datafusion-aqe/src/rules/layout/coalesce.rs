@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use crate::config::AdaptiveOptions;
-use crate::report::{Decision, DecisionKind, Objection, Subject};
+use crate::report::{DecisionKind, Objection};
 use crate::rules::Machine;
 use crate::rules::gate::turned_off;
 use crate::stats::estimate::{Certainty, Estimate};
@@ -66,20 +66,6 @@ pub(crate) fn merge(
     }
     let minimum = if most == usize::MAX { options.min_partition_size.bytes() } else { 0 };
     pack(sizes, target.min(most), minimum)
-}
-
-pub(crate) fn decision(
-    subject: &Subject,
-    before: usize,
-    after: usize,
-    bytes: usize,
-    target: usize,
-) -> Decision {
-    Decision::new(DecisionKind::Coalesce, subject)
-        .count("partitions_before", before)
-        .count("partitions_after", after)
-        .bytes("size", bytes)
-        .bytes("target", target)
 }
 
 /// Why a shuffle's partitions were left as they are.

@@ -112,29 +112,21 @@ impl<Operator: KeyedOperator> Layout<Operator> {
         let total = loads.iter().map(Load::bytes).sum();
         let target = coalesce::target_size(total, options, context.machine);
         let mut skewed = skew::skewed(loads, options);
-        if !operator.heeds_skew() {
-            skewed.fill(false);
-        } else if let Err(objection) =
-            skew::check(loads, |load| operator.can_split(load, target), options)
+        let can_split = |load: &Load| operator.can_split(load, target);
+        if !operator.heeds_skew()
+            || !skew::splits_any(context, operator.subject(), loads, can_split)
         {
-            let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
-            let rewrite = Decision::new(DecisionKind::SkewSplit, operator.subject());
-            context.decline(rewrite.bytes("est_largest_load", largest), objection);
             skewed.fill(false);
         }
         let even = loads.iter().zip(&skewed).filter(|(_, skewed)| !**skewed);
         let even = even.map(|(load, _)| load.bytes()).collect_vec();
         let piece_size = target.max(even.iter().sum::<usize>() / even.len().max(1));
 
+        let memory = self.task_limit.unwrap_or(usize::MAX);
         let (mut tasks, mut ordinary) = (Vec::new(), Vec::new());
         for (partition, load) in loads.iter().enumerate().filter(|(p, _)| !elsewhere.contains(p)) {
             let split_to = skewed[partition].then_some(piece_size);
-            let own = operator.own_tasks(
-                partition,
-                load,
-                split_to,
-                self.task_limit.unwrap_or(usize::MAX),
-            );
+            let own = operator.own_tasks(partition, load, split_to, memory);
             ordinary.extend(own.is_empty().then_some(partition));
             tasks.extend(own);
         }
@@ -149,8 +141,11 @@ impl<Operator: KeyedOperator> Layout<Operator> {
             }
         }
         let (before, after) = (ordinary.len(), tasks.len() - special_tasks);
-        let bytes = loads.iter().map(|load| load.read().bytes).sum();
-        let merging = coalesce::decision(operator.subject(), before, after, bytes, target);
+        let merging = Decision::new(DecisionKind::Coalesce, operator.subject())
+            .count("partitions_before", before)
+            .count("partitions_after", after)
+            .bytes("size", loads.iter().map(|load| load.read().bytes).sum())
+            .bytes("target", target);
         if after < before {
             context.decide(merging);
         } else if before > 1 {

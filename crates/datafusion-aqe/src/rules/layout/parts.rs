@@ -52,11 +52,8 @@ impl<Operator: KeyedOperator> Layout<Operator> {
         let total_rows = stages.iter().map(|stage| stage.size().rows).sum();
         let divided =
             loads.iter().positions(|load| self.should_divide(load, total_rows, seed)).collect_vec();
-        let tasks = self
-            .tasks(&loads, &divided)
-            .into_iter()
-            .sorted_by_key(|task| task.method)
-            .collect_vec();
+        let mut tasks = self.tasks(&loads, &divided);
+        tasks.sort_by_key(|task| task.method);
         let by_method = tasks.chunk_by(|a, b| a.method == b.method);
         let raw = by_method.map(|tasks| Ok((self.part(tasks, &inputs, &stages)?, tasks.len())));
         let too_large = divided.into_iter().map(|partition| {

@@ -5,8 +5,8 @@
 
 use super::Load;
 use crate::config::AdaptiveOptions;
-use crate::report::{DecisionKind, Objection};
-use crate::rules::gate::turned_off;
+use crate::report::{Decision, DecisionKind, Objection, Subject};
+use crate::rules::PlanningContext;
 
 /// Which partitions are over both skew limits.
 pub(crate) fn skewed(loads: &[Load], options: &AdaptiveOptions) -> Vec<bool> {
@@ -22,21 +22,27 @@ pub(crate) fn skewed(loads: &[Load], options: &AdaptiveOptions) -> Vec<bool> {
     loads.iter().map(is_skewed).collect()
 }
 
-/// Whether any partition will be split.
-pub(crate) fn check(
+/// Whether any partition will be split. If not, it says why.
+pub(crate) fn splits_any(
+    context: &PlanningContext,
+    subject: &Subject,
     loads: &[Load],
     can_split: impl Fn(&Load) -> bool,
-    options: &AdaptiveOptions,
-) -> Result<(), Objection> {
-    let skewed = skewed(loads, options);
+) -> bool {
+    let skewed = skewed(loads, &context.options);
     let mut overloaded = loads.iter().zip(&skewed).filter(|(_, skewed)| **skewed);
-    if loads.iter().all(|load| load.bytes() <= options.skew_threshold.bytes()) {
-        Err(Objection::by("aqe.skew_threshold", "no partition is over the threshold"))
+    let largest = loads.iter().map(Load::bytes).max().unwrap_or(0);
+    let rewrite =
+        Decision::new(DecisionKind::SkewSplit, subject).bytes("est_largest_load", largest);
+    let objection = if largest <= context.options.skew_threshold.bytes() {
+        Objection::by("aqe.skew_threshold", "no partition is over the threshold")
     } else if !skewed.contains(&true) {
-        Err(Objection::by("aqe.skew_factor", "no partition is far enough over the median"))
+        Objection::by("aqe.skew_factor", "no partition is far enough over the median")
     } else if !overloaded.any(|(load, _)| can_split(load)) {
-        Err(Objection::new("this type of join cannot cut its large side"))
+        Objection::new("this type of join cannot cut its large side")
     } else {
-        turned_off(DecisionKind::SkewSplit, options).map_or(Ok(()), Err)
-    }
+        return context.permits(&rewrite);
+    };
+    context.decline(rewrite, objection);
+    false
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::{JoinSide, Result, internal_datafusion_err};
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::BoxFuture;
@@ -14,11 +13,11 @@ use super::{JoinInput, Region};
 use crate::compat::filter_by_name::filter_in_place;
 use crate::compat::merge_join_keys::can_merge;
 use crate::compat::short_circuit::with_sure_short_circuits;
-use crate::plan::expr::{as_column, column, columns_of, substitute};
+use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinSpec};
 use crate::plan::{Expr, Plan, bare, filter, project_as};
 use crate::rules::join::Join;
-use crate::rules::reorder::{ColumnId, JoinStep, Tree, TreeJoin};
+use crate::rules::reorder::{ColumnId, JoinStep, Tree, over_columns};
 use crate::rules::subplan::Subplan;
 use crate::rules::{Demand, empty};
 use crate::safety::can_fail;
@@ -63,25 +62,25 @@ impl Region {
         let demand_on = |side| if side == join.hashed { Demand::AllRows } else { demand };
         let left = Box::pin(self.subtree(&join.left, demand_on(JoinSide::Left))).await?;
         let right = Box::pin(self.subtree(&join.right, demand_on(JoinSide::Right))).await?;
-        self.join(tree, join, left, right, demand).await
+        self.join(tree, join.hashed, left, right, demand).await
     }
 
     /// Boxed here, so that it takes no room in each level of [`Self::subtree`].
     fn join<'a>(
         &'a mut self,
         tree: &'a Tree,
-        join: &'a TreeJoin,
+        hashed: JoinSide,
         left: JoinInput,
         right: JoinInput,
         demand: Demand,
     ) -> BoxFuture<'a, Result<JoinInput>> {
-        Box::pin(self.decide_join(tree, join, left, right, demand))
+        Box::pin(self.decide_join(tree, hashed, left, right, demand))
     }
 
     async fn decide_join(
         &mut self,
         tree: &Tree,
-        join: &TreeJoin,
+        hashed: JoinSide,
         left: JoinInput,
         right: JoinInput,
         demand: Demand,
@@ -117,6 +116,8 @@ impl Region {
         let live = self.graph.live_columns(tree.set);
         let tested = then.iter().flat_map(columns_of).map(ColumnId).collect_vec();
         let is_last = self.graph.written.last() == Some(&tree.set);
+        let left_schema = left.subplan.schema();
+        let key_types = spec.keys.iter().map(|key| left_schema.field(key.left).data_type().clone());
         let decided = Join {
             is_regrouped: is_last && self.graph.are_equal_to(&self.grouped_by, &step.keys),
             wanted: columns
@@ -124,16 +125,10 @@ impl Region {
                 .positions(|id| live.contains(id) || tested.contains(id))
                 .collect(),
             context: Arc::clone(&self.context),
-            subject: spec.describe(&left.subplan.schema(), &right.subplan.schema()),
-            can_sort_merge: can_merge(
-                &spec
-                    .keys
-                    .iter()
-                    .map(|key| left.subplan.schema().field(key.left).data_type().clone())
-                    .collect_vec(),
-            ),
+            subject: spec.describe(&left_schema, &right.subplan.schema()),
+            can_sort_merge: can_merge(&key_types.collect_vec()),
             spec,
-            hashed: join.hashed,
+            hashed,
             written_first: if step.written_first { JoinSide::Right } else { JoinSide::Left },
             output: estimate.clone(),
             demand,
@@ -142,11 +137,8 @@ impl Region {
         };
         // The rest of each input, such as its key sets, is freed before the join asks for memory.
         let [left, right] = [left, right].map(|input| input.subplan);
-        let plan = decided.plan(left, right).await?;
-        self.filter_and_narrow(
-            JoinInput::decided(tree.set, label, columns, Subplan::planned(plan, estimate)),
-            then,
-        )
+        let joined = Subplan::planned(decided.plan(left, right).await?, estimate);
+        self.filter_and_narrow(JoinInput::decided(tree.set, label, columns, joined), then)
     }
 
     /// Applies the conditions that a join completes, and drops the columns that nothing else reads.
@@ -157,9 +149,8 @@ impl Region {
         let is_empty = empty::is_nothing(&plan);
 
         let schema = plan.schema();
-        let local = |id| Some(column(&schema, position(&columns, ColumnId(id)).ok()?));
         for predicate in then {
-            let predicate = substitute(&predicate, local)?;
+            let predicate = over_columns(&predicate, &columns, &schema)?;
             plan = if can_fail(&predicate, &schema) {
                 filter_in_place(plan, predicate)?
             } else {
@@ -229,10 +220,7 @@ pub(super) fn join_filter(
             fields.push(schema.field(index).clone().with_nullable(true));
         }
     }
-    let expression = substitute(predicate, |id| {
-        let at = position(&ids, ColumnId(id)).ok()?;
-        Some(Arc::new(Column::new(fields[at].name(), at)))
-    })?;
     let schema = Arc::new(Schema::new(fields));
+    let expression = over_columns(predicate, &ids, &schema)?;
     Ok(JoinFilter::new(with_sure_short_circuits(&expression, &schema)?.data, sources, schema))
 }

@@ -35,14 +35,15 @@ struct Offer {
 impl Region {
     /// Whether the keys of `from` are worth gathering for the sake of `to`.
     pub(super) fn could_filter(&self, from: &JoinInput, to: &JoinInput) -> bool {
+        let (from_size, to_size) = (&from.subplan.estimate, &to.subplan.estimate);
         let links = self.graph.links(from.set, to.set);
         let covered = links.iter().filter_map(|link| {
             let source = from.column(link.source)?;
             let share = to.column(link.target)?.share_within(source);
             // Probing a dense table that is hashed anyway costs no more than the filter would.
-            let rows = from.subplan.estimate.rows;
+            let rows = from_size.rows;
             let is_probed_at_once = self.inputs.len() == 2
-                && rows <= 2.0 * share * to.subplan.estimate.rows
+                && rows <= 2.0 * share * to_size.rows
                 && source.range.as_ref().is_some_and(|r| is_dense(rows, r, self.context.config()));
             (!is_probed_at_once).then_some(share)
         });
@@ -51,11 +52,7 @@ impl Region {
             .fold(1.0, f64::min);
         self.context.allows(DecisionKind::RuntimeFilter)
             && !links.is_empty()
-            && runtime_filter::is_worth_trying(
-                &from.subplan.estimate,
-                &to.subplan.estimate,
-                covered,
-            )
+            && runtime_filter::is_worth_trying(from_size, to_size, covered)
     }
 
     /// The best filter for each key of `target` that it has not had yet.
@@ -163,7 +160,6 @@ impl Region {
         Ok(())
     }
 
-    /// Reports the finished inputs that share a key with `target` and will not filter it.
     /// The same without testing a row, so that none is held up.
     pub(super) fn apply_bounds(&mut self, set: RelationSet) -> Result<()> {
         let at = self.inputs.iter().position(|it| it.set == set && !it.is_finished());
@@ -177,30 +173,24 @@ impl Region {
         Ok(())
     }
 
+    /// Reports the finished inputs that share a key with `target` and will not filter it.
     fn decline_others(&self, target: usize, offers: &[Offer]) {
-        let (options, to) = (&self.context.options, &self.inputs[target]);
-        let objection =
-            if let Some(objection) = self.context.objection_to(DecisionKind::RuntimeFilter) {
-                objection
-            } else if !options.enable_key_statistics {
+        let (context, to) = (&self.context, &self.inputs[target]);
+        let objection = match context.objection_to(DecisionKind::RuntimeFilter) {
+            Some(objection) => objection,
+            None if !context.options.enable_key_statistics => {
                 Objection::turned_off("aqe.enable_key_statistics")
-            } else {
-                Objection::new("the filter would remove too few rows to pay")
-            };
-        let unused = self
-            .inputs
-            .iter()
-            .enumerate()
-            .filter(|(source, _)| offers.iter().all(|o| o.source != *source));
-        for (_, from) in unused.filter(|(_, from)| from.is_finished() && to.tried.is_empty()) {
-            if !self.graph.links(from.set, to.set).is_empty() {
-                let rewrite = Decision::new(
-                    DecisionKind::RuntimeFilter,
-                    format!("{} by the keys of {}", to.label, from.label),
-                )
-                .count("source_rows", from.subplan.estimate.rows as usize)
-                .count("est_target_rows", to.subplan.estimate.rows as usize);
-                self.context.decline(rewrite, objection);
+            }
+            None => Objection::new("the filter would remove too few rows to pay"),
+        };
+        for (source, from) in self.inputs.iter().enumerate() {
+            let is_unused = to.tried.is_empty() && offers.iter().all(|it| it.source != source);
+            if is_unused && from.is_finished() && !self.graph.links(from.set, to.set).is_empty() {
+                let subject = format!("{} by the keys of {}", to.label, from.label);
+                let rewrite = Decision::new(DecisionKind::RuntimeFilter, subject)
+                    .count("source_rows", from.subplan.estimate.rows as usize)
+                    .count("est_target_rows", to.subplan.estimate.rows as usize);
+                context.decline(rewrite, objection);
             }
         }
     }

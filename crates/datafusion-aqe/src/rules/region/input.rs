@@ -9,13 +9,12 @@ use super::lookahead;
 use crate::memory::Claim;
 use crate::plan::source::{is_remote_scan, keeps_request_open};
 use crate::plan::{Plan, as_final_aggregate, as_plain_filter, nodes};
-use crate::rules::estimator::{self, estimate};
 use crate::rules::reorder::{ColumnId, RelationSet};
 use crate::rules::resolve::resolve;
 use crate::rules::scan::skipping::rows_skipped;
 use crate::rules::selectivity::share_within_bounds;
 use crate::rules::subplan::{Rows, Subplan, can_sample, is_plain_scan};
-use crate::rules::{Demand, PlanningContext, empty};
+use crate::rules::{Demand, PlanningContext, empty, estimator};
 use crate::safety::is_repeatable;
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 use crate::stats::keys::KeySet;
@@ -154,7 +153,7 @@ impl JoinInput {
         let plan = resolve(context, raw, demand).await?;
         if !is_simple {
             let unfiltered_rows = self.subplan.estimate.unfiltered_rows;
-            self.subplan.estimate = Estimate { unfiltered_rows, ..estimate(&plan) };
+            self.subplan.estimate = Estimate { unfiltered_rows, ..estimator::estimate(&plan) };
         }
         self.subplan.rows = Rows::Planned(plan);
         Ok(self)

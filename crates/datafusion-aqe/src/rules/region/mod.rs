@@ -105,20 +105,14 @@ impl Rule for Joins {
 }
 
 impl Region {
-    fn new(
-        context: Arc<PlanningContext>,
-        Flattened { graph, inputs }: Flattened,
-        reader: Reader,
-    ) -> Self {
+    fn new(context: Arc<PlanningContext>, flattened: Flattened, reader: Reader) -> Self {
+        let Flattened { graph, inputs } = flattened;
         let inputs = inputs.into_iter().enumerate();
         let inputs =
             inputs.map(|(n, it)| JoinInput::new(&context, n, it.plan, it.columns)).collect_vec();
+        let grouped_by = reader.grouped_by.iter().filter_map(|&at| graph.output.get(at).copied());
         Self {
-            grouped_by: reader
-                .grouped_by
-                .iter()
-                .filter_map(|&at| graph.output.get(at).copied())
-                .collect(),
+            grouped_by: grouped_by.collect(),
             written: WrittenOrder::of(&inputs),
             demand: reader.demand,
             uses: reader.uses,
@@ -301,19 +295,14 @@ impl Region {
         let inside = self.inputs.iter().filter(|input| tree.set.contains(input.set)).collect_vec();
         // The kept inputs stay charged while their tables are, so they need a guess's margin.
         let has_room_for_copies = |input: &JoinInput| {
-            is_roomy_for(
-                &self.context,
-                &Estimate {
-                    certainty: Certainty::Guessed,
-                    unfiltered_rows: input.subplan.estimate.rows,
-                    ..input.subplan.estimate.clone()
-                },
-            )
+            let own = input.subplan.estimate.clone();
+            let guess =
+                Estimate { certainty: Certainty::Guessed, unfiltered_rows: own.rows, ..own };
+            is_roomy_for(&self.context, &guess)
         };
         let may_abandon = self.context.objection_to_reordering().is_none()
-            && inside.iter().all(|input| has_room_for_copies(input))
+            && inside.iter().all(|input| input.is_finished() && has_room_for_copies(input))
             && !self.observed.contains_key(&tree.set)
-            && inside.iter().all(|input| input.is_finished())
             && inside.len() + 1 < self.inputs.len();
         let kept =
             may_abandon.then(|| inside.into_iter().map(JoinInput::finished_copy).collect_vec());

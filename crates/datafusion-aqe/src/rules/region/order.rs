@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{JoinInput, Region};
-use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
+use crate::report::{Decision, DecisionKind, Figure, Objection, Quantity, Role, Subject};
 use crate::rules::reorder::{ColumnId, JoinGraph, Operand, RelationSet, Search, Tree};
 use crate::rules::{Demand, PlanningContext};
 use crate::stats::estimate::ColumnEstimate;
@@ -63,14 +63,12 @@ impl Region {
 
     /// A column that is joined with a smaller table's most likely takes no more values than that.
     fn guess_distinct(&self, index: usize, column: ColumnId, own: &ColumnEstimate) -> f64 {
+        let input = &self.inputs[index];
         let size = |input: &JoinInput| input.subplan.estimate.unfiltered_rows;
-        let smaller = self.inputs.iter().filter(|other| size(other) < size(&self.inputs[index]));
+        let smaller = self.inputs.iter().filter(|other| size(other) < size(input));
         let domains = smaller.flat_map(|other| {
-            let links = self
-                .graph
-                .links(other.set, self.inputs[index].set)
-                .into_iter()
-                .filter(|link| link.target == column);
+            let links = self.graph.links(other.set, input.set);
+            let links = links.into_iter().filter(|link| link.target == column);
             links.filter_map(|link| Some(own.values_if_it_refers_to(other.column(link.source)?)))
         });
         domains.fold(own.distinct, f64::min)
@@ -81,14 +79,8 @@ impl Region {
 pub(super) struct WrittenOrder {
     run: Vec<RelationSet>,
     /// Each relation's name and row count, as it was when it was first joined.
-    inputs: Vec<Option<InputFigure>>,
+    inputs: Vec<Option<Figure>>,
     tables: Vec<String>,
-}
-
-#[derive(Clone)]
-struct InputFigure {
-    figure: String,
-    rows: usize,
 }
 
 impl WrittenOrder {
@@ -110,24 +102,18 @@ impl WrittenOrder {
         for input in [left, right] {
             if let Some(relation) = input.set.only() {
                 let prefix = if input.is_finished() { "" } else { "est_" };
-                let figure = format!("{prefix}input_{}_rows", relation + 1);
-                self.inputs[relation] =
-                    Some(InputFigure { figure, rows: input.subplan.estimate.rows as usize });
+                let name = format!("{prefix}input_{}_rows", relation + 1);
+                let value = Quantity::Count(input.subplan.estimate.rows as u64);
+                self.inputs[relation] = Some(Figure { name, value });
             }
         }
     }
 
     /// `order` describes how the joins ran.
     pub fn report(&self, context: &PlanningContext, graph: &JoinGraph, order: &str) {
-        let with_rows =
-            |decision: Decision, input: &InputFigure| decision.count(&input.figure, input.rows);
-        let rewrite = self.inputs.iter().flatten().fold(
-            Decision::new(
-                DecisionKind::Reorder,
-                Subject::new(Role::Join, order.to_owned()).tables(&self.tables),
-            ),
-            with_rows,
-        );
+        let subject = Subject::new(Role::Join, order.to_owned()).tables(&self.tables);
+        let mut rewrite = Decision::new(DecisionKind::Reorder, subject);
+        rewrite.figures.extend(self.inputs.iter().flatten().cloned());
         if self.run.iter().any(|set| !graph.written.contains(set)) {
             context.decide(rewrite);
         } else if self.run.len() > 1 {

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{conjunction, split_conjunction};
+use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
-use super::graph::{Attachment, Class, ColumnId, JoinGraph, KeyPair, Predicate, RelationSet};
+use super::graph::{
+    Attachment, Class, ColumnId, JoinGraph, KeyPair, Predicate, RelationSet, over_columns,
+};
+use crate::compat::filter_by_name::filter_by_position;
 use crate::plan::expr::{as_column, column, columns_of, substitute};
-use crate::plan::join::{JoinNode, JoinSpec};
+use crate::plan::join::{JoinKey, JoinNode, JoinSpec};
 use crate::plan::{Expr, Plan, as_plain_filter, bare, only_child, project_as};
 use crate::rules::selectivity::kept_share;
 use crate::safety::{can_fail, is_movable};
@@ -127,11 +130,8 @@ impl Builder {
         let plan = if named == *schema {
             Arc::clone(plan)
         } else {
-            project_as(
-                Arc::clone(plan),
-                (0..columns.len()).map(|i| column(&schema, i)).collect(),
-                &named,
-            )?
+            let all = (0..columns.len()).map(|i| column(&schema, i)).collect();
+            project_as(Arc::clone(plan), all, &named)?
         };
         self.inputs.push(WrittenInput { plan, columns: columns.clone() });
         self.attachments.push(None);
@@ -163,7 +163,7 @@ impl Builder {
         let set = left.set | right.set;
         self.written.push(set);
 
-        let pair = |key: &crate::plan::join::JoinKey| KeyPair {
+        let pair = |key: &JoinKey| KeyPair {
             left: left.columns[key.left],
             right: right.columns[key.right],
         };
@@ -171,10 +171,8 @@ impl Builder {
         let filter = spec.filter.as_ref().map(|filter| {
             self.rebase(filter.expression(), |index| {
                 let from = filter.column_indices().get(index)?;
-                if from.side == JoinSide::Left { &left } else { &right }
-                    .columns
-                    .get(from.index)
-                    .copied()
+                let side = if from.side == JoinSide::Left { &left } else { &right };
+                side.columns.get(from.index).copied()
             })
         });
         let filter = filter.transpose()?;
@@ -201,9 +199,9 @@ impl Builder {
             });
         } else {
             keys.into_iter().for_each(|key| self.equate(key));
-            filter
-                .map(|filter| self.add_predicate(&filter, set, spec.keys.is_empty()))
-                .transpose()?;
+            if let Some(filter) = filter {
+                self.add_predicate(&filter, set, spec.keys.is_empty())?;
+            }
         }
         let columns = match (spec.emits_both_sides(), is_mirrored) {
             (true, false) => [left.columns, right.columns].concat(),
@@ -248,39 +246,27 @@ impl Builder {
     ) -> Result<()> {
         let (risky, safe): (Vec<_>, Vec<_>) =
             split_conjunction(predicate).into_iter().cloned().partition(|c| self.can_fail(c));
+        let part = |expr: Expr, needs, can_fail| Predicate {
+            kept_share: kept_share(&expr, &[]),
+            expr,
+            needs,
+            can_fail,
+            is_loop_condition,
+            is_searched: false,
+        };
         for expr in safe {
             let read = columns_of(&expr).into_iter().map(ColumnId);
             let needs = if self.is_fixed { beneath } else { self.needs(read, beneath) };
             let Some(relation) = needs.only() else {
-                self.predicates.push(Predicate {
-                    kept_share: kept_share(&expr, &[]),
-                    expr,
-                    needs,
-                    can_fail: false,
-                    is_loop_condition,
-                    is_searched: false,
-                });
+                self.predicates.push(part(expr, needs, false));
                 continue;
             };
             let WrittenInput { plan, columns } = &mut self.inputs[relation];
-            let schema = plan.schema();
-            let local = substitute(&expr, |id| {
-                Some(column(&schema, columns.iter().position(|c| c.0 == id)?))
-            })?;
-            *plan = crate::compat::filter_by_name::filter_by_position(Arc::clone(plan), local)?;
+            let local = over_columns(&expr, columns, &plan.schema())?;
+            *plan = filter_by_position(Arc::clone(plan), local)?;
         }
-        if !risky.is_empty() {
-            // They stay together and in order: one may guard the next.
-            let expr = conjunction(risky);
-            self.predicates.push(Predicate {
-                kept_share: kept_share(&expr, &[]),
-                expr,
-                needs: beneath,
-                can_fail: true,
-                is_loop_condition,
-                is_searched: false,
-            });
-        }
+        // They stay together and in order: one may guard the next.
+        self.predicates.extend(conjunction_opt(risky).map(|expr| part(expr, beneath, true)));
         Ok(())
     }
 

@@ -6,17 +6,23 @@ use std::ops::BitOr;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::expressions::case;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::plan::Expr;
-use crate::plan::expr::{binary, column, columns_of};
+use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::safety::can_fail;
 
 /// A column of one of the relations. Expressions in the graph use it as their column index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ColumnId(pub usize);
+
+/// An expression of the graph, over a `schema` that has these `columns`.
+pub(crate) fn over_columns(expr: &Expr, columns: &[ColumnId], schema: &Schema) -> Result<Expr> {
+    substitute(expr, |id| Some(column(schema, columns.iter().position(|own| own.0 == id)?)))
+}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct RelationSet(u64);
@@ -236,7 +242,6 @@ impl JoinGraph {
         let (risky, safe): (Vec<_>, Vec<_>) =
             self.completed_by(left, right).partition(|p| p.can_fail);
         let mut conditions = safe.into_iter().map(|p| p.expr.clone()).collect_vec();
-        let and = |all: Vec<Expr>| all.into_iter().reduce(|a, b| binary(a, Operator::And, b));
         // DataFusion computes the one-sided parts of a nested loop's condition ahead, on every row.
         let may_loop = risky.first().is_none_or(|first| first.is_loop_condition);
         let mut risky = risky.into_iter().map(|p| p.expr.clone());
@@ -246,13 +251,13 @@ impl JoinGraph {
             );
             return Ok(JoinStep {
                 join: attachment.clone(),
-                then: and(conditions).into_iter().chain(risky).collect(),
+                then: conjunction_opt(conditions).into_iter().chain(risky).collect(),
             });
         }
         let keys = equal.collect_vec();
         // In the join, it is tested before any other column of a pair is copied.
         let inner = if may_loop || !keys.is_empty() { risky.next() } else { None };
-        let filter = match (and(conditions), inner) {
+        let filter = match (conjunction_opt(conditions), inner) {
             (Some(guard), Some(guarded)) => Some(case(None, vec![(guard, guarded)], None)?),
             (guard, guarded) => guard.or(guarded),
         };

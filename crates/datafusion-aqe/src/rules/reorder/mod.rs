@@ -14,7 +14,7 @@ mod keyless;
 mod search;
 
 pub(crate) use flatten::{Flattened, flatten};
-pub(crate) use graph::{ColumnId, JoinGraph, JoinStep, KeyLink, RelationSet};
+pub(crate) use graph::{ColumnId, JoinGraph, JoinStep, KeyLink, RelationSet, over_columns};
 pub(crate) use keyless::KeylessLink;
 pub(crate) use search::{Operand, Search, Tree, TreeJoin};
 

@@ -53,11 +53,10 @@ pub(crate) fn expected_share(
     target_rows: f64,
 ) -> Option<f64> {
     let keys = keys_in_reach(set, target);
-    let covers_range = target.range.as_ref().is_some_and(|range| {
-        set.distinct_within(range).is_some()
-            && keys > USEFUL_SHARE * (range.end().abs_diff(*range.start()) as f64 + 1.0)
-    });
     let span = |range: &RangeInclusive<i64>| range.end().abs_diff(*range.start()) as f64 + 1.0;
+    let covers_range = target.range.as_ref().is_some_and(|range| {
+        set.distinct_within(range).is_some() && keys > USEFUL_SHARE * span(range)
+    });
     let numbers_its_rows =
         target.range.as_ref().is_some_and(|it| (span(it) / target_rows - 1.0).abs() < 0.01)
             && set.range.as_ref().is_some_and(|it| span(it) > SPARSEST_PARENT * source.domain);

@@ -52,18 +52,15 @@ pub(super) fn filter_streamed(mut sides: Sides, lookup: &Lookup) -> Result<Sides
         let may_skip =
             target.range.is_none() && nodes(plan).any(|node| as_file_scan(node).is_some());
         if share < USEFUL_SHARE || may_skip {
-            let subject =
-                format!("{} by a span from the {}", schema.field(at).name(), join.subject);
-            let rewrite = Decision::new(
-                DecisionKind::RuntimeFilter,
-                Subject::new(Role::RuntimeFilter, subject).columns([schema.field(at).name()]),
-            )
-            .count("est_target_rows", streamed.estimate.rows as usize);
-            join.context.decide(if may_skip {
-                rewrite
-            } else {
-                rewrite.with("est_kept", Quantity::Share(share))
-            });
+            let name = schema.field(at).name();
+            let text = format!("{name} by a span from the {}", join.subject);
+            let subject = Subject::new(Role::RuntimeFilter, text).columns([name]);
+            let mut rewrite = Decision::new(DecisionKind::RuntimeFilter, subject)
+                .count("est_target_rows", streamed.estimate.rows as usize);
+            if !may_skip {
+                rewrite = rewrite.with("est_kept", Quantity::Share(share));
+            }
+            join.context.decide(rewrite);
             filters.push(RuntimeFilter {
                 set: Arc::new(set),
                 keys: vec![column(&schema, at)],

@@ -93,15 +93,15 @@ pub(super) async fn rewrite(mut sides: Sides, mut partners: Option<f64>) -> Resu
     let nearest = sides.join.nearest.filter(|_| is_movable(filter.expression()));
     let ranked = nearest.and_then(|nearest| nearest.column_in(&filter, is_keyless));
     let mut ranked = ranked.filter(|_| {
-        sides.join.context.permits(&sides.decision(DecisionKind::FirstMatch, partners))
+        sides.join.context.permits(&sides.decision_on_pairs(DecisionKind::FirstMatch, partners))
     });
-    let met = partners.unwrap_or(sides.held.estimate.rows);
+    let met = sides.met(partners);
     if ranked.is_some() && nearest.is_some_and(|nearest| nearest.side != sides.join.hashed) {
         if met < LEAST_PARTNERS_TO_TURN || !sides.has_many_pairs(met) {
             ranked = None;
         } else {
             let pairs = sides.pairs(met);
-            sides = sides.turned();
+            sides.turn();
             // The pairs are the same, whichever side is held.
             partners = partners.map(|_| (pairs / sides.streamed.estimate.rows.max(1.0)).max(met));
         }
@@ -128,7 +128,7 @@ impl Candidate {
 
     fn objection(&self) -> Option<Objection> {
         let (Sides { join, held, .. }, options) = (&self.sides, &self.sides.join.context.options);
-        let met = self.partners.unwrap_or(held.estimate.rows);
+        let met = self.sides.met(self.partners);
         let least = self
             .partners
             .map_or(options.scale.of(LEAST_PARTNERS_OF_LOOP) as f64, |_| LEAST_PARTNERS);
@@ -174,7 +174,7 @@ impl Candidate {
     }
 
     async fn decide(self) -> Result<Sides> {
-        let rewrite = self.sides.decision(self.kind(), self.partners);
+        let mut rewrite = self.sides.decision_on_pairs(self.kind(), self.partners);
         if let Some(objection) = self.objection() {
             return Ok(self.declined(rewrite, objection));
         }
@@ -184,13 +184,12 @@ impl Candidate {
             return self.apply(rewrite, None);
         }
         let keys = self.keys().unwrap_or_default();
-        let forecast =
-            forecast(&join.context, &holding(join.hashed, &self.filter), &keys, [held, streamed])
-                .await?;
+        let filter = holding(join.hashed, &self.filter);
+        let forecast = forecast(&join.context, &filter, &keys, [held, streamed]).await?;
         let share = forecast.and_then(|it| Some(it.found / it.with_equal_keys?));
-        let rewrite = share
-            .into_iter()
-            .fold(rewrite, |it, share| it.with("est_found", Quantity::Share(share.min(1.0))));
+        if let Some(share) = share {
+            rewrite = rewrite.with("est_found", Quantity::Share(share.min(1.0)));
+        }
         match forecast.and_then(|it| self.objection_by(it)) {
             Some(objection) => Ok(self.declined(rewrite, objection)),
             None => self.apply(rewrite, share),
@@ -241,7 +240,7 @@ impl Candidate {
 
     fn apply(self, rewrite: Decision, share: Option<f64>) -> Result<Sides> {
         let Self { mut sides, filter, lookups, partners, ranked } = self;
-        let met = partners.unwrap_or(sides.held.estimate.rows).max(1.0);
+        let met = sides.met(partners).max(1.0);
         let is_narrow = ranked.is_some() || lookups.iter().all(Lookup::is_narrow);
         let guess = if is_narrow { 1.0 / met } else { kept_share(filter.expression(), &[]) };
         let plan = IndexPlan {

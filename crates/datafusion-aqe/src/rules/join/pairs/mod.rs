@@ -17,7 +17,7 @@ use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use itertools::Itertools;
 
-use super::Join;
+use super::{Join, SIDES, Sides};
 use crate::operators::{Forecast, IndexedExpr};
 use crate::plan::Expr;
 use crate::plan::expr::{column, columns_of};
@@ -29,13 +29,6 @@ use crate::rules::subplan::Subplan;
 use crate::stats::Sample;
 pub(in crate::rules) use index::Nearest;
 use tested_side::Summary;
-
-/// A join with its inputs, which a rewrite may have replaced.
-pub(super) struct Sides {
-    pub join: Join,
-    pub held: Subplan,
-    pub streamed: Subplan,
-}
 
 impl Sides {
     /// A join without keys comes back with its held side stored, since it may read that twice.
@@ -69,14 +62,8 @@ impl Sides {
         Ok(())
     }
 
-    /// Holds the side that streamed.
-    fn turned(mut self) -> Self {
-        self.join.hashed = self.join.hashed.negate();
-        Self { join: self.join, held: self.streamed, streamed: self.held }
-    }
-
     fn keys_on(&self, side: JoinSide) -> Vec<Expr> {
-        let schema = if side == self.join.hashed { &self.held } else { &self.streamed }.schema();
+        let schema = self.input(side).schema();
         self.join.spec.key_columns(side).into_iter().map(|at| column(&schema, at)).collect()
     }
 
@@ -89,10 +76,13 @@ impl Sides {
         self.pairs(partners) >= self.join.context.options.scale.of(PAIRS_WORTH_SPARING) as f64
     }
 
-    /// `partners` is `None` for a join without keys.
-    fn decision(&self, kind: DecisionKind, partners: Option<f64>) -> Decision {
-        let pairs = self.pairs(partners.unwrap_or(self.held.estimate.rows));
-        self.join.decision(kind, &self.held, &self.streamed).count("est_pairs", pairs as usize)
+    /// How many held rows a streamed row meets. `partners` is `None` for a join without keys.
+    fn met(&self, partners: Option<f64>) -> f64 {
+        partners.unwrap_or(self.held.estimate.rows)
+    }
+
+    fn decision_on_pairs(&self, kind: DecisionKind, partners: Option<f64>) -> Decision {
+        self.decision(kind).count("est_pairs", self.pairs(self.met(partners)) as usize)
     }
 
     fn declined(self, rewrite: Decision, objection: Objection) -> Self {
@@ -129,11 +119,8 @@ pub(in crate::rules) async fn forecast(
         });
         tested.map(|from| from.index).chain(own).collect()
     };
-    let samples = Subplan::sample_both(
-        context,
-        [(left, read(JoinSide::Left)), (right, read(JoinSide::Right))],
-    )
-    .await?;
+    let [of_left, of_right] = SIDES.map(read);
+    let samples = Subplan::sample_both(context, [(left, of_left), (right, of_right)]).await?;
     let batches: Vec<_> = samples.iter().flatten().map(in_one_batch).flatten_ok().try_collect()?;
     let [held, streamed] = &batches[..] else { return Ok(None) };
     Forecast::of(filter, keys, held, streamed).map(Some)
@@ -141,6 +128,5 @@ pub(in crate::rules) async fn forecast(
 
 fn in_one_batch(sample: &Sample) -> Result<Option<RecordBatch>> {
     let first = sample.batches().find(|batch| batch.num_rows() > 0);
-    let schema = first.map(|batch| Arc::clone(batch.schema_ref()));
-    Ok(schema.map(|schema| concat_batches(&schema, sample.batches())).transpose()?)
+    Ok(first.map(|first| concat_batches(first.schema_ref(), sample.batches())).transpose()?)
 }

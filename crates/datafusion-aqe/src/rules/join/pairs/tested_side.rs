@@ -46,7 +46,7 @@ pub(super) struct Summary {
 
 impl Summary {
     pub fn of(sides: &Sides) -> Option<Self> {
-        let (join, [_, tested]) = (&sides.join, sides.join.by_role([&sides.held, &sides.streamed]));
+        let (join, tested) = (&sides.join, sides.input(JoinSide::Right));
         let (keys, schema) = (sides.keys_on(JoinSide::Right), tested.schema());
         if !join.only_tests() || !keys.iter().all(|key| is_plain_key(key, &schema)) {
             return None;
@@ -71,9 +71,8 @@ impl Summary {
 
     /// `partners` is `None` for a join without keys.
     pub async fn rewrite(self, mut sides: Sides, partners: Option<f64>) -> Result<Sides> {
-        let rewrite = sides.decision(DecisionKind::DistinctKeys, partners);
-        let (context, met) =
-            (Arc::clone(&sides.join.context), partners.unwrap_or(sides.held.estimate.rows));
+        let rewrite = sides.decision_on_pairs(DecisionKind::DistinctKeys, partners);
+        let (context, met) = (Arc::clone(&sides.join.context), sides.met(partners));
         if met < LEAST_PARTNERS && partners.is_some() {
             return Ok(sides.declined(rewrite, FEW_REPEATS));
         }
@@ -97,9 +96,8 @@ impl Summary {
 
     async fn apply(self, mut sides: Sides, context: &Arc<PlanningContext>) -> Result<Sides> {
         let keys = sides.keys_on(JoinSide::Right);
-        let is_keyless = keys.is_empty();
-        if is_keyless && sides.join.hashed == JoinSide::Left {
-            sides = sides.turned();
+        if keys.is_empty() && sides.join.hashed == JoinSide::Left {
+            sides.turn();
         }
         let is_held = sides.join.hashed == JoinSide::Right;
         let [left, tested] = sides.join.by_role([&mut sides.held, &mut sides.streamed]);
@@ -109,10 +107,8 @@ impl Summary {
             self.filter(spec.filter.as_ref(), &left, &summary.schema(), spec.keys.len())?;
         spec.keys.iter_mut().enumerate().for_each(|(at, key)| key.right = at);
         let summary = Subplan::estimated(exchange::resolve(context, summary).await?);
-        Ok(match is_held {
-            true => Sides { held: summary.store(context).await?, ..sides },
-            false => Sides { streamed: summary, ..sides },
-        })
+        *tested = if is_held { summary.store(context).await? } else { summary };
+        Ok(sides)
     }
 
     /// The keys, and then the least and the greatest value.

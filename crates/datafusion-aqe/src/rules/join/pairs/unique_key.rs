@@ -10,13 +10,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, NullEquality, Result};
+use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::conjunction;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use itertools::Itertools;
 
-use super::Sides;
+use super::{SIDES, Sides};
 use crate::plan::expr::{binary, column};
 use crate::plan::is_exact;
 use crate::plan::join::{JoinKey, JoinMethod};
@@ -33,19 +33,16 @@ impl Sides {
     pub(super) async fn by_unique_key(mut self) -> Result<Self> {
         let Some(key) = self.likely_unique_key() else { return Ok(self) };
         let (context, held) = (Arc::clone(&self.join.context), key.on(self.join.hashed));
-        let rewrite = |sides: &Self| {
-            sides.join.decision(DecisionKind::UniqueKey, &sides.held, &sides.streamed)
-        };
-        if !context.permits(&rewrite(&self)) {
+        if !context.permits(&self.decision(DecisionKind::UniqueKey)) {
             return Ok(self);
         }
-        if !self.counts_as_unique(held).await? {
-            let rewrite = rewrite(&self);
-            return Ok(
-                self.declined(rewrite, Objection::new("its likeliest key is not unique by itself"))
-            );
+        let is_unique = self.counts_as_unique(held).await?;
+        let rewrite = self.decision(DecisionKind::UniqueKey);
+        if !is_unique {
+            let objection = Objection::new("its likeliest key is not unique by itself");
+            return Ok(self.declined(rewrite, objection));
         }
-        context.decide(rewrite(&self));
+        context.decide(rewrite);
         self.join.spec.filter = Some(self.filter_of_keys_but(key));
         self.join.spec.keys = vec![key];
         // The held side has no NULL in it.
@@ -56,7 +53,7 @@ impl Sides {
     /// One whose range has room for a value in each held row, and not for many more.
     fn likely_unique_key(&self) -> Option<JoinKey> {
         let (join, size) = (&self.join, &self.held.estimate);
-        let (context, [left, right]) = (&join.context, self.schemas());
+        let (context, [left, right]) = (&join.context, SIDES.map(|side| self.input(side).schema()));
         // Of floats, `=` and a join take different values for equal.
         let compares = |key: &JoinKey| {
             let own = left.field(key.left).data_type();
@@ -99,13 +96,9 @@ impl Sides {
         Ok(keys.is_some_and(|keys| keys.is_exact() && keys.distinct == stage.size().rows))
     }
 
-    fn schemas(&self) -> [Arc<Schema>; 2] {
-        self.join.by_role([self.held.schema(), self.streamed.schema()])
-    }
-
     fn filter_of_keys_but(&self, kept: JoinKey) -> JoinFilter {
         let others = self.join.spec.keys.iter().filter(|key| **key != kept).collect_vec();
-        let sides = [JoinSide::Left, JoinSide::Right].into_iter().zip(self.schemas());
+        let sides = SIDES.into_iter().map(|side| (side, self.input(side).schema()));
         let (fields, sources): (Vec<_>, _) = sides
             .cartesian_product(&others)
             .map(|((side, schema), key)| {
