@@ -23,11 +23,9 @@ use super::{
 };
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
-use crate::plan::as_plain_filter;
 use crate::plan::join::{JoinNode, is_join};
-use crate::plan::source::is_remote_scan;
-use crate::plan::source::{as_file_scan, as_memory_scan, is_remote};
-use crate::plan::{Plan, is_flat, nodes};
+use crate::plan::source::{as_file_scan, as_memory_scan, is_remote, is_remote_scan};
+use crate::plan::{Plan, as_plain_filter, is_flat, nodes};
 use crate::report::StaticReason;
 use crate::stage::data_size;
 use crate::stats::estimate::Certainty;

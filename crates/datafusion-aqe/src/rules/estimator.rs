@@ -1,6 +1,7 @@
 //! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
 //! say nothing of the work behind a result, which is what decides what to run first.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
 use datafusion::common::{JoinSide, JoinType, ScalarValue};
 use datafusion::datasource::physical_plan::FileScanConfig;
@@ -13,14 +14,14 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
 use itertools::Itertools;
 
 use super::selectivity::kept_share;
-use crate::operators::only_retypes;
-use crate::operators::sorts_or_windows;
-use crate::operators::{KeyFilterExpr, ReuseExec};
-use crate::operators::{SealedExec, StageReadExec, StreamExec, is_passthrough};
+use crate::operators::{
+    KeyFilterExpr, ReuseExec, SealedExec, StageReadExec, StreamExec, is_passthrough, only_retypes,
+    sorts_or_windows,
+};
 use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
 use crate::plan::source::as_file_scan;
@@ -140,11 +141,7 @@ fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
         input.columns =
             columns.map(|(p, field)| of_expr(&p.expr, field.data_type(), &input)).collect();
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-        return of_aggregate(
-            aggregate,
-            Estimate::new(&schema, input.rows, input.certainty),
-            &input,
-        );
+        return of_aggregate(aggregate, &input);
     } else if plan.is::<SortExec>() || window_exprs(plan).is_some() || sorts_or_windows(plan) {
         input.work += 3.0 * input.rows;
         let added = schema.fields().iter().skip(input.columns.len());
@@ -168,11 +165,7 @@ fn of_unary(plan: &Plan, mut input: Estimate) -> Estimate {
     input
 }
 
-fn of_expr(
-    expr: &Expr,
-    data_type: &datafusion::arrow::datatypes::DataType,
-    input: &Estimate,
-) -> ColumnEstimate {
+fn of_expr(expr: &Expr, data_type: &DataType, input: &Estimate) -> ColumnEstimate {
     if let Some(column) = as_column(expr).and_then(|index| input.columns.get(index)) {
         return column.clone();
     }
@@ -181,9 +174,9 @@ fn of_expr(
     ColumnEstimate::new(data_type, combinations.min(input.unfiltered_rows))
 }
 
-fn of_aggregate(aggregate: &AggregateExec, mut output: Estimate, input: &Estimate) -> Estimate {
-    let groups = aggregate.group_expr();
-    let schema = datafusion::physical_plan::ExecutionPlan::schema(aggregate);
+fn of_aggregate(aggregate: &AggregateExec, input: &Estimate) -> Estimate {
+    let (groups, schema) = (aggregate.group_expr(), aggregate.schema());
+    let mut output = Estimate::new(&schema, input.rows, input.certainty);
     for ((column, (expr, _)), field) in
         output.columns.iter_mut().zip(groups.expr()).zip(schema.fields())
     {

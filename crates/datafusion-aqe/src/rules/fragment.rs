@@ -58,8 +58,7 @@ pub(super) async fn optimize(
     partitions: usize,
 ) -> Result<Plan> {
     let plan = with_our_operators(context, context.optimizer.fragment(raw, partitions)?).await?;
-    // A cluster's tasks do this once they are decoded.
-    if context.capabilities.tasks_share_memory { after_rules(plan) } else { Ok(plan) }
+    context.optimizer.finish(plan)
 }
 
 fn partitions_for(context: &PlanningContext, fragment: &Plan) -> usize {

@@ -18,10 +18,9 @@ use crate::compat::{self, interleave};
 use crate::config::AdaptiveOptions;
 use crate::operators::{FenceExec, IndexJoinExec};
 use crate::plan::names::TableNames;
-use crate::plan::nodes;
 use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, bare, is_wrapper, only_child, replace_nodes};
+use crate::plan::{Plan, bare, is_wrapper, nodes, only_child, replace_nodes};
 use crate::stats::keys::KeyValues;
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -170,22 +169,21 @@ impl FragmentOptimizer {
         AdaptiveOptions::of(&self.config)
     }
 
-    fn apply(
-        &self,
-        place: usize,
-        plan: Plan,
-        context: &dyn PhysicalOptimizerContext,
-    ) -> Result<Plan> {
-        let finish = if self.capabilities.tasks_share_memory { compat::after_rules } else { Ok };
-        finished_before_wrappers(&self.rules[place], plan, context, finish)
+    /// With the last mends. A cluster's tasks make those once they are decoded.
+    pub(super) fn finish(&self, plan: Plan) -> Result<Plan> {
+        if self.capabilities.tasks_share_memory { compat::after_rules(plan) } else { Ok(plan) }
+    }
+
+    fn applying(&self) -> impl Fn(usize, Plan, &dyn PhysicalOptimizerContext) -> Result<Plan> {
+        |place, plan, context| {
+            finished_before_wrappers(&self.rules[place], plan, context, |it| self.finish(it))
+        }
     }
 
     /// The plan that would run if `raw` were left static.
     pub fn stock(&self, raw: &Plan) -> Result<Plan> {
         let raw = fresh(TableScanExec::open_all(Arc::clone(raw))?)?;
-        static_plan(&self.rules, raw, self, &|place, plan, context| {
-            self.apply(place, plan, context)
-        })
+        static_plan(&self.rules, raw, self, &self.applying())
     }
 
     /// The part of a statement that lies above its `AdaptiveExec`.
@@ -215,13 +213,8 @@ impl FragmentOptimizer {
         if self.options().enable_runtime_filters && would_test_small_files_again(&raw) {
             config.optimizer.enable_join_dynamic_filter_pushdown = false;
         }
-        let optimized = run_guarded(
-            &self.rules,
-            raw,
-            config,
-            self.registry.as_ref(),
-            &|place, plan, context| self.apply(place, plan, context),
-        )?;
+        let optimized =
+            run_guarded(&self.rules, raw, config, self.registry.as_ref(), &self.applying())?;
         keep_joins_in_memory(IndexJoinExec::put_into(optimized)?)
     }
 }

@@ -12,7 +12,7 @@ use super::estimator::combinations;
 use super::subplan::{Peeked, Rows, Subplan, is_plain_scan};
 use crate::config::AdaptiveOptions;
 use crate::plan::expr::columns_of;
-use crate::plan::{Expr, Plan, is_exact};
+use crate::plan::{Expr, Plan, is_exact, is_flat, values_of};
 use crate::report::Objection;
 use crate::stats::Sample;
 use crate::stats::estimate::{Certainty, Estimate};
@@ -41,6 +41,11 @@ pub(super) fn is_plain_key(key: &Expr, schema: &Schema) -> bool {
         }
         other => is_exact(&other),
     })
+}
+
+/// Whether our operators can order rows by it.
+pub(super) fn is_sortable(key: &Expr, schema: &Schema) -> bool {
+    key.data_type(schema).is_ok_and(|key| is_flat(values_of(&key)))
 }
 
 impl Peeked {

@@ -93,13 +93,8 @@ pub(super) async fn on_topmost(
 ) -> Result<Plan> {
     for listed in rules {
         let mut found = Vec::new();
-        find_topmost(
-            listed,
-            &plan,
-            &mut Vec::new(),
-            Site { partitions, ..context.site() },
-            &mut found,
-        );
+        let site = Site { partitions, ..context.site() };
+        find_topmost(listed, &plan, &mut Vec::new(), site, &mut found);
         if found.is_empty() {
             continue;
         }

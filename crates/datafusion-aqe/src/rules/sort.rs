@@ -105,14 +105,11 @@ impl Rule for FastSort {
         let budget = context.machine.pool_size.map(|pool| shares::SORTS.of(pool) / at_once);
         let (input, size) = (Arc::clone(sort.input()), estimate(sort.input()));
         let plan = FastSortExec::sorting(&node, input, sort.expr().clone(), budget);
-        Ok(
-            match is_large(&size, &context.options)
-                || budget.is_some_and(|it| size.bytes() > it as f64)
-            {
-                true => Outcome::rewritten(plan).count("est_rows", size.rows),
-                false => Outcome::unreported(plan),
-            },
-        )
+        let may_spill = budget.is_some_and(|it| size.bytes() > it as f64);
+        Ok(match is_large(&size, &context.options) || may_spill {
+            true => Outcome::rewritten(plan).count("est_rows", size.rows),
+            false => Outcome::unreported(plan),
+        })
     }
 }
 

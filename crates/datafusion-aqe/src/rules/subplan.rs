@@ -7,16 +7,18 @@ use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::estimator::estimate;
+use super::estimator::{combinations, estimate};
 use super::peek::SMALL_SAMPLE;
 use super::{PlanningContext, empty};
 use crate::operators::{StageReadExec, is_passthrough};
+use crate::plan::expr::columns_of;
 use crate::plan::source::is_scan;
-use crate::plan::{Plan, as_plain_filter, nodes};
+use crate::plan::{Expr, Plan, as_plain_filter, nodes};
 use crate::safety::is_repeatable;
 use crate::stage::tasks::side_by_side;
 use crate::stage::{Shuffle, Stage, StageOutcome, StageSpec};
 use crate::stats::estimate::Estimate;
+use crate::stats::spread::Spread;
 use crate::stats::{Sample, Size};
 
 #[derive(Clone)]
@@ -91,7 +93,14 @@ impl Subplan {
         }
     }
 
-    /// Of two subplans, side by side.
+    /// How its rows fall into groups by `keys`, if it can be sampled.
+    pub async fn spread(&self, context: &PlanningContext, keys: &[Expr]) -> Result<Option<Spread>> {
+        let sample = self.sample(context, keys.iter().flat_map(columns_of).collect()).await;
+        let most_groups = combinations(keys, &self.estimate);
+        sample.map(|it| Spread::of(&it, keys, it.rows_of_whole(), most_groups)).transpose()
+    }
+
+    /// Samples two subplans, side by side.
     pub async fn sample_both(
         context: &Arc<PlanningContext>,
         both: [(&Self, Vec<usize>); 2],

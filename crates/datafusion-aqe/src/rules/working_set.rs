@@ -4,7 +4,6 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::PlanningContext;
 use super::estimator::estimate;
-use super::rule::Site;
 use super::scan::rows_of_largest_group;
 use super::scan::skipping::rows_skipped;
 use crate::plan::join::JoinNode;
@@ -32,25 +31,16 @@ pub(crate) fn least_working_set(raw: &Plan, context: &PlanningContext, cores: us
             || as_final_aggregate(node).is_some();
         let held = match JoinNode::of(node) {
             Some(join) => bytes_of(join.left).min(bytes_of(join.right)),
-            None => {
-                if holds {
-                    bytes_of(node)
-                } else {
-                    0.0
-                }
-            }
+            None if holds => bytes_of(node),
+            None => 0.0,
         };
         of_operators += (COPIES_IN_AN_OPERATOR * held).min(SHARE_OF_ONE_TASK * pool);
         if as_file_scan(node).is_some() {
             let size = estimate(node);
-            let open =
-                rows_of_largest_group(node, &site).unwrap_or(batch_rows(&site)) * cores as f64;
+            let batch_rows = site.config.execution.batch_size.get() as f64;
+            let open = rows_of_largest_group(node, &site).unwrap_or(batch_rows) * cores as f64;
             of_scan = f64::max(of_scan, COPIES_IN_A_SCAN * size.rows.min(open) * size.row_width());
         }
     }
     (of_scan + of_operators) as usize
-}
-
-fn batch_rows(site: &Site) -> f64 {
-    site.config.execution.batch_size.get() as f64
 }

@@ -16,19 +16,19 @@ use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Operator, WindowFrame};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, create_window_expr};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use itertools::Itertools;
 
+use super::is_movable;
 use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
 use crate::plan::expr::{binary, column};
-use crate::plan::{Expr, Plan, filter, is_flat, project_as, values_of};
+use crate::plan::{Expr, Plan, filter, project_as};
 use crate::report::{Decision, DecisionKind, Role};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
-use crate::rules::peek::{is_large, is_plain_key};
+use crate::rules::peek::{is_large, is_plain_key, is_sortable};
 use crate::rules::rule::{Outcome, Rule, Site};
-use crate::safety::has_movable_expressions;
 
 /// Its value, and the order in which that comes first.
 fn as_first(Call { function, filter }: &Call) -> Option<(Expr, Vec<PhysicalSortExpr>)> {
@@ -64,9 +64,9 @@ impl Rule for BestRow {
             && !keys.is_empty()
             && !order.is_empty()
             && keys.iter().all(|key| is_plain_key(key, &schema))
-            && order.iter().all(|key| type_of(&key.expr).is_some_and(|it| is_flat(values_of(&it))))
+            && order.iter().all(|key| is_sortable(&key.expr, &schema))
             && keys.iter().chain(&values).map(type_of).eq(types)
-            && has_movable_expressions(&(Arc::new(aggregate.partial.clone()) as Plan))
+            && is_movable(&aggregate)
             && !is_sorted_by(input, &keys)
             && is_large(&estimate(input), site.options);
         applies.then(|| Self { order, columns: [keys, values].concat(), aggregate })
@@ -93,20 +93,17 @@ impl Rule for BestRow {
             false,
             None,
         )?;
-        let (place, is_shuffled) =
-            (input.schema().fields().len(), config.execution.target_partitions > 1);
-        let numbered: Plan = Arc::new(BoundedWindowAggExec::try_new(
+        let place = input.schema().fields().len();
+        let is_shuffled = config.execution.target_partitions > 1;
+        let numbered = BoundedWindowAggExec::try_new(
             vec![number],
             input,
             InputOrderMode::Sorted,
             is_shuffled,
-        )?);
+        )?;
         let is_first = binary(column(&numbered.schema(), place), Operator::Eq, lit(1u64));
-        Ok(Outcome::rewritten(project_as(
-            filter(numbered, is_first)?,
-            self.columns,
-            &node.schema(),
-        )?))
+        let firsts = filter(Arc::new(numbered), is_first)?;
+        Ok(Outcome::rewritten(project_as(firsts, self.columns, &node.schema())?))
     }
 }
 

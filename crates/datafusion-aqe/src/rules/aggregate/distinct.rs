@@ -16,7 +16,6 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::{CastExpr, case, lit};
@@ -24,7 +23,7 @@ use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use itertools::Itertools;
 
 use super::finest_first::expanded_states;
-use super::{candidate, twice, unchanged};
+use super::{is_candidate, twice, unchanged};
 use crate::memory::shares;
 use crate::operators::TableKind;
 use crate::plan::aggregate::{Aggregate, Call};
@@ -65,9 +64,8 @@ pub(super) fn may_outgrow(bytes: f64, pool_size: usize) -> bool {
 /// What `call` takes the distinct values of, if it is one that is split off.
 fn distinct_value(call: &Call, schema: &Schema) -> Option<Expr> {
     let function = &call.function;
-    let adds = twice::is_count(function) || function.fun().inner().is::<Sum>();
     let mut value = function.expressions().into_iter().exactly_one().ok()?;
-    if !adds || !function.is_distinct() || !is_plain_key(&value, schema) {
+    if !twice::adds(function) || !function.is_distinct() || !is_plain_key(&value, schema) {
         return None;
     }
     if let DataType::Dictionary(_, values) = value.data_type(schema).ok()? {
@@ -208,9 +206,9 @@ pub(in crate::rules) struct DistinctSplit {
 #[async_trait]
 impl Rule for DistinctSplit {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
-        let aggregate =
-            candidate(node, site, |it| !it.groups().has_grouping_set() && Split::of(it).is_some())?;
-        Some(Self { split: Split::of(&aggregate)?, aggregate })
+        let aggregate = Aggregate::of(node).filter(|it| !it.groups().has_grouping_set())?;
+        let split = Split::of(&aggregate)?;
+        is_candidate(&aggregate, site).then_some(Self { aggregate, split })
     }
 
     fn decision(&self) -> Option<Decision> {
@@ -226,12 +224,8 @@ impl Rule for DistinctSplit {
         let (mut values, mut bytes) = (Vec::new(), 0.0);
         for value in &split.values {
             let count = peeked.spread(&[&keys[..], std::slice::from_ref(value)].concat())?.groups;
-            bytes += count
-                * if value.data_type(&schema)?.is_primitive() {
-                    BYTES_PER_NUMBER
-                } else {
-                    BYTES_PER_TEXT
-                };
+            let is_number = value.data_type(&schema)?.is_primitive();
+            bytes += count * if is_number { BYTES_PER_NUMBER } else { BYTES_PER_TEXT };
             values.push(count);
         }
         let all_values = values.iter().sum();
@@ -244,17 +238,11 @@ impl Rule for DistinctSplit {
             Err(objection) => unchanged(&aggregate, input, objection)?,
             Ok(()) => {
                 let shrinks = values.iter().any(|values| values * LEAST_SHRINKAGE < spread.rows);
-                let first = exchange::resolve(
-                    context,
-                    split.first_stage(context, &aggregate, input, shrinks)?,
-                )
-                .await?;
+                let first = split.first_stage(context, &aggregate, input, shrinks)?;
+                let first = exchange::resolve(context, first).await?;
                 let second = split.second(&aggregate, first)?.plan;
-                Outcome::rewritten(twice::as_written(
-                    &aggregate,
-                    exchange::resolve(context, second).await?,
-                )?)
-                .settled()
+                let second = exchange::resolve(context, second).await?;
+                Outcome::rewritten(twice::as_written(&aggregate, second)?).settled()
             }
         };
         Ok(outcome

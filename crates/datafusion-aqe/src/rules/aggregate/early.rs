@@ -13,24 +13,23 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
-use datafusion::physical_expr::expressions::{CastExpr, Literal, lit};
+use datafusion::physical_expr::expressions::{CastExpr, lit};
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
-use super::twice;
+use super::{counts_rows, grouped_by, twice};
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::{as_column, column, columns_of, substitute};
+use crate::plan::expr::{as_column, column, substitute};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
 use crate::plan::{Expr, Plan, bare};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
-use crate::rules::estimator::{combinations, estimate};
+use crate::rules::estimator::estimate;
 use crate::rules::peek::is_plain_key;
 use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::{Subplan, is_plain_scan};
 use crate::safety::{can_fail, is_movable};
-use crate::stats::spread::Spread;
 
 /// Below this, the sample costs more than a smaller join saves.
 const ROWS_WORTH_A_SAMPLE: usize = 1_000_000;
@@ -83,13 +82,10 @@ impl Rule for GroupJoin {
 
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         // A sample is dropped, which leaves the scan free to take the other side's filter.
-        let (side, keys) = (Subplan::estimated(Arc::clone(&self.summed)), self.keys());
-        let columns = keys.iter().flat_map(columns_of).collect();
-        let Some(sample) = side.sample(context, columns).await else {
+        let side = Subplan::estimated(Arc::clone(&self.summed));
+        let Some(spread) = side.spread(context, &self.keys()).await? else {
             return Ok(Outcome::unreported(node));
         };
-        let most_groups = combinations(&keys, &side.estimate);
-        let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most_groups)?;
         let declined = |reason| Outcome::declined(Arc::clone(&node), Objection::new(reason));
         let outcome = if spread.groups * LEAST_SHRINKAGE > spread.rows {
             declined("its keys repeat too little for that to pay")
@@ -138,7 +134,7 @@ impl GroupJoin {
             });
             let argument = argument.ok().filter(|a| is_movable(a) && !can_fail(a, &schema))?;
             let is_known_if_unmatched =
-                is_null_if_unmatched(&argument) || counts_rows(&call, &argument);
+                is_null_if_unmatched(&argument) || counts_rows(&call.function, &argument);
             let can_move = call.filter.is_none()
                 && twice::can_run_twice(&call.function)
                 && (spec.kind == JoinType::Inner || is_known_if_unmatched);
@@ -155,9 +151,7 @@ impl GroupJoin {
     }
 
     fn build(&self) -> Result<Plan> {
-        let keys = self.keys().into_iter().zip((1..).map(|n| format!("key#{n}"))).collect_vec();
-        let groups = PhysicalGroupBy::new_single(keys);
-        let totals = Aggregate::try_new(groups, &self.calls, Arc::clone(&self.summed))?.plan;
+        let totals = grouped_by(self.keys(), &self.calls, Arc::clone(&self.summed))?;
         let mut spec = self.spec.clone();
         spec.keys.iter_mut().enumerate().for_each(|(at, key)| key.right = at);
         let join = spec.build(JoinMethod::PartitionedHash, Arc::clone(&self.kept), totals)?;
@@ -167,8 +161,8 @@ impl GroupJoin {
         let again = |(at, call): (usize, &Call)| {
             let mut total = column(&schema, first_total + at);
             let argument = call.function.expressions().pop();
-            if counts_rows(call, &argument.ok_or_else(|| internal_datafusion_err!("no argument"))?)
-            {
+            let argument = argument.ok_or_else(|| internal_datafusion_err!("no argument"))?;
+            if counts_rows(&call.function, &argument) {
                 total = twice::or_else(total, lit(1i64))?;
             }
             twice::over_parts(&call.function, total, &join)
@@ -183,12 +177,6 @@ impl GroupJoin {
 
 fn is_null_if_unmatched(argument: &Expr) -> bool {
     as_column(argument.downcast_ref::<CastExpr>().map_or(argument, CastExpr::expr)).is_some()
-}
-
-/// Whether it is `count(*)`.
-fn counts_rows(call: &Call, argument: &Expr) -> bool {
-    let constant = argument.downcast_ref::<Literal>();
-    twice::is_count(&call.function) && constant.is_some_and(|constant| !constant.value().is_null())
 }
 
 #[cfg(test)]

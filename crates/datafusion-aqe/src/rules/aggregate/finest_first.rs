@@ -16,7 +16,7 @@ use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::{candidate, task_memory, unchanged};
+use super::{is_candidate, task_memory, unchanged};
 use crate::operators::{Expand, GroupTable, StreamExec, TableKind};
 use crate::plan::Plan;
 use crate::plan::aggregate::Aggregate;
@@ -46,7 +46,7 @@ pub(in crate::rules) struct FinestFirst(Aggregate);
 #[async_trait]
 impl Rule for FinestFirst {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
-        candidate(node, site, applies_to).map(Self)
+        Aggregate::of(node).filter(|it| applies_to(it) && is_candidate(it, site)).map(Self)
     }
 
     fn decision(&self) -> Option<Decision> {
@@ -55,10 +55,9 @@ impl Rule for FinestFirst {
     }
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
-        let aggregate = self.0;
-        let peeked =
-            peek(context, Arc::clone(aggregate.input()), &aggregate.keys(), LARGE_SAMPLE).await?;
-        let (spread, is_large) = (peeked.spread(&aggregate.keys())?, peeked.is_large(context));
+        let (keys, aggregate) = (self.0.keys(), self.0);
+        let peeked = peek(context, Arc::clone(aggregate.input()), &keys, LARGE_SAMPLE).await?;
+        let (spread, is_large) = (peeked.spread(&keys)?, peeked.is_large(context));
         let has_finest = aggregate.groups().groups().iter().any(|nulls| !nulls.contains(&true));
         let least = if has_finest { LEAST_SHRINKAGE } else { LEAST_SHRINKAGE_OF_EXTRA_TABLE };
         // Each task may meet every group.
@@ -67,18 +66,12 @@ impl Rule for FinestFirst {
         let outcome = if !is_large {
             unchanged(&aggregate, input, SMALL_INPUT)?
         } else if spread.groups * shrinkage > spread.rows {
-            unchanged(
-                &aggregate,
-                input,
-                Objection::new("the finest grouping is not much smaller than the input"),
-            )?
+            let objection =
+                Objection::new("the finest grouping is not much smaller than the input");
+            unchanged(&aggregate, input, objection)?
         } else {
-            Outcome::rewritten(aggregate.merging(expanded_states(
-                context,
-                &aggregate,
-                input,
-                TableKind::Hash,
-            )?)?)
+            let states = expanded_states(context, &aggregate, input, TableKind::Hash)?;
+            Outcome::rewritten(aggregate.merging(states)?)
         };
         Ok(outcome.with_spread(&spread))
     }

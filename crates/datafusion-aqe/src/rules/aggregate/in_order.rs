@@ -20,17 +20,17 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use itertools::Itertools;
 
+use super::is_movable;
 use crate::operators::{SortedGroups, StreamExec};
+use crate::plan::Plan;
 use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
-use crate::plan::{Plan, is_flat, values_of};
 use crate::report::{Decision, DecisionKind};
-use crate::rules::Demand;
-use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::exchange::{has_list_states, may_outgrow};
-use crate::rules::peek::is_plain_key;
+use crate::rules::peek::{is_plain_key, is_sortable};
 use crate::rules::rule::{Outcome, Rule, Site};
-use crate::safety::{can_regroup, has_movable_expressions};
+use crate::rules::{Demand, PlanningContext};
+use crate::safety::can_regroup;
 
 fn makes_list(call: &Call) -> bool {
     let function = call.function.fun().inner();
@@ -70,18 +70,15 @@ impl Rule for InOrder {
         let (calls, keys, input) = (aggregate.calls(), aggregate.keys(), aggregate.input());
         let within_group = calls.iter().find_map(order_of).unwrap_or_default();
         let is_at_risk = || has_list_states(node) && may_outgrow(node, site.pool_size);
-        let is_sortable = |key: &PhysicalSortExpr| {
-            key.expr.data_type(&input.schema()).is_ok_and(|it| is_flat(values_of(&it)))
-        };
         let may_stream = within_group.is_empty()
             || site.reader.takes_top_k
             || site.reader.demand == Demand::FirstRows;
         let applies = (!within_group.is_empty() || is_at_risk())
             && calls.iter().all(|call| makes_list(call) || can_regroup(&call.function))
             && keys.iter().all(|key| is_plain_key(key, &input.schema()))
-            && within_group.iter().all(is_sortable)
+            && within_group.iter().all(|key| is_sortable(&key.expr, &input.schema()))
             && !(may_stream && is_sorted_by(input, &keys))
-            && has_movable_expressions(&(Arc::new(aggregate.partial.clone()) as Plan));
+            && is_movable(&aggregate);
         let order = keys.into_iter().map(PhysicalSortExpr::new_default).chain(within_group.clone());
         Some(Self { order: LexOrdering::new(order).filter(|_| applies)?, aggregate, within_group })
     }

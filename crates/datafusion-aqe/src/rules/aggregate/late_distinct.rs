@@ -14,16 +14,15 @@ use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use crate::plan::aggregate::Aggregate;
-use crate::plan::expr::{column, columns_of};
+use crate::plan::expr::{as_column, column};
 use crate::plan::join::JoinNode;
 use crate::plan::{Plan, is_flat, project_as};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
-use crate::rules::estimator::{combinations, estimate};
+use crate::rules::estimator::estimate;
 use crate::rules::peek::is_large;
 use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::subplan::{Subplan, is_plain_scan};
-use crate::stats::spread::Spread;
 
 /// Copies of each row, from which they are better removed first.
 const MANY_COPIES: f64 = 2.0;
@@ -44,7 +43,7 @@ impl Rule for LateDistinct {
             && spec.keys.len() == node.schema().fields().len()
             && node.schema() == left.schema()
             && !distinct.groups().has_grouping_set()
-            && distinct.keys().iter().all(|key| crate::plan::expr::as_column(key).is_some())
+            && distinct.keys().iter().all(|key| as_column(key).is_some())
             && left.schema().fields().iter().all(|field| is_flat(field.data_type()))
             && is_plain_scan(distinct.input())
             && is_large(&estimate(distinct.input()), site.options);
@@ -58,12 +57,9 @@ impl Rule for LateDistinct {
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let (rows, keys) =
             (Subplan::estimated(Arc::clone(self.distinct.input())), self.distinct.keys());
-        let Some(sample) = rows.sample(context, keys.iter().flat_map(columns_of).collect()).await
-        else {
+        let Some(spread) = rows.spread(context, &keys).await? else {
             return Ok(Outcome::unreported(node));
         };
-        let most = combinations(&keys, &rows.estimate);
-        let spread = Spread::of(&sample, &keys, sample.rows_of_whole(), most)?;
         if spread.groups * MANY_COPIES < spread.rows {
             let objection = Objection::new("its rows repeat, so the join has fewer without them");
             return Ok(Outcome::declined(node, objection).with_spread(&spread));

@@ -12,27 +12,26 @@ mod twice;
 
 use std::sync::Arc;
 
-pub(super) use twice::can_run_twice;
+pub(super) use twice::{can_run_twice, counts_rows};
 
 use datafusion::common::Result;
+use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 
 use super::estimator::estimate;
 use super::peek::is_large;
 use super::rule::{Outcome, Site};
 use super::{Demand, PlanningContext};
 use crate::memory::shares;
-use crate::plan::Plan;
-use crate::plan::aggregate::{Aggregate, is_sorted_by};
+use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
+use crate::plan::{Expr, Plan};
 use crate::report::Objection;
 use crate::safety::has_movable_expressions;
 
-/// The aggregate at `node`, if a rule `applies_to` it and its input is worth a look.
-fn candidate(
-    node: &Plan,
-    site: &Site,
-    applies_to: impl FnOnce(&Aggregate) -> bool,
-) -> Option<Aggregate> {
-    let aggregate = Aggregate::of(node).filter(|it| !stops_early(it, site)).filter(applies_to)?;
+/// Whether the aggregate may be rewritten, and its input is worth a look.
+fn is_candidate(aggregate: &Aggregate, site: &Site) -> bool {
+    if stops_early(aggregate, site) {
+        return false;
+    }
     let mut input = estimate(aggregate.input());
     // A filter may keep more than is guessed, and then a set of distinct values may not fit.
     let most_bytes = input.unfiltered_rows * distinct::BYTES_PER_TEXT;
@@ -40,9 +39,13 @@ fn candidate(
         input.rows = input.unfiltered_rows;
     }
     let is_free = !aggregate.is_ordered()
-        && has_movable_expressions(&(Arc::new(aggregate.partial.clone()) as Plan))
+        && is_movable(aggregate)
         && !is_sorted_by(aggregate.input(), &aggregate.keys());
-    (is_free && is_large(&input, site.options)).then_some(aggregate)
+    is_free && is_large(&input, site.options)
+}
+
+fn is_movable(aggregate: &Aggregate) -> bool {
+    has_movable_expressions(&(Arc::new(aggregate.partial.clone()) as Plan))
 }
 
 /// Whether DataFusion would keep only a few of its groups, which nothing of ours could beat.
@@ -55,6 +58,12 @@ pub(super) fn stops_early(aggregate: &Aggregate, Site { reader, capabilities, ..
 /// The aggregate as it was written, over the input that was looked at.
 fn unchanged(aggregate: &Aggregate, input: Plan, objection: Objection) -> Result<Outcome> {
     Ok(Outcome::declined(aggregate.merging(aggregate.states_of(input)?)?, objection))
+}
+
+/// An aggregate by `keys` that the query does not name.
+pub(super) fn grouped_by(keys: Vec<Expr>, calls: &[Call], input: Plan) -> Result<Plan> {
+    let named = keys.into_iter().zip((1..).map(|n| format!("key#{n}"))).collect();
+    Ok(Aggregate::try_new(PhysicalGroupBy::new_single(named), calls, input)?.plan)
 }
 
 /// What one task of an operator may hold, if the operator can pass its rows on instead.

@@ -17,7 +17,7 @@ use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
-use super::{candidate, twice};
+use super::{grouped_by, is_candidate, twice};
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::{column, columns_of, substitute};
 use crate::plan::{Expr, Plan, bare, with_child};
@@ -81,7 +81,7 @@ pub(in crate::rules) struct Pivot {
 }
 
 impl Pivot {
-    fn of(written: &Aggregate) -> Option<Self> {
+    fn of(written: Aggregate) -> Option<Self> {
         let (calls, below) = (written.calls(), written.input());
         if calls.len() < LEAST_CONDITIONS || written.groups().has_grouping_set() {
             return None;
@@ -106,13 +106,17 @@ impl Pivot {
             (twice::can_run_twice(function) && own.values.iter().all(is_safe)).then_some(own)
         };
         let branches: Vec<_> = calls.iter().map(of_call).collect::<Option<_>>()?;
-        let conditions = branches.iter().flat_map(Branches::conditions).collect_vec();
-        let tested = conditions.iter().copied().flat_map(columns_of).sorted().dedup().collect_vec();
-        let pivot = Self { written: written.clone(), input, keys, tested, branches: Vec::new() };
-        let applies = conditions.len() >= LEAST_CONDITIONS
+        let conditions = branches.iter().flat_map(Branches::conditions);
+        let tested = conditions.flat_map(columns_of).sorted().dedup().collect();
+        let pivot = Self { written, input, keys, branches, tested };
+        let applies = pivot.condition_count() >= LEAST_CONDITIONS
             && (1..=MOST_TESTED_COLUMNS).contains(&pivot.tested.len())
             && pivot.all_keys().iter().all(|key| is_plain_key(key, &schema));
-        applies.then_some(Self { branches, ..pivot })
+        applies.then_some(pivot)
+    }
+
+    fn condition_count(&self) -> usize {
+        self.branches.iter().flat_map(Branches::conditions).count()
     }
 
     fn all_keys(&self) -> Vec<Expr> {
@@ -136,8 +140,7 @@ impl Pivot {
                 .map(Call::unfiltered)
         };
         let calls: Vec<_> = self.parts().into_iter().enumerate().map(part).try_collect()?;
-        let keys = self.all_keys().into_iter().zip((1..).map(|n| format!("key#{n}"))).collect();
-        Ok(Aggregate::try_new(PhysicalGroupBy::new_single(keys), &calls, input)?.plan)
+        grouped_by(self.all_keys(), &calls, input)
     }
 
     fn second(&self, first: Plan) -> Result<Plan> {
@@ -175,15 +178,12 @@ impl Pivot {
 #[async_trait]
 impl Rule for Pivot {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
-        Self::of(&candidate(node, site, |it| Self::of(it).is_some())?)
+        Self::of(Aggregate::of(node)?).filter(|it| is_candidate(&it.written, site))
     }
 
     fn decision(&self) -> Option<Decision> {
-        let conditions = self.branches.iter().flat_map(Branches::conditions).count();
-        Some(
-            Decision::new(DecisionKind::Pivot, self.written.describe())
-                .count("conditions", conditions),
-        )
+        let decision = Decision::new(DecisionKind::Pivot, self.written.describe());
+        Some(decision.count("conditions", self.condition_count()))
     }
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::{candidate, task_memory, twice};
+use super::{is_candidate, task_memory, twice};
 use crate::config::AdaptiveOptions;
 use crate::operators::{GroupTable, StreamExec, TableKind, can_index_array, has_cheap_codes};
 use crate::plan::aggregate::Aggregate;
@@ -100,7 +100,8 @@ pub(in crate::rules) struct ChooseTable(Aggregate);
 #[async_trait]
 impl Rule for ChooseTable {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
-        candidate(node, site, |it| applies_to(it, site.options)).map(Self)
+        let aggregate = Aggregate::of(node).filter(|it| applies_to(it, site.options))?;
+        is_candidate(&aggregate, site).then_some(Self(aggregate))
     }
 
     fn decision(&self) -> Option<Decision> {
@@ -108,10 +109,9 @@ impl Rule for ChooseTable {
     }
 
     async fn apply(self: Box<Self>, _: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
-        let aggregate = self.0;
-        let peeked =
-            peek(context, Arc::clone(aggregate.input()), &aggregate.keys(), SMALL_SAMPLE).await?;
-        let spread = peeked.spread(&aggregate.keys())?;
+        let (keys, aggregate) = (self.0.keys(), self.0);
+        let peeked = peek(context, Arc::clone(aggregate.input()), &keys, SMALL_SAMPLE).await?;
+        let spread = peeked.spread(&keys)?;
         let many_groups = context.options.scale.of(MANY_GROUPS) as f64;
         let tables = keys_of(&aggregate, &peeked.input.estimate, spread)?
             .choose(context.machine.cores, many_groups);

@@ -7,16 +7,25 @@ use datafusion::common::Result;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::cast;
-use datafusion::physical_expr::expressions::{case, is_not_null, lit};
+use datafusion::physical_expr::expressions::{Literal, case, cast, is_not_null, lit};
 
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, project_as};
 use crate::safety::is_sure_extreme;
 
-pub(super) fn is_count(function: &AggregateFunctionExpr) -> bool {
+fn is_count(function: &AggregateFunctionExpr) -> bool {
     function.fun().inner().is::<Count>()
+}
+
+/// Whether it is `count(*)`.
+pub(in crate::rules) fn counts_rows(function: &AggregateFunctionExpr, argument: &Expr) -> bool {
+    let constant = argument.downcast_ref::<Literal>();
+    is_count(function) && constant.is_some_and(|constant| !constant.value().is_null())
+}
+
+pub(super) fn adds(function: &AggregateFunctionExpr) -> bool {
+    is_count(function) || function.fun().inner().is::<Sum>()
 }
 
 /// Whether each group's state is a few numbers.
@@ -29,8 +38,7 @@ pub(super) fn has_small_state(function: &AggregateFunctionExpr) -> bool {
 }
 
 pub(in crate::rules) fn can_run_twice(function: &AggregateFunctionExpr) -> bool {
-    let adds = is_count(function) || function.fun().inner().is::<Sum>();
-    adds && !function.is_distinct() || is_sure_extreme(function)
+    adds(function) && !function.is_distinct() || is_sure_extreme(function)
 }
 
 /// The second run of `function`, over `parts`, an expression over `input`.

@@ -12,7 +12,7 @@ use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{Literal, case};
+use datafusion::physical_expr::expressions::case;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
@@ -20,6 +20,7 @@ use itertools::Itertools;
 use super::view::{Fused, position_or_push};
 use crate::plan::expr::{column, columns_of};
 use crate::plan::{Expr, nodes};
+use crate::rules::aggregate::counts_rows;
 use crate::rules::subplan::is_plain_scan;
 use crate::safety::has_floats;
 
@@ -31,8 +32,7 @@ pub(super) fn conditions_as_columns(
     copies: &[&AggregateExec],
     below: &mut Fused,
 ) -> Option<Vec<Option<Expr>>> {
-    let conditions: Vec<_> =
-        below.views.iter().map(|view| view.rows.clone()).collect::<Option<_>>()?;
+    let conditions = below.conditions()?;
     let width = |plan| nodes(plan).last().map_or(0, |scan| scan.schema().fields().len());
     let narrowest = copies.iter().map(|copy| width(copy.input())).min()?;
     // By other columns, one copy may skip what another has to read.
@@ -69,10 +69,9 @@ pub(super) fn only_where(
     argument: Expr,
 ) -> Option<Expr> {
     let Some(condition) = condition else { return Some(argument) };
-    let (function, constant) = (call.fun().inner(), argument.downcast_ref::<Literal>());
-    let counts_rows = function.is::<Count>() && constant.is_some_and(|it| !it.value().is_null());
+    let function = call.fun().inner();
     let ignores_nulls = function.is::<Count>() || function.is::<Sum>() || function.is::<Avg>();
-    let value = if counts_rows { Arc::clone(condition) } else { argument };
+    let value = if counts_rows(call, &argument) { Arc::clone(condition) } else { argument };
     case(None, vec![(Arc::clone(condition), value)], None)
         .ok()
         .filter(|_| ignores_nulls && !call.is_distinct())

@@ -158,13 +158,10 @@ fn fuse_joins(copies: &[JoinNode]) -> Option<Fused> {
 }
 
 fn is_same_join(a: &JoinSpec, b: &JoinSpec) -> bool {
-    let same_filter = match (&a.filter, &b.filter) {
-        (Some(a), Some(b)) => {
-            by_position(a) == by_position(b) && a.column_indices() == b.column_indices()
-        }
-        (a, b) => a.is_none() && b.is_none(),
+    let filter_of = |spec: &JoinSpec| {
+        spec.filter.as_ref().map(|it| (by_position(it), it.column_indices().to_vec()))
     };
-    same_filter
+    filter_of(a) == filter_of(b)
         && (a.kind, &a.keys, a.null_equality, a.null_aware)
             == (b.kind, &b.keys, b.null_equality, b.null_aware)
 }

@@ -55,11 +55,14 @@ impl Fused {
         !self.differs_in_rows() && self.views.iter().all(|view| view.columns == all)
     }
 
+    /// Of each copy. `None` if one has all the rows.
+    pub fn conditions(&self) -> Option<Vec<Expr>> {
+        self.views.iter().map(|view| view.rows.clone()).collect()
+    }
+
     /// True for the rows that some copy has. `None` if one has them all.
     pub fn rows_of_any(&self) -> Option<Expr> {
-        let each: Vec<_> =
-            self.views.iter().map(|view| view.rows.clone()).collect::<Option<_>>()?;
-        each.into_iter().unique().tree_reduce(|a, b| binary(a, Operator::Or, b))
+        self.conditions()?.into_iter().unique().tree_reduce(|a, b| binary(a, Operator::Or, b))
     }
 
     /// Whether what the copies compute at `place` would meet a row that none of them gives it.

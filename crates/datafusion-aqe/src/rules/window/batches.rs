@@ -15,11 +15,9 @@ use datafusion::physical_plan::WindowExpr;
 
 use super::known;
 use crate::operators::{BatchWindow, StreamExec};
-use crate::plan::Plan;
 use crate::plan::window::{WindowCall, is_whole_partition};
-use crate::plan::{only_child, window_exprs};
-use crate::report::Objection;
-use crate::report::{Decision, DecisionKind};
+use crate::plan::{Plan, only_child, window_exprs};
+use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::peek::is_large;
@@ -77,15 +75,11 @@ impl Rule for InBatches {
     }
 
     async fn apply(self: Box<Self>, node: Plan, _: &Arc<PlanningContext>) -> Result<Outcome> {
-        Ok(match self.operator {
-            Some(own) => {
-                Outcome::rewritten(StreamExec::in_place_of(&node, Arc::new(own), self.input))
-            }
-            None => Outcome::declined(
-                node,
-                Objection::new("that function or frame is only computed a row at a time"),
-            ),
-        })
+        let Some(own) = self.operator else {
+            let reason = "that function or frame is only computed a row at a time";
+            return Ok(Outcome::declined(node, Objection::new(reason)));
+        };
+        Ok(Outcome::rewritten(StreamExec::in_place_of(&node, Arc::new(own), self.input)))
     }
 }
 

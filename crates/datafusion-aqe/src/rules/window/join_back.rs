@@ -10,26 +10,25 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::{JoinType, NullEquality, Result, ScalarValue};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use itertools::Itertools;
 
 use super::{Candidate, is_sorted_again};
 use crate::memory::shares::KEPT_AFTER_READING;
-use crate::plan::aggregate::{Aggregate, Call};
+use crate::plan::aggregate::Call;
 use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
 use crate::plan::source::{as_file_scan, is_remote};
 use crate::plan::window::{Window, WindowCall, is_whole_partition};
 use crate::plan::{Plan, nodes, project_as, with_child};
 use crate::report::{Decision, DecisionKind, Role};
-use crate::rules::aggregate::can_run_twice;
+use crate::rules::aggregate::{can_run_twice, grouped_by};
 use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
 use crate::rules::rule::{Outcome, Rule, Site};
 use crate::rules::runner::on_root;
@@ -73,11 +72,8 @@ impl Rule for JoinBack {
         // A window counts distinct values one partition at a time, which beats counting in all at once.
         let is_faster = saves_sort && calls.iter().all(|call| !call.function.is_distinct());
         let is_sound = window.partition_by.iter().all(|key| is_plain_key(key, &input.schema()));
-        (is_sound && (is_at_risk || is_faster)).then(|| Self {
-            window,
-            calls,
-            input: Arc::clone(input),
-        })
+        let applies = is_sound && (is_at_risk || is_faster);
+        applies.then(|| Self { window, calls, input: Arc::clone(input) })
     }
 
     fn decision(&self) -> Option<Decision> {
@@ -108,9 +104,7 @@ impl Rule for JoinBack {
                 [rows.clone().into_plan(), rows.into_plan()]
             }
         };
-        let keys =
-            window.partition_by.iter().cloned().zip((1..).map(|n| format!("key#{n}"))).collect();
-        let totals = Aggregate::try_new(PhysicalGroupBy::new_single(keys), &calls, summed)?.plan;
+        let totals = grouped_by(window.partition_by.clone(), &calls, summed)?;
         let totals = Subplan::estimated(on_root(AFTER_INPUTS, totals, context).await?);
         let width = rows.schema().fields().len();
         let join = joined(&window, rows, totals.store(context).await?.into_plan())?;
@@ -171,12 +165,7 @@ fn joined(window: &Window, mut rows: Plan, totals: Plan) -> Result<Plan> {
     }
     let mut spec = JoinSpec::new(JoinType::Inner, keys);
     spec.null_equality = NullEquality::NullEqualsNull;
-    spec.build_hashing(
-        datafusion::common::JoinSide::Right,
-        JoinMethod::PartitionedHash,
-        rows,
-        totals,
-    )
+    spec.build_hashing(JoinSide::Right, JoinMethod::PartitionedHash, rows, totals)
 }
 
 #[cfg(test)]

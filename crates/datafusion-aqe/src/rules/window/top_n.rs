@@ -15,9 +15,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
-use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_expr::{OrderingRequirements, split_conjunction};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 
@@ -25,17 +24,18 @@ use super::Candidate;
 use crate::operators::{BestRows, StreamExec};
 use crate::plan::expr::as_column;
 use crate::plan::window::{Ranking, Window, WindowCall};
-use crate::plan::{Expr, Plan, is_flat, values_of, with_child};
+use crate::plan::{Expr, Plan, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::Demand;
-use crate::rules::PlanningContext;
 use crate::rules::aggregate::task_memory;
-use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, is_sortable, peek};
 use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::{Demand, PlanningContext};
 
 const MOST_SHARE_KEPT: f64 = 0.5;
 /// Each task keeps `k` rows of every group that it meets. That pays if it leaves this share or less.
 const MOST_SHARE_BEFORE_SHUFFLE: f64 = 1.0 / 8.0;
+const KEEPS_MOST: Objection =
+    Objection::new("the limit on the rank keeps most rows, so they are all sorted");
 
 /// A condition `column <= most`, on a column of the type that ranks have.
 #[derive(Debug, Clone, Copy)]
@@ -72,12 +72,10 @@ struct RankLimit {
 
 fn limit_on(window: &Window, input: &Plan, bounds: &[UpperBound]) -> Option<RankLimit> {
     let schema = input.schema();
-    let is_comparable =
-        |key: &Expr| key.data_type(&schema).is_ok_and(|key| is_flat(values_of(&key)));
     let is_sound = window.calls.iter().all(|call| matches!(call, WindowCall::Ranking(_)))
         && window.partition_by.iter().all(|key| is_plain_key(key, &schema))
         && window.order_keys().iter().any(|key| !window.partition_by.contains(key))
-        && window.order_keys().iter().all(is_comparable);
+        && window.order_keys().iter().all(|key| is_sortable(key, &schema));
     let limit = |bound: &UpperBound| {
         let call = window.calls.get(bound.column.checked_sub(schema.fields().len())?)?;
         let WindowCall::Ranking(ranking) = *call else { return None };
@@ -127,13 +125,10 @@ impl Rule for TopN {
         let spread = peeked.spread(&window.partition_by)?;
         let wanted = spread.groups * k as f64;
         // A sample cannot tell a million groups from unique keys, and weeding for one row is cheap.
+        let keeps_most =
+            k > 1 && spread.groups < spread.rows && wanted > spread.rows * MOST_SHARE_KEPT;
         let objection = match peeked.is_large(context) {
-            true => {
-                (k > 1 && spread.groups < spread.rows && wanted > spread.rows * MOST_SHARE_KEPT)
-                    .then_some(Objection::new(
-                        "the limit on the rank keeps most rows, so they are all sorted",
-                    ))
-            }
+            true => keeps_most.then_some(KEEPS_MOST),
             false => Some(SMALL_INPUT),
         };
         let (mut size, input) = (peeked.input.estimate.clone(), peeked.into_plan());
