@@ -28,7 +28,7 @@ pub(super) fn open(
 ) -> Result<Opened> {
     let store = Arc::new(StageStore::try_new(ctx, options, broker.clone())?);
     let cleared = store.objects_deleted().boxed();
-    let runner = StageRunner::new(store, Arc::clone(ctx), started);
+    let runner = StageRunner { store, context: Arc::clone(ctx), started };
     let backend = Arc::new(LocalBackend { runner });
     Ok(Opened {
         backend,

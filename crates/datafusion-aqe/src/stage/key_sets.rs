@@ -11,7 +11,7 @@ use datafusion::logical_expr::Accumulator;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::tasks::spawn_all;
+use super::tasks::side_by_side;
 use super::{ReadSpec, Slice, Stage, StageStore, load};
 use crate::plan::{is_flat, values_of};
 use crate::stats::keys::{KeySet, KeyValues, MOST_LISTED, MOST_PRUNED_BY};
@@ -40,16 +40,15 @@ impl Stage {
         let tasks = tasks.min(1 + rows * BYTES_MERGED_PER_KEY / first.bytes().max(1));
         let sets = [first].into_iter().chain(std::iter::from_fn(empty)).take(tasks).collect_vec();
 
-        let columns: Arc<[usize]> = columns.into();
-        let insert = |set: &mut KeySet, batch: &RecordBatch, columns: &[usize]| {
-            set.insert(&columns.iter().map(|&at| Arc::clone(batch.column(at))).collect_vec())
+        let keys = columns.to_vec();
+        let insert = move |set: &mut KeySet, batch: &RecordBatch| {
+            set.insert(&keys.iter().map(|&at| Arc::clone(batch.column(at))).collect_vec())
         };
-        let listed = Arc::clone(&columns);
-        let mut sets = self.fold(sets, move |set, batch| insert(set, batch, &columns)).await?;
+        let mut sets = self.fold(sets, insert).await?;
         let Some(mut set) = sets.pop() else { return Ok(None) };
         sets.into_iter().for_each(|other| set.merge(other));
         set.count(rows);
-        if let (&[column], KeyValues::Between { .. }) = (&listed[..], &values)
+        if let (&[column], KeyValues::Between { .. }) = (columns, &values)
             && (2..=MOST_PRUNED_BY).contains(&set.distinct)
             && rows <= MOST_ROWS_TO_LIST
         {
@@ -88,10 +87,7 @@ impl Stage {
                 Ok(state)
             }
         };
-        match states.into_iter().zip(shares).map(task).exactly_one().map_err(Vec::from_iter) {
-            Ok(only) => Ok(vec![only.await?]),
-            Err(several) => spawn_all(several).await,
-        }
+        side_by_side(states.into_iter().zip(shares).map(task)).await
     }
 
     async fn bounds(&self, column: usize, tasks: usize) -> Result<KeyValues> {

@@ -22,7 +22,7 @@ use datafusion::common::Result;
 
 pub(crate) use compact::{compact, data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
-pub(crate) use partitioner::Shuffle;
+pub(crate) use partitioner::{Shuffle, interleave};
 pub(crate) use read::{ReadSpec, Slice, load, merged, piece_of, runs};
 pub(crate) use remainder::{Holds, Remainder};
 pub(crate) use runner::{RemoteMetrics, StageOutcome, StageRunner, StageSpec, TaskOutcome};

@@ -1,25 +1,35 @@
 //! Divides rows by the hash of their keys. DataFusion's partitioner has a fixed seed, so it cannot
 //! split its own output again, and makes a slice of each batch for each partition.
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::compact::data_size;
-use crate::plan::Expr;
+use crate::plan::{Expr, batch_of};
 use crate::stats::keys::{KeyProfiler, hash_keys, partition_of, spread_nulls};
 
 /// How a stage's rows are divided.
 #[derive(Debug, Clone)]
-pub(crate) struct Shuffle {
-    pub keys: Vec<Expr>,
+#[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Shuffle<Key = Expr> {
+    pub keys: Vec<Key>,
     pub partitions: usize,
     pub seed: u64,
     /// Whether to find the heaviest keys and count the distinct ones.
     pub profile: bool,
     /// Whether rows with a NULL key may go anywhere, since they match nothing.
     pub spreads_nulls: bool,
+}
+
+impl<Key> Shuffle<Key> {
+    /// The same with its keys encoded, or decoded.
+    pub fn map_keys<New>(&self, map: impl Fn(&Key) -> Result<New>) -> Result<Shuffle<New>> {
+        let Self { partitions, seed, profile, spreads_nulls, .. } = *self;
+        let keys = self.keys.iter().map(map).collect::<Result<_>>()?;
+        Ok(Shuffle { keys, partitions, seed, profile, spreads_nulls })
+    }
 }
 
 /// Gathers many batches, so that each partition's share of them makes a batch of useful size.
@@ -75,21 +85,21 @@ impl Partitioner {
     pub fn take(&mut self, partition: usize, batch_size: usize) -> Result<Vec<RecordBatch>> {
         let batches: Vec<_> = self.batches.iter().collect();
         let rows = &mut self.rows[partition];
-        let gather = |rows: &[_]| match batches.first().filter(|first| first.num_columns() == 0) {
-            Some(first) => RecordBatch::try_new_with_options(
-                first.schema(),
-                Vec::new(),
-                &RecordBatchOptions::new().with_row_count(Some(rows.len())),
-            ),
-            None => interleave_record_batch(&batches, rows),
-        };
-        let taken: Result<_, _> = rows.chunks(batch_size).map(gather).collect();
+        let taken = rows.chunks(batch_size).map(|rows| interleave(&batches, rows)).collect();
         rows.clear();
-        Ok(taken?)
+        taken
     }
 
     pub fn clear(&mut self) {
         self.batches.clear();
         self.buffered_bytes = 0;
+    }
+}
+
+/// Each of `rows` is a batch and a row in it. Arrow's own function needs a column.
+pub(crate) fn interleave(batches: &[&RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+    match batches.first().filter(|first| first.num_columns() == 0) {
+        Some(first) => batch_of(first.schema_ref(), Vec::new(), rows.len()),
+        None => Ok(interleave_record_batch(batches, rows)?),
     }
 }

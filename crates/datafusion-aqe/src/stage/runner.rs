@@ -26,8 +26,8 @@ use crate::stats::keys::KeyProfile;
 #[derive(Debug)]
 pub(crate) struct StageRunner {
     pub store: Arc<StageStore>,
-    started: Instant,
     pub context: Arc<TaskContext>,
+    pub started: Instant,
 }
 
 /// A stage to run.
@@ -60,10 +60,6 @@ pub(crate) struct TaskOutcome {
 }
 
 impl StageRunner {
-    pub fn new(store: Arc<StageStore>, context: Arc<TaskContext>, started: Instant) -> Self {
-        Self { store, started, context }
-    }
-
     pub async fn run(&self, id: usize, spec: &StageSpec, holds: Holds) -> Result<StageOutcome> {
         let (plan, shuffle, byte_limit) = (&spec.plan, &spec.shuffle, spec.byte_limit);
         let span = tracing::debug_span!("stage", id);
@@ -116,18 +112,13 @@ impl StageRunner {
                     false => Remainder::paused(rest, holds),
                 });
                 let output = writer.finish().await?;
-                let report = TaskReport {
-                    start: start.duration_since(query_start),
-                    elapsed: start.elapsed(),
-                    rows: output.size.rows as u64,
-                    bytes: output.size.bytes as u64,
-                };
+                let report = output.report(start.duration_since(query_start), start.elapsed());
                 Ok(TaskOutcome { output, remainder, report })
             }
             .instrument(span.clone())
         });
         let ended = spawn_all(tasks.collect()).await?;
-        Ok(StageOutcome::of_tasks(id, plan, shuffle.clone(), ended.into_iter()))
+        Ok(StageOutcome::of_tasks(id, plan, shuffle.as_ref(), ended))
     }
 }
 
@@ -135,10 +126,10 @@ impl StageOutcome {
     pub fn of_tasks(
         id: usize,
         plan: &Plan,
-        shuffle: Option<Shuffle>,
-        tasks: impl Iterator<Item = TaskOutcome>,
+        shuffle: Option<&Shuffle>,
+        tasks: Vec<TaskOutcome>,
     ) -> Self {
-        let mut partitions = vec![Vec::new(); shuffle.as_ref().map_or(0, |s| s.partitions)];
+        let mut partitions = vec![Vec::new(); shuffle.map_or(0, |s| s.partitions)];
         let mut report = StageReport { id, shuffled: shuffle.is_some(), ..StageReport::default() };
         let (mut profilers, mut remainders) = (Vec::new(), Vec::new());
         for TaskOutcome { output, remainder, report: task } in tasks {

@@ -57,15 +57,6 @@ impl SpillTarget {
         self.objects.is_some() || self.disk.tmp_files_enabled()
     }
 
-    pub fn objects_deleted(&self) -> impl Future<Output = ()> + use<> {
-        let deleted = self.objects.as_ref().map(ObjectTarget::deleted_or_stalled);
-        async move {
-            if let Some(deleted) = deleted {
-                deleted.await;
-            }
-        }
-    }
-
     fn open(&self) -> Result<OpenBlob> {
         let (location, sink) = match &self.objects {
             Some(objects) => {
@@ -192,9 +183,7 @@ impl Extent {
             }
         }
     }
-}
 
-impl Extent {
     pub fn object(&self) -> Option<&Arc<StageObject>> {
         if let Location::Object(object) = &self.blob.location { Some(object) } else { None }
     }

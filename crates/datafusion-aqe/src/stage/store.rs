@@ -8,11 +8,14 @@ use datafusion::common::Result;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Stage;
 use super::compact::compact;
+use super::object::ObjectTarget;
 use super::spill::{Extent, SpillTarget, Spiller};
 use crate::config::AdaptiveOptions;
 use crate::memory::{Account, Broker, Claim, shares};
@@ -180,11 +183,10 @@ impl StageStore {
 
     /// Ends when every object in the stage store is deleted, which follows its last reader's end.
     pub fn objects_deleted(&self) -> impl Future<Output = ()> + use<> {
-        self.target.objects_deleted()
+        let deleted = self.target.objects.as_ref().map(ObjectTarget::deleted_or_stalled);
+        OptionFuture::from(deleted).map(drop)
     }
-}
 
-impl StageStore {
     /// A store that keeps nothing in memory, since other processes will read it.
     pub fn for_task(
         ctx: &TaskContext,
@@ -199,7 +201,7 @@ impl StageStore {
         })
     }
 
-    pub fn objects(&self) -> Result<&super::object::ObjectTarget> {
+    pub fn objects(&self) -> Result<&ObjectTarget> {
         let unset = || datafusion::common::internal_datafusion_err!("aqe.stage_store is not set");
         self.target.objects.as_ref().ok_or_else(unset)
     }

@@ -5,14 +5,18 @@ use datafusion::common::{DataFusionError, Result};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
+use tokio::task::JoinError;
 use tracing::Instrument;
+
+pub(crate) fn join_error(error: JoinError) -> DataFusionError {
+    DataFusionError::ExecutionJoin(Box::new(error))
+}
 
 /// A panic is an error.
 pub(crate) fn spawn<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    SpawnedTask::spawn(work.in_current_span())
-        .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
+    SpawnedTask::spawn(work.in_current_span()).map(|ended| ended.map_err(join_error)?)
 }
 
 /// For work that must reach its end even if no one waits for it, such as a clean-up. Like
@@ -21,16 +25,14 @@ pub(crate) fn spawn<T: Send + 'static>(
 pub(crate) fn spawn_detached<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     work: F,
 ) -> impl Future<Output = Result<T>> + use<T, F> {
-    tokio::spawn(trace_future(work.in_current_span()))
-        .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))
+    tokio::spawn(trace_future(work.in_current_span())).map_err(join_error)
 }
 
 /// For work that waits on a disk, and so must stay off the runtime's workers.
 pub(crate) fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    SpawnedTask::spawn_blocking(work)
-        .unwrap_or_else(|error| Err(DataFusionError::ExecutionJoin(Box::new(error))))
+    SpawnedTask::spawn_blocking(work).map(|ended| ended.map_err(join_error)?)
 }
 
 /// The results in order. They are collected as they end, so the first error stops the rest at once.

@@ -1,6 +1,7 @@
 //! Stores what one task of a stage produces.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
@@ -9,6 +10,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::partitioner::{Partitioner, Shuffle};
 use super::spill::Spiller;
 use super::store::{Chunk, StageStore};
+use crate::report::TaskReport;
 use crate::stats::Size;
 use crate::stats::keys::KeyProfiler;
 
@@ -40,6 +42,10 @@ impl TaskOutput {
     pub fn outside_memory(partitions: Vec<Vec<Arc<Chunk>>>, profiler: Option<KeyProfiler>) -> Self {
         let size: Size = partitions.iter().flatten().map(|chunk| chunk.size).sum();
         Self { partitions, profiler, size, spilled_bytes: size.bytes }
+    }
+
+    pub fn report(&self, start: Duration, elapsed: Duration) -> TaskReport {
+        TaskReport { start, elapsed, rows: self.size.rows as u64, bytes: self.size.bytes as u64 }
     }
 }
 

@@ -8,9 +8,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::common::runtime::JoinSet;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::metrics::MetricBuilder;
 use futures::stream::BoxStream;
@@ -22,12 +21,13 @@ use super::Write;
 use super::files::Files;
 use super::folders::Folders;
 use super::series::{Series, finish_all};
-use super::sink::{file_sink, row_group_rows};
+use super::sink::{file_config, row_group_rows};
 use crate::config::AdaptiveOptions;
 use crate::memory::shares;
 use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::stage::spill::Spiller;
-use crate::stage::{Chunk, Slice, StageStore, compact, data_size, load, merged, runs};
+use crate::stage::tasks::join_error;
+use crate::stage::{Chunk, Slice, StageStore, compact, data_size, interleave, load, merged, runs};
 
 /// About what an open Parquet file holds: a row group, and the buffer of its upload.
 const WRITER_BYTES: usize = 64 << 20;
@@ -80,7 +80,7 @@ pub(super) async fn write(
     files: &Arc<Files>,
     rows: SendableRecordBatchStream,
 ) -> Result<u64> {
-    let (ctx, config) = (&write.memory.ctx, file_sink(files.exec.sink())?.config());
+    let (ctx, config) = (&write.memory.ctx, file_config(&files.exec)?);
     let store = StageStore::try_new(ctx, options, write.memory.pool.broker())?;
     let share = write.memory.pool.size().map(|size| shares::FILE_WRITER.of(size));
     let own_limit = Some(options.stage_spill_limit.bytes()).filter(|bytes| *bytes > 0);
@@ -181,17 +181,13 @@ impl Clustering<'_> {
         }
         self.flush().await?;
         drop((rows, reservation));
-        written +=
-            finish_all(self.partitions.iter_mut().filter_map(|it| it.series.take()).collect_vec())
-                .await?;
+        let streamed = self.partitions.iter_mut().filter_map(|it| it.series.take()).collect_vec();
+        written += finish_all(streamed).await?;
         Ok(written + self.write_gathered().await?)
     }
 
     fn take(&self, rows: &[(usize, usize)]) -> Result<RecordBatch> {
-        match self.buffer.first().filter(|first| first.num_columns() == 0) {
-            Some(first) => crate::plan::batch_of(first.schema_ref(), Vec::new(), rows.len()),
-            None => Ok(interleave_record_batch(&self.buffer.iter().collect_vec(), rows)?),
-        }
+        interleave(&self.buffer.iter().collect_vec(), rows)
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -199,19 +195,15 @@ impl Clustering<'_> {
         let waiting = waiting.filter(|(_, it)| {
             it.series.is_none() && it.gathered.is_empty() && !it.buffered.is_empty()
         });
-        for (number, partition) in waiting
-            .k_largest_by_key(self.free_writers.min(self.folders.paths.len()), |(_, it)| {
-                it.buffered.len()
-            })
-        {
+        let writers = self.free_writers.min(self.folders.paths.len());
+        for (number, partition) in waiting.k_largest_by_key(writers, |(_, it)| it.buffered.len()) {
             partition.series = Some(Series::new(self.files, self.folders.paths[number].clone()));
             self.free_writers -= 1;
         }
         let (mut shared_rows, mut owners) = (Vec::new(), Vec::new());
         for number in 0..self.partitions.len() {
-            for rows in
-                std::mem::take(&mut self.partitions[number].buffered).chunks(self.batch_size)
-            {
+            let buffered = std::mem::take(&mut self.partitions[number].buffered);
+            for rows in buffered.chunks(self.batch_size) {
                 if self.partitions[number].series.is_some() {
                     // The strings of all the other partitions' rows would stay with it.
                     let batch = compact(self.take(rows)?)?;
@@ -260,7 +252,6 @@ impl Clustering<'_> {
             |slices: &[Slice]| slices.iter().map(|slice| slice.size().bytes).sum::<usize>();
         let memory = Arc::new(Semaphore::new(self.writer_memory));
         let (mut writers, mut written) = (JoinSet::<Result<u64>>::new(), 0);
-        let joined = |error| DataFusionError::ExecutionJoin(Box::new(error));
         for group in runs(all, GROUP_BYTES, |(_, slices)| bytes_of(slices)) {
             let loaded = if group.len() > 1 {
                 Some(Loaded::of(group.iter().flat_map(|it| &it.1)).await?)
@@ -288,12 +279,12 @@ impl Clustering<'_> {
                     series.finish().await
                 });
                 while let Some(ended) = writers.try_join_next() {
-                    written += ended.map_err(joined)??;
+                    written += ended.map_err(join_error)??;
                 }
             }
         }
         while let Some(ended) = writers.join_next().await {
-            written += ended.map_err(joined)??;
+            written += ended.map_err(join_error)??;
         }
         Ok(written)
     }

@@ -16,15 +16,14 @@ use datafusion::physical_plan::empty::EmptyExec;
 use itertools::izip;
 use object_store::path::Path;
 
+use super::Write;
 use super::folders::key_columns;
 use super::series::BYTES_FOR_A_LANE;
-use super::sink::{as_file_sink, file_sink, unordered_copy};
+use super::sink::{file_config, unordered_copy};
 use super::staging::Staging;
-use super::{Care, Write, writes_to_folder};
-use crate::config::AdaptiveOptions;
 use crate::memory::copy_of;
-use crate::plan::Expr;
 use crate::plan::expr::column;
+use crate::plan::{Expr, Plan};
 use crate::report::Objection;
 
 /// S3 copies no larger object in one request.
@@ -35,7 +34,9 @@ pub(crate) struct Delegation {
     pub exec: DataSinkExec,
     /// The address of the node that gives the rows.
     query: usize,
-    options: AdaptiveOptions,
+    file_bytes: usize,
+    /// With fewer bytes of rows in memory, a task would make a file that is too small.
+    pub least_task_bytes: usize,
     staging: OnceLock<Staging>,
     rows: AtomicU64,
 }
@@ -43,17 +44,21 @@ pub(crate) struct Delegation {
 impl Delegation {
     /// `None` unless we choose its files, and its rows come straight from an adapted query.
     pub(super) fn of(write: &Write) -> Option<Arc<Self>> {
-        let Care::Sized(options) = &write.care else { return None };
-        let (exec, config) = (&write.exec, as_file_sink(write.exec.sink())?.config());
-        let is_partitioned = !config.table_partition_cols.is_empty();
-        if !writes_to_folder(exec) || write.objection(options, is_partitioned).is_some() {
+        let (options, config) = write.sized()?;
+        if write.objection(options, config).is_some() {
             return None;
         }
-        let no_rows = Arc::new(EmptyExec::new(exec.input().schema()));
+        let file_bytes = options.target_file_size.bytes();
+        let no_rows = Arc::new(EmptyExec::new(write.exec.input().schema()));
         Some(Arc::new(Self {
-            exec: DataSinkExec::new(no_rows, unordered_copy(exec)?, exec.sort_order().clone()),
             query: write.query?,
-            options: AdaptiveOptions::clone(options),
+            exec: copy_over(&write.exec, no_rows)?,
+            file_bytes,
+            least_task_bytes: match options.parallelism_first && !options.states_file_size() {
+                true => options.scale.of(BYTES_FOR_A_LANE),
+                // Rows shrink in a file.
+                false => file_bytes.saturating_mul(8),
+            },
             staging: OnceLock::new(),
             rows: 0.into(),
         }))
@@ -90,40 +95,25 @@ impl Delegation {
     pub fn objection(&self) -> Option<Objection> {
         let reason =
             "a store cannot move such large files into place, so the client writes the rows";
-        (self.options.target_file_size.bytes() > LARGEST_MOVED_FILE)
+        (self.file_bytes > LARGEST_MOVED_FILE)
             .then_some(Objection::by("aqe.target_file_size", reason))
     }
 
     /// The columns that choose a row's folder.
     pub fn folder_keys(&self) -> Result<Vec<Expr>> {
-        let (schema, config) = (self.schema(), file_sink(self.exec.sink())?.config());
+        let (schema, config) = (self.schema(), file_config(&self.exec)?);
         Ok(key_columns(config, &schema)?.into_iter().map(|at| column(&schema, at)).collect())
-    }
-
-    /// With fewer bytes of rows in memory, a task would make a file that is too small.
-    pub fn least_task_bytes(&self) -> usize {
-        match self.options.parallelism_first && !self.options.states_file_size() {
-            true => self.options.scale.of(BYTES_FOR_A_LANE),
-            // Rows shrink in a file.
-            false => self.options.target_file_size.bytes().saturating_mul(8),
-        }
     }
 
     /// A plan in which each partition of `rows` is written by a task. `None` if this process could not
     /// move their files into place.
     #[cfg(feature = "cluster")]
-    pub async fn by_tasks(&self, rows: crate::plan::Plan) -> Result<Option<crate::plan::Plan>> {
-        let no_sink = || internal_datafusion_err!("a write has no path");
-        let table =
-            file_sink(self.exec.sink())?.config().table_paths.first().ok_or_else(no_sink)?;
-        let Ok(folder) = self.staging()?.share_folder(table.prefix()).await else {
-            return Ok(None);
-        };
-        let exec = DataSinkExec::new(
-            rows,
-            unordered_copy(&self.exec).ok_or_else(no_sink)?,
-            self.exec.sort_order().clone(),
-        );
+    pub async fn by_tasks(&self, rows: Plan) -> Result<Option<Plan>> {
+        use super::sink::{not_a_file_sink, table_folder};
+
+        let table = table_folder(&self.exec)?;
+        let Ok(folder) = self.staging()?.share_folder(table).await else { return Ok(None) };
+        let exec = copy_over(&self.exec, rows).ok_or_else(not_a_file_sink)?;
         Ok(Some(super::WriteFilesExec::over(exec, self.schema(), folder)))
     }
 
@@ -146,4 +136,8 @@ impl Delegation {
         }
         Ok(true)
     }
+}
+
+fn copy_over(exec: &DataSinkExec, rows: Plan) -> Option<DataSinkExec> {
+    Some(DataSinkExec::new(rows, unordered_copy(exec)?, exec.sort_order().clone()))
 }

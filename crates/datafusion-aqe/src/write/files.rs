@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use object_store::path::Path;
 use tokio::sync::mpsc;
 
-use super::sink::{file_sink, write_file};
+use super::sink::{file_config, write_file};
 use super::size::Sizer;
 use super::staging::Staging;
 use crate::config::AdaptiveOptions;
@@ -55,7 +55,7 @@ impl Files {
     }
 
     pub fn open(self: &Arc<Self>, folder: &Path) -> Result<OpenFile> {
-        let extension = &file_sink(self.exec.sink())?.config().file_extension;
+        let extension = &file_config(&self.exec)?.file_extension;
         let number = self.count.fetch_add(1, Relaxed);
         let path = folder.clone().join(format!("{}_{number:05}.{extension}", self.write_id));
         let (sender, rows) = mpsc::channel(BATCHES_IN_FLIGHT);

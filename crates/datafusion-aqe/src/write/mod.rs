@@ -24,8 +24,9 @@ use std::time::{Duration, Instant};
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::common::Result;
 use datafusion::config::ExecutionOptions;
+use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{
     ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
 };
@@ -47,7 +48,7 @@ use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
 use crate::rules::DecisionLog;
 use files::Files;
 use publish::{all_or_nothing, is_for_files, write_through};
-use sink::{as_file_sink, file_sink};
+use sink::{as_file_sink, file_config};
 use staging::Staging;
 
 /// The metric of the time that a write did not spend waiting for its rows.
@@ -86,11 +87,11 @@ impl WriteWatch {
     }
 
     pub fn added_to(&self, of_sink: Option<MetricsSet>) -> Option<MetricsSet> {
-        self.metrics.clone_inner().iter().fold(of_sink, |all, metric| {
-            let mut all = all.unwrap_or_default();
-            all.push(Arc::clone(metric));
-            Some(all)
-        })
+        let own = self.metrics.clone_inner();
+        if own.iter().next().is_none() {
+            return of_sink;
+        }
+        Some(of_sink.into_iter().flatten().chain(own).collect())
     }
 }
 
@@ -117,37 +118,34 @@ pub(crate) struct Write {
 impl Write {
     /// Gives what `DataSinkExec` gives: one row with the count.
     pub fn start(self) -> Result<SendableRecordBatchStream> {
-        let (input, wanted) =
-            (Arc::clone(self.exec.input()), Arc::clone(self.exec.sink().schema()));
-        let waiting = Time::new();
         let delegation = Delegation::of(&self);
         let ctx = delegation
             .as_ref()
             .map_or(Arc::clone(&self.memory.ctx), |it| it.offered_in(&self.memory.ctx));
-        let rows = execute_input_stream(input, wanted, 0, ctx)?;
-        let (rows, schema) = (self.watched(rows, waiting.clone()), self.exec.schema());
+        let (rows, schema) = (self.input(0, ctx)?, self.exec.schema());
         let count = async move {
-            let written = self.timed(&waiting, self.write(rows, delegation)).await;
-            Ok(RecordBatch::try_new(
-                self.exec.schema(),
-                vec![Arc::new(UInt64Array::from(vec![written?]))],
-            )?)
+            let written = self.watched(rows, |rows| self.write(rows, delegation)).await?;
+            let count = Arc::new(UInt64Array::from(vec![written]));
+            Ok(RecordBatch::try_new(self.exec.schema(), vec![count])?)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(count))))
     }
 
-    async fn timed(&self, waiting: &Time, write: impl Future<Output = Result<u64>>) -> Result<u64> {
-        let start = Instant::now();
-        let written = write.await;
-        let busy = start.elapsed().saturating_sub(Duration::from_nanos(waiting.value() as u64));
-        MetricBuilder::new(&self.watch.metrics).subset_time(WRITE_TIME, 0).add_duration(busy);
-        written
+    fn input(&self, partition: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let wanted = Arc::clone(self.exec.sink().schema());
+        execute_input_stream(Arc::clone(self.exec.input()), wanted, partition, ctx)
     }
 
-    fn watched(&self, rows: SendableRecordBatchStream, waiting: Time) -> SendableRecordBatchStream {
+    /// Runs `write`, and tells its own time and errors from those of its `rows`.
+    async fn watched<F: Future<Output = Result<u64>>>(
+        &self,
+        rows: SendableRecordBatchStream,
+        write: impl FnOnce(SendableRecordBatchStream) -> F,
+    ) -> Result<u64> {
         let (schema, is_at_fault) = (rows.schema(), Arc::clone(&self.watch.is_at_fault));
         is_at_fault.store(true, Relaxed);
-        let timed = stream::unfold((rows, waiting), |(mut rows, waiting)| async {
+        let (start, waiting) = (Instant::now(), Time::new());
+        let timed = stream::unfold((rows, waiting.clone()), |(mut rows, waiting)| async {
             let timer = waiting.timer();
             let next = rows.next().await;
             timer.done();
@@ -156,7 +154,17 @@ impl Write {
         let blamed = timed.inspect(move |next| {
             is_at_fault.fetch_and(next.is_ok(), Relaxed);
         });
-        Box::pin(RecordBatchStreamAdapter::new(schema, blamed.fuse()))
+        let written = write(Box::pin(RecordBatchStreamAdapter::new(schema, blamed.fuse()))).await;
+        let busy = start.elapsed().saturating_sub(Duration::from_nanos(waiting.value() as u64));
+        MetricBuilder::new(&self.watch.metrics).subset_time(WRITE_TIME, 0).add_duration(busy);
+        written
+    }
+
+    /// `None` unless its files are ours to choose, barring an [objection](Self::objection).
+    fn sized(&self) -> Option<(&AdaptiveOptions, &FileSinkConfig)> {
+        let Care::Sized(options) = &self.care else { return None };
+        let config = as_file_sink(self.exec.sink())?.config();
+        writes_to_folder(&self.exec).then_some((options, config))
     }
 
     async fn write(
@@ -165,26 +173,24 @@ impl Write {
         delegation: Option<Arc<Delegation>>,
     ) -> Result<u64> {
         let (own, ctx) = (self.exec.sink(), &self.memory.ctx);
-        let (options, sink) = match (&self.care, as_file_sink(own)) {
-            (Care::Sized(options), Some(sink)) if writes_to_folder(&self.exec) => (options, sink),
-            (Care::Sized(_) | Care::Whole, _) if is_for_files(own) => {
-                return write_through(own, rows, &self.partition_by, ctx).await;
+        let Some((options, config)) = self.sized() else {
+            if matches!(self.care, Care::None) || !is_for_files(own) {
+                return own.write_all(rows, ctx).await;
             }
-            _ => return own.write_all(rows, ctx).await,
+            return write_through(own, rows, &self.partition_by, ctx).await;
         };
-        let is_partitioned = !sink.config().table_partition_cols.is_empty();
         let rewrite = Decision::new(
             DecisionKind::FileSize,
-            Subject::new(Role::Write, format!("{} files", sink.config().file_extension)),
+            Subject::new(Role::Write, format!("{} files", config.file_extension)),
         )
         .bytes("target", options.target_file_size.bytes());
-        if let Some(objection) = self.objection(options, is_partitioned) {
+        if let Some(objection) = self.objection(options, config) {
             self.log.decline(rewrite.declined(objection));
             return write_through(own, rows, &self.partition_by, ctx).await;
         }
         let mut count = 0;
         let written = all_or_nothing(ctx, async |stores| {
-            let staging = stores.staging(sink.config().object_store_url.as_ref())?;
+            let staging = stores.staging(config.object_store_url.as_ref())?;
             delegation.iter().for_each(|it| it.begin(&staging));
             let rows = self.in_files(options, &staging, rows).await?;
             count = staging.file_count();
@@ -202,29 +208,27 @@ impl Write {
         rows: SendableRecordBatchStream,
     ) -> Result<u64> {
         let files = Files::new(self.exec.clone(), options, &self.memory, staging.clone());
-        match file_sink(self.exec.sink())?.config().table_partition_cols.is_empty() {
+        match file_config(&self.exec)?.table_partition_cols.is_empty() {
             true => series::write_in_lanes(&files, options, rows).await,
             false => clustered::write(self, options, &files, rows).await,
         }
     }
 
-    fn objection(&self, options: &AdaptiveOptions, is_partitioned: bool) -> Option<Objection> {
+    fn objection(&self, options: &AdaptiveOptions, config: &FileSinkConfig) -> Option<Objection> {
         const STATED: &str = "an option of DataFusion's says how to divide the rows";
         let (stated, default) =
             (&self.memory.ctx.session_config().options().execution, ExecutionOptions::default());
         if options.target_file_size.bytes() == 0 {
             Some(Objection::turned_off("aqe.target_file_size"))
-        } else if is_partitioned {
+        } else if !config.table_partition_cols.is_empty() {
             // DataFusion applies neither of the others to a partitioned write.
             None
         } else if stated.minimum_parallel_output_files != default.minimum_parallel_output_files {
             Some(Objection::by("datafusion.execution.minimum_parallel_output_files", STATED))
+        } else if stated.soft_max_rows_per_output_file != default.soft_max_rows_per_output_file {
+            Some(Objection::by("datafusion.execution.soft_max_rows_per_output_file", STATED))
         } else {
-            (stated.soft_max_rows_per_output_file != default.soft_max_rows_per_output_file)
-                .then_some(Objection::by(
-                    "datafusion.execution.soft_max_rows_per_output_file",
-                    STATED,
-                ))
+            None
         }
     }
 }

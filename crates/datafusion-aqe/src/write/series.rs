@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 use object_store::path::Path;
 
 use super::files::{ClosedFile, Files, OpenFile};
-use super::sink::{file_sink, is_compressed_text};
+use super::sink::{is_compressed_text, table_folder};
 use super::size::Density;
 use crate::config::AdaptiveOptions;
 use crate::stage::data_size;
@@ -108,8 +109,7 @@ pub(super) async fn write_in_lanes(
     options: &AdaptiveOptions,
     mut rows: SendableRecordBatchStream,
 ) -> Result<u64> {
-    let folder = file_sink(files.exec.sink())?.config().table_paths.first();
-    let folder = folder.ok_or_else(|| internal_datafusion_err!("a write has no path"))?.prefix();
+    let folder = table_folder(&files.exec)?;
     let most_lanes =
         files.ctx.session_config().options().execution.minimum_parallel_output_files.get();
     let is_eager = options.parallelism_first && !options.states_file_size();
@@ -137,8 +137,6 @@ pub(super) async fn write_in_lanes(
 }
 
 pub(super) async fn finish_all(series: impl IntoIterator<Item = Series>) -> Result<u64> {
-    Ok(futures::future::try_join_all(series.into_iter().map(Series::finish))
-        .await?
-        .into_iter()
-        .sum())
+    let rows = try_join_all(series.into_iter().map(Series::finish)).await?;
+    Ok(rows.into_iter().sum())
 }

@@ -23,6 +23,8 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::stage::tasks::join_error;
+
 /// `None` for a format whose sink is private, or someone else's.
 pub(super) fn as_file_sink(sink: &dyn DataSink) -> Option<&dyn FileSink> {
     #[cfg(feature = "parquet")]
@@ -33,8 +35,18 @@ pub(super) fn as_file_sink(sink: &dyn DataSink) -> Option<&dyn FileSink> {
     csv.or(sink.downcast_ref::<JsonSink>().map(|own| own as _))
 }
 
-pub(super) fn file_sink(sink: &dyn DataSink) -> Result<&dyn FileSink> {
-    as_file_sink(sink).ok_or_else(|| internal_datafusion_err!("not a file sink"))
+pub(super) fn not_a_file_sink() -> DataFusionError {
+    internal_datafusion_err!("not a file sink")
+}
+
+pub(super) fn file_config(exec: &DataSinkExec) -> Result<&FileSinkConfig> {
+    as_file_sink(exec.sink()).map(FileSink::config).ok_or_else(not_a_file_sink)
+}
+
+/// The folder beneath which all its files lie.
+pub(super) fn table_folder(exec: &DataSinkExec) -> Result<&Path> {
+    let table = file_config(exec)?.table_paths.first();
+    Ok(table.ok_or_else(|| internal_datafusion_err!("a write has no path"))?.prefix())
 }
 
 /// The rows that its writer holds in memory at once, if it does.
@@ -105,7 +117,8 @@ pub(super) async fn write_file(
     drop(list.send((path, rows)));
     drop(list);
     let no_demuxer = SpawnedTask::spawn(async { Ok(()) });
-    file_sink(sink)?.spawn_writer_tasks_and_join(ctx, no_demuxer, files, store).await
+    let sink = as_file_sink(sink).ok_or_else(not_a_file_sink)?;
+    sink.spawn_writer_tasks_and_join(ctx, no_demuxer, files, store).await
 }
 
 /// The folder to which DataFusion would write `row`. Its way of naming partitions is private, so it is
@@ -120,7 +133,7 @@ pub(super) async fn folder_of(
     FileSink::write_all(&probe, Box::pin(rows), ctx).await?;
     let file =
         probe.path.into_inner().ok_or_else(|| internal_datafusion_err!("a row has no file"))?;
-    Ok(file.parts().take(file.parts().count().saturating_sub(1)).collect())
+    Ok(file.parent().unwrap_or_default())
 }
 
 #[derive(Debug)]
@@ -146,7 +159,7 @@ impl FileSink for Probe {
             *self.path.lock() = Some(path);
             while rows.recv().await.is_some() {}
         }
-        demuxer.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
+        demuxer.await.map_err(join_error)??;
         Ok(0)
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::TaskContext;
 use object_store::ObjectStoreExt;
@@ -15,7 +15,9 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::sink::{is_compressed_text, row_group_rows, unordered_copy, write_file};
+use super::sink::{
+    is_compressed_text, not_a_file_sink, row_group_rows, unordered_copy, write_file,
+};
 use crate::stats::Size;
 
 const SAMPLE_BYTES: usize = 8 << 20;
@@ -101,8 +103,7 @@ impl Sizer {
                 _ => sample.clone(),
             }
         };
-        let sink =
-            unordered_copy(exec).ok_or_else(|| internal_datafusion_err!("not a file sink"))?;
+        let sink = unordered_copy(exec).ok_or_else(not_a_file_sink)?;
         let (store, path) = (Arc::new(InMemory::new()), Path::from("sample"));
         let (sender, rows) = mpsc::channel(batches.len().max(1));
         batches.into_iter().for_each(|batch| drop(sender.try_send(batch)));

@@ -6,7 +6,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::future::ready;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -95,13 +94,8 @@ impl Staging {
     /// Makes a hidden folder beneath `parent` for other machines. It is cleared when the write ends, and
     /// its [`open_sign`] goes first.
     pub async fn share_folder(&self, parent: &Path) -> Result<Path> {
-        let folder = self
-            .0
-            .state
-            .lock()
-            .shared_folder
-            .get_or_insert_with(|| parent.clone().join(hidden_name()))
-            .clone();
+        let new_folder = || parent.clone().join(hidden_name());
+        let folder = self.0.state.lock().shared_folder.get_or_insert_with(new_folder).clone();
         let (store, sign) = (Arc::clone(&self.0.store), open_sign(&folder));
         let draft = folder.clone().join("draft");
         // By a rename, which tries every right that publishing will need.
@@ -132,9 +126,8 @@ impl Staging {
 
     fn hide(&self, path: &Path, size: usize) -> Path {
         let mut state = self.0.state.lock();
-        let (number, name) = (state.files.len(), hidden_name());
-        let beside =
-            || path.parts().take(path.parts_count().saturating_sub(1)).collect::<Path>().join(name);
+        let number = state.files.len();
+        let beside = || path.parent().unwrap_or_default().join(hidden_name());
         let hidden =
             state.hidden_folder.get_or_insert_with(beside).clone().join(number.to_string());
         state
@@ -156,41 +149,40 @@ impl Staging {
         done.map_err(|error| failure(error.to_string()))?
     }
 
-    async fn close(&self) -> (Vec<(Path, File)>, Option<Path>) {
+    async fn close(&self) -> (Vec<(Path, Body)>, Option<Path>) {
         self.0.state.lock().is_closed = true;
         self.0.requests.closed().await;
         let mut state = self.0.state.lock();
-        (state.files.drain().collect(), state.hidden_folder.take())
+        let files = state.files.drain().map(|(path, file)| (path, file.body)).collect();
+        (files, state.hidden_folder.take())
     }
 
     /// If one file cannot be published, those that were are deleted again.
     pub async fn publish(&self, runtime: &RuntimeEnv) -> Result<(), DataFusionError> {
         let (files, hidden_folder) = self.close().await;
         let store = &self.0.store;
-        let publish = |(path, mut file): (Path, File)| async move {
-            let published = match &mut file.body {
+        let publish = |(path, mut body): (Path, Body)| async move {
+            let published = match &mut body {
                 Body::Hidden(hidden) if self.0.is_local => store.rename(hidden, &path).await,
                 // Its folder is cleared afterwards. A failure to delete must not fail a file that is seen.
                 Body::Hidden(hidden) => store.copy(hidden, &path).await,
-                Body::Held(body, options) => {
-                    store.put_opts(&path, body.clone(), options.clone()).await.map(drop)
+                Body::Held(bytes, options) => {
+                    store.put_opts(&path, bytes.clone(), options.clone()).await.map(drop)
                 }
                 Body::Upload(upload) => upload.complete().await.map(drop),
             };
             // A copy whose answer was lost may have landed. Its name is new, so no old file is at risk.
-            if published.is_err() && !self.0.is_local && matches!(file.body, Body::Hidden(_)) {
-                file.body = Body::Hidden(path.clone());
+            if published.is_err() && !self.0.is_local && matches!(body, Body::Hidden(_)) {
+                body = Body::Hidden(path.clone());
             }
-            published.map(|()| path).map_err(|error| (error, file))
+            published.map(|()| path).map_err(|error| (error, body))
         };
         let results: Vec<_> =
             stream::iter(files).map(publish).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
         let (published, failed): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
         let (errors, mut unwanted): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
         if !errors.is_empty() {
-            unwanted.extend(
-                published.iter().map(|it| File { body: Body::Hidden(it.clone()), size: 0 }),
-            );
+            unwanted.extend(published.iter().cloned().map(Body::Hidden));
         }
         self.remove(unwanted, hidden_folder).await;
         forget(&published, runtime);
@@ -199,28 +191,21 @@ impl Staging {
 
     pub async fn discard(&self) {
         let (files, hidden_folder) = self.close().await;
-        self.remove(files.into_iter().map(|(_, file)| file).collect(), hidden_folder).await;
+        self.remove(files.into_iter().map(|(_, body)| body).collect(), hidden_folder).await;
     }
 
-    async fn remove(&self, mut files: Vec<File>, hidden_folder: Option<Path>) {
+    async fn remove(&self, mut files: Vec<Body>, hidden_folder: Option<Path>) {
         let shared_folder = self.0.state.lock().shared_folder.take();
         if let Some(folder) = &shared_folder {
             // A task that ends after this deletes its own files, and any other's are listed.
             let _ = self.0.store.delete(&open_sign(folder)).await;
-            let left = self
-                .0
-                .store
-                .list(Some(folder))
-                .take_while(|it| ready(it.is_ok()))
-                .filter_map(|it| ready(it.ok()));
-            files.extend(
-                left.map(|it| File { body: Body::Hidden(it.location), size: 0 })
-                    .collect::<Vec<_>>()
-                    .await,
-            );
+            let mut left = self.0.store.list(Some(folder));
+            while let Some(Ok(object)) = left.next().await {
+                files.push(Body::Hidden(object.location));
+            }
         }
-        let remove = |file: File| async move {
-            match file.body {
+        let remove = |body: Body| async move {
+            match body {
                 Body::Hidden(path) => self.0.store.delete(&path).await,
                 Body::Held(..) => Ok(()),
                 Body::Upload(mut upload) => upload.abort().await,
@@ -228,12 +213,9 @@ impl Staging {
         };
         let results: Vec<_> =
             stream::iter(files).map(remove).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        let is_gone = |it: &Result<()>| matches!(it, Ok(()) | Err(Error::NotFound { .. }));
         // Their paths hold the values of partitions.
-        match results
-            .iter()
-            .filter(|it| !matches!(it, Ok(()) | Err(Error::NotFound { .. })))
-            .count()
-        {
+        match results.iter().filter(|it| !is_gone(it)).count() {
             0 => {}
             files => tracing::warn!(files, "a write has failed, and some of its files may be left"),
         }
@@ -300,10 +282,8 @@ impl ObjectStore for Staging {
             };
             if !fits {
                 let PutOptions { tags, attributes, extensions, .. } = options.clone();
-                match store
-                    .put_multipart_opts(&path, PutMultipartOptions { tags, attributes, extensions })
-                    .await
-                {
+                let in_parts = PutMultipartOptions { tags, attributes, extensions };
+                match store.put_multipart_opts(&path, in_parts).await {
                     Ok(mut upload) => {
                         let part = upload.put_part(body);
                         staging.add(&path, Body::Upload(upload), size);
@@ -330,11 +310,8 @@ impl ObjectStore for Staging {
             let local = match staging.0.hides {
                 true => Some(store.put_multipart_opts(&staging.hide(&path, 0), options).await?),
                 false => {
-                    staging.add(
-                        &path,
-                        Body::Upload(store.put_multipart_opts(&path, options).await?),
-                        0,
-                    );
+                    let upload = store.put_multipart_opts(&path, options).await?;
+                    staging.add(&path, Body::Upload(upload), 0);
                     None
                 }
             };

@@ -8,18 +8,18 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::metrics::{MetricBuilder, MetricsSet, Time};
+use datafusion::physical_plan::metrics::{MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties, execute_input_stream,
+    PlanProperties,
 };
 use futures::{TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::sync::oneshot;
 
-use super::sink::file_sink;
+use super::sink::file_config;
 use super::staging::{Staging, open_sign};
 use super::{Care, Write, WriteWatch};
 use crate::byte_size::ByteSize;
@@ -57,9 +57,7 @@ impl WriteFilesExec {
 
     /// The same URL may be another disk here, or a bucket that may only be read.
     async fn reach(&self, own_folder: &Path, ctx: &TaskContext) -> Result<Arc<dyn ObjectStore>> {
-        let store = ctx
-            .runtime_env()
-            .object_store(&file_sink(self.exec.sink())?.config().object_store_url)?;
+        let store = ctx.runtime_env().object_store(&file_config(&self.exec)?.object_store_url)?;
         store.head(&open_sign(&self.hidden_folder)).await?;
         store.put(&open_sign(own_folder), PutPayload::new()).await?;
         store.delete(&open_sign(own_folder)).await?;
@@ -69,11 +67,13 @@ impl WriteFilesExec {
     async fn write(self, partition: usize, ctx: Arc<TaskContext>) -> Result<RecordBatch> {
         let (schema, own_folder) =
             (self.schema(), self.hidden_folder.clone().join(uuid::Uuid::new_v4().to_string()));
+        let url = &file_config(&self.exec)?.object_store_url;
+        // A disk's refusal looks like a failure that may pass.
+        let is_on_disk = url.as_str().starts_with("file:");
         let store = match self.reach(&own_folder, &ctx).await {
             Ok(store) => store,
             Err(error)
-                if StoreFailure::of(&error) == Some(StoreFailure::MayPass)
-                    && !self.is_on_disk()? =>
+                if StoreFailure::of(&error) == Some(StoreFailure::MayPass) && !is_on_disk =>
             {
                 return Err(error);
             }
@@ -83,7 +83,6 @@ impl WriteFilesExec {
                 return batch_of(&schema, nulls.collect(), 1);
             }
         };
-        let url = &file_sink(self.exec.sink())?.config().object_store_url;
         let staging = Staging::hidden_in(Arc::clone(&store), url.as_ref(), own_folder);
         let ((keep, is_kept), unwanted) = (oneshot::channel(), staging.clone());
         drop(spawn_detached(async move {
@@ -104,11 +103,6 @@ impl WriteFilesExec {
         batch_of(&schema, vec![Arc::new(paths), Arc::new(hidden), Arc::new(rows)], files.len())
     }
 
-    /// A disk's refusal looks like a failure that may pass.
-    fn is_on_disk(&self) -> Result<bool> {
-        Ok(file_sink(self.exec.sink())?.config().object_store_url.as_str().starts_with("file:"))
-    }
-
     async fn fill(
         &self,
         staging: &Staging,
@@ -125,20 +119,15 @@ impl WriteFilesExec {
             log: Arc::new(self.watch.clone()),
             watch: self.watch.clone(),
         };
-        let (input, wanted) =
-            (Arc::clone(self.exec.input()), Arc::clone(self.exec.sink().schema()));
-        let (schema, waiting) = (Arc::clone(&self.rows), Time::new());
-        let rows = execute_input_stream(input, wanted, partition, Arc::clone(&write.memory.ctx))?;
+        let (rows, schema) =
+            (write.input(partition, Arc::clone(&write.memory.ctx))?, Arc::clone(&self.rows));
         // A batch without rows would make a file.
         let rows = rows.try_filter_map(move |batch| {
             let kept = (batch.num_rows() > 0).then(|| relabel(batch, &schema));
             std::future::ready(kept.transpose())
         });
-        let rows = write.watched(
-            Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.rows), rows)),
-            waiting.clone(),
-        );
-        write.timed(&waiting, write.in_files(&options, staging, rows)).await
+        let rows = Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.rows), rows));
+        write.watched(rows, |rows| write.in_files(&options, staging, rows)).await
     }
 }
 

@@ -7,8 +7,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
-use datafusion::execution::TaskContext;
-
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::union::UnionExec;
@@ -25,22 +23,20 @@ use itertools::Itertools;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use super::manifest::Manifest;
 use super::operators::{Settings, put_together, taken_apart};
-use super::wire::{EncodedShuffle, from_bytes, to_bytes};
-use crate::backend::cluster::manifest::Manifest;
+use super::wire::{from_bytes, to_bytes};
 use crate::compat::encodable;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::operators::{
-    AllOfExpr, FastSortExec, NarrowDecimalExpr, PerValueExpr, ShortTextExpr, StreamExec,
-};
-use crate::operators::{
-    FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr, OverdraftExec, RuntimeFilter,
-    SealedExec, StageReadExec, is_passthrough,
+    AllOfExpr, FastSortExec, FenceExec, IndexJoinExec, IndexPlan, IndexedExpr, KeyFilterExpr,
+    NarrowDecimalExpr, OverdraftExec, PerValueExpr, RuntimeFilter, SealedExec, ShortTextExpr,
+    StageReadExec, StreamExec, is_passthrough,
 };
 use crate::plan::expr::column;
 use crate::plan::{Expr, Plan, map_children, only_child, project_as};
 use crate::safety::is_foreign;
-use crate::stage::{Shuffle, StageStore};
+use crate::stage::StageStore;
 use crate::stats::keys::KeySet;
 use crate::write::WriteFilesExec;
 
@@ -109,35 +105,22 @@ impl<'a> Converter<'a> {
         Ok(self.execution_plan_to_proto(&without_our_operators(plan)?, codec)?.encode_to_vec())
     }
 
-    pub fn decode(
-        &self,
-        plan: &[u8],
-        ctx: &TaskContext,
-        codec: &dyn PhysicalExtensionCodec,
-    ) -> Result<Plan> {
-        let decoding = PhysicalPlanDecodeContext::new(ctx, codec);
-        let decoded = self.proto_to_execution_plan(&parse(plan)?, &decoding)?;
+    pub fn decode(&self, plan: &[u8], ctx: &PhysicalPlanDecodeContext) -> Result<Plan> {
+        let decoded = self.proto_to_execution_plan(&parse(plan)?, ctx)?;
         keep_joins_in_memory(IndexJoinExec::put_into(decoded)?)
     }
 
-    pub fn encode_shuffle(
-        &self,
-        Shuffle { keys, partitions, seed, profile, spreads_nulls }: Shuffle,
-        codec: &dyn PhysicalExtensionCodec,
-    ) -> Result<EncodedShuffle> {
-        let keys = keys.iter().map(|key| self.physical_expr_to_proto(key, codec));
-        let keys = keys.map_ok(|key| key.encode_to_vec()).try_collect()?;
-        Ok(EncodedShuffle { keys, partitions, seed, profile, spreads_nulls })
+    pub fn encode_key(&self, key: &Expr, codec: &dyn PhysicalExtensionCodec) -> Result<Vec<u8>> {
+        Ok(self.physical_expr_to_proto(key, codec)?.encode_to_vec())
     }
 
-    pub fn decode_shuffle(
+    pub fn decode_key(
         &self,
-        EncodedShuffle { keys, partitions, seed, profile, spreads_nulls }: EncodedShuffle,
+        key: &[u8],
         schema: &Schema,
         ctx: &PhysicalPlanDecodeContext,
-    ) -> Result<Shuffle> {
-        let keys = keys.iter().map(|key| self.proto_to_physical_expr(&parse(key)?, schema, ctx));
-        Ok(Shuffle { keys: keys.try_collect()?, partitions, seed, profile, spreads_nulls })
+    ) -> Result<Expr> {
+        self.proto_to_physical_expr(&parse(key)?, schema, ctx)
     }
 
     pub fn number_of(&self, read: &Plan) -> usize {

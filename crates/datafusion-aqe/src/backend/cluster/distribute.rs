@@ -6,7 +6,6 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -15,32 +14,24 @@ use itertools::Itertools;
 use super::ClusterBackend;
 use super::task_inputs::{in_one_task_if_shared, needs_stage};
 use crate::operators::StageReadExec;
+use crate::plan::Plan;
 use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array};
-use crate::plan::{Plan, only_child};
 use crate::rules::PlanningContext;
-use crate::rules::empty;
 use crate::rules::estimator::estimate;
-use crate::rules::fragment::{
-    for_this_process, with_known_values, with_our_operators, with_scans_rewritten,
-};
+use crate::rules::fragment::{with_known_values, with_our_operators, with_scans_rewritten};
 use crate::rules::layout::coalesce;
 use crate::rules::scan::replace_free_leaves;
 use crate::stage::tasks::{side_by_side, spawn_all};
-use crate::stage::{Shuffle, Stage};
-use crate::stage::{StageOutcome, StageSpec};
+use crate::stage::{Shuffle, Stage, StageOutcome, StageSpec};
 use crate::stats::estimate::Estimate;
-use crate::write::Delegation;
 
-#[derive(Clone)]
-pub(super) struct Distributor {
-    pub backend: Arc<ClusterBackend>,
-    pub context: Arc<PlanningContext>,
-}
-
-impl Distributor {
+impl ClusterBackend {
     /// A plan whose partitions are independent, or which is small enough for the client.
-    pub async fn prepare(self, fragment: Plan) -> Result<Plan> {
-        let context = &self.context;
+    pub(super) async fn distribute(
+        self: Arc<Self>,
+        context: &Arc<PlanningContext>,
+        fragment: Plan,
+    ) -> Result<Plan> {
         let fragment = with_known_values(context, fragment).await?;
         let size = estimate(&fragment);
         if context.runs_here(&size) {
@@ -61,56 +52,30 @@ impl Distributor {
         // For one partition, the rules gather where an operator needs that, and never hash.
         let plan = context.optimizer.fragment(divided, 1)?;
         drop(fragment);
-        with_our_operators(context, self.clone().cut(plan).await?).await
+        with_our_operators(context, self.cut(Arc::clone(context), plan).await?).await
     }
 
-    /// Runs all of the query that is not the merging of its result.
-    pub async fn prepare_last(
-        self,
-        fragment: Plan,
-        write: Option<Arc<Delegation>>,
-    ) -> Result<Plan> {
-        let (context, mut plan) = (&self.context, self.clone().prepare(fragment).await?);
-        let stays = context.runs_here(&estimate(&plan)) || self.keeps_here(&plan);
-        if let Some(write) = write.filter(|_| !stays) {
-            match self.write(plan, &write).await? {
-                Some(unwritten) => plan = unwritten,
-                None => return Ok(empty::nothing(write.schema())),
-            }
-        }
-        let is_stored = |plan: &Plan| plan.is::<StageReadExec>();
-        let is_merge =
-            plan.is::<SortPreservingMergeExec>() && only_child(&plan).is_some_and(is_stored);
-        match stays || is_merge || is_stored(&plan) {
-            true => for_this_process(context, plan).await,
-            false => staged(context, plan).await,
-        }
-    }
-
-    fn keeps_here(&self, plan: &Plan) -> bool {
-        self.backend.keeps_here(&self.context, plan)
-    }
-
-    fn cut(self, node: Plan) -> BoxFuture<'static, Result<Plan>> {
+    fn cut(
+        self: Arc<Self>,
+        context: Arc<PlanningContext>,
+        node: Plan,
+    ) -> BoxFuture<'static, Result<Plan>> {
         async move {
             // Inputs first, since they may come back with fewer partitions.
-            let inputs =
-                node.children().into_iter().map(|input| self.clone().cut(Arc::clone(input)));
-            let inputs = spawn_all(inputs.collect_vec());
+            let cut = |input| Arc::clone(&self).cut(Arc::clone(&context), input);
+            let inputs = spawn_all(node.children().into_iter().cloned().map(cut).collect_vec());
             let node = in_one_task_if_shared(replace_children_if_necessary(node, inputs.await?)?)?;
             let inputs =
                 side_by_side(node.children().into_iter().enumerate().map(|(index, input)| {
                     // One branch that has to run in the client should not keep the others there.
                     let is_cut = needs_stage(&node, index, input)
-                        || node.is::<UnionExec>() && self.keeps_here(input);
-                    let (input, context) = (Arc::clone(input), Arc::clone(&self.context));
+                        || node.is::<UnionExec>() && self.keeps_here(&context, input);
+                    let (input, context) = (Arc::clone(input), Arc::clone(&context));
                     async move {
-                        match is_cut {
-                            true => {
-                                staged(&context, with_our_operators(&context, input).await?).await
-                            }
-                            false => Ok(input),
+                        if !is_cut {
+                            return Ok(input);
                         }
+                        staged(&context, with_our_operators(&context, input).await?).await
                     }
                 }));
             replace_children_if_necessary(node, inputs.await?)
@@ -120,7 +85,7 @@ impl Distributor {
 }
 
 /// Runs `plan`, and reads each of its partitions back in the order in which it was written.
-async fn staged(context: &Arc<PlanningContext>, plan: Plan) -> Result<Plan> {
+pub(super) async fn staged(context: &Arc<PlanningContext>, plan: Plan) -> Result<Plan> {
     let (stage, size) = run(context, plan, None).await?;
     Ok(StageReadExec::by_task(&stage, size).into_plan())
 }

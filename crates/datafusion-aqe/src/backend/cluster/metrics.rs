@@ -81,7 +81,8 @@ pub(super) fn by_node(plan: &Plan, tasks: Vec<TaskMetrics>) -> RemoteMetrics {
     let mut metrics = RemoteMetrics::new();
     for (task, TaskMetrics(ran)) in tasks.into_iter().enumerate() {
         for (node, totals) in paired(sent.iter().copied(), ran) {
-            for (node, total) in node.iter().cycle().zip(totals) {
+            let Some(node) = node else { continue };
+            for total in totals {
                 let metric = Arc::new(Metric::new(total.into_value(), Some(task)));
                 metrics.entry(Arc::as_ptr(node).addr()).or_default().push(metric);
             }

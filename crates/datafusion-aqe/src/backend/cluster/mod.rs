@@ -24,6 +24,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 use futures::future::try_join_all;
 use tracing::Instrument;
@@ -35,18 +36,18 @@ use super::sample::first_rows_here;
 use super::{Backend, Opened};
 use crate::config::AdaptiveOptions;
 use crate::memory::{Broker, JoinMemory};
-use crate::plan::Plan;
+use crate::operators::StageReadExec;
 use crate::plan::source::as_file_scan;
-use crate::rules::PlanningContext;
+use crate::plan::{Plan, only_child};
 use crate::rules::estimator::estimate;
 use crate::rules::fragment::for_this_process;
-use crate::stage::Chunk;
-use crate::stage::{Holds, Stage, StageOutcome, StageRunner, StageSpec, StageStore};
+use crate::rules::{PlanningContext, empty};
+use crate::stage::{Chunk, Holds, Stage, StageOutcome, StageRunner, StageSpec, StageStore};
 use crate::stats::keys::KeySet;
 use crate::stats::traffic::Traffic;
-use crate::write::Delegation;
-use crate::write::WriteFilesExec;
-use distribute::Distributor;
+use crate::write::{Delegation, WriteFilesExec};
+use distribute::staged;
+use sendable::unsendable_in;
 
 /// Gets tasks to the machines of a cluster.
 #[async_trait]
@@ -85,16 +86,25 @@ pub(super) fn open(
     let join_memory = task_pool.and_then(|pool| Some(JoinMemory::new(Broker::of(&pool)?, &pool)));
     let (remote, cleared) =
         ClusterRunner::try_new(connection, ctx, options, broker, traffic, started)?;
-    let client = StageRunner::new(Arc::clone(&remote.store), Arc::clone(ctx), started);
+    let client =
+        StageRunner { store: Arc::clone(&remote.store), context: Arc::clone(ctx), started };
     Ok(Opened { backend: Arc::new(ClusterBackend { remote, client }), join_memory, cleared })
 }
 
 impl ClusterBackend {
+    /// Whether an optimized plan is too small to be worth a job, or cannot be sent.
+    fn stays_here(&self, context: &PlanningContext, plan: &Plan) -> bool {
+        // Only a sink that has been decoded names its files' order again.
+        let is_small = !plan.is::<WriteFilesExec>() && context.runs_here(&estimate(plan));
+        is_small || self.keeps_here(context, plan)
+    }
+
     /// Whether an optimized plan has to run in this process, whatever its size. Reports why.
     fn keeps_here(&self, context: &PlanningContext, plan: &Plan) -> bool {
-        let unsendable = self.remote.unsendable_in(plan, &self.client.context.runtime_env());
+        let unsendable =
+            unsendable_in(plan, self.remote.codec(), &self.client.context.runtime_env());
         let is_kept = !unsendable.is_empty();
-        unsendable.into_iter().for_each(|node| context.decline(node.rewrite, node.objection));
+        unsendable.into_iter().for_each(|declined| context.log.decline(declined));
         is_kept
     }
 }
@@ -110,18 +120,33 @@ impl Backend for ClusterBackend {
         context: &Arc<PlanningContext>,
         fragment: Plan,
     ) -> Result<Plan> {
-        Distributor { backend: self, context: Arc::clone(context) }.prepare(fragment).await
+        self.distribute(context, fragment).await
     }
 
+    /// Runs all of the query that is not the merging of its result.
     async fn prepare_last(
         self: Arc<Self>,
         context: &Arc<PlanningContext>,
         fragment: Plan,
         write: Option<Arc<Delegation>>,
     ) -> Result<Plan> {
-        Distributor { backend: self, context: Arc::clone(context) }
-            .prepare_last(fragment, write)
-            .await
+        let mut plan = Arc::clone(&self).distribute(context, fragment).await?;
+        if self.stays_here(context, &plan) {
+            return for_this_process(context, plan).await;
+        }
+        if let Some(write) = write {
+            match self.write(context, plan, &write).await? {
+                Some(unwritten) => plan = unwritten,
+                None => return Ok(empty::nothing(write.schema())),
+            }
+        }
+        let is_stored = |plan: &Plan| plan.is::<StageReadExec>();
+        let is_merge =
+            plan.is::<SortPreservingMergeExec>() && only_child(&plan).is_some_and(is_stored);
+        match is_merge || is_stored(&plan) {
+            true => for_this_process(context, plan).await,
+            false => staged(context, plan).await,
+        }
     }
 
     async fn run(
@@ -130,10 +155,7 @@ impl Backend for ClusterBackend {
         id: usize,
         spec: StageSpec,
     ) -> Result<StageOutcome> {
-        // Only a sink that has been decoded names its files' order again.
-        let is_small =
-            !spec.plan.is::<WriteFilesExec>() && context.runs_here(&estimate(&spec.plan));
-        if is_small || self.keeps_here(context, &spec.plan) {
+        if self.stays_here(context, &spec.plan) {
             let plan = for_this_process(context, Arc::clone(&spec.plan)).await?;
             let (sent, spec) = (spec.plan, StageSpec { plan, ..spec });
             let outcome = self.client.run(id, &spec, Holds::Anything).await?;
@@ -157,7 +179,7 @@ impl Backend for ClusterBackend {
     ) -> Result<Vec<Vec<RecordBatch>>> {
         let is_sent = as_file_scan(&scan).is_some()
             && !context.runs_here(&estimate(&scan))
-            && self.remote.unsendable_in(&scan, &ctx.runtime_env()).is_empty();
+            && unsendable_in(&scan, self.remote.codec(), &ctx.runtime_env()).is_empty();
         if !is_sent {
             return first_rows_here(context, scan, tasks, rows, ctx).await;
         }

@@ -8,9 +8,8 @@ use std::time::{Instant, SystemTime};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, config_err};
 use datafusion::config::{ConfigEntry, ConfigOptions};
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::TaskContext;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -19,18 +18,14 @@ use url::Url;
 
 use super::ClusterConnection;
 use super::codec::{Converter, encode_schema};
+use super::manifest::JobObject;
 use super::metrics;
-use super::sendable::check_sink;
-use super::sendable::{Unsendable, unsendable_in};
 use super::task_inputs::{Needed, needed_by};
 use super::wire::{self, Job, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
-use crate::backend::cluster::manifest::JobObject;
 use crate::config::AdaptiveOptions;
 use crate::memory::Broker;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::Plan;
-use crate::report::Objection;
-use crate::report::TaskReport;
 use crate::stage::object::StageObject;
 use crate::stage::writer::TaskOutput;
 use crate::stage::{Shuffle, Stage, StageOutcome, StageStore, TaskOutcome};
@@ -91,13 +86,8 @@ impl ClusterRunner {
         Ok((runner, swept))
     }
 
-    /// The nodes of `plan` that would not reach an executor as they are.
-    pub fn unsendable_in(&self, plan: &Plan, runtime: &RuntimeEnv) -> Vec<Unsendable> {
-        unsendable_in(plan, &*self.cluster.codec, runtime)
-    }
-
-    pub fn objection_to(&self, write: &DataSinkExec, ctx: &TaskContext) -> Option<Objection> {
-        check_sink(write, &*self.cluster.codec, ctx).err()
+    pub fn codec(&self) -> &dyn PhysicalExtensionCodec {
+        &*self.cluster.codec
     }
 
     /// Runs each of the first `tasks` partitions of `plan`, which must be independent, as a task.
@@ -109,7 +99,7 @@ impl ClusterRunner {
         shuffle: Option<Shuffle>,
     ) -> Result<StageOutcome> {
         let (submitted, clock) = (self.started.elapsed(), SystemTime::now());
-        let (object, tickets) = self.stage_job(plan, tasks, shuffle.clone())?;
+        let (object, tickets) = self.stage_job(plan, tasks, shuffle.as_ref())?;
         let mut results = self.submit(object, tickets).await?;
         let metrics = results.iter_mut().map(|it| std::mem::take(&mut it.product.metrics));
         let metrics = metrics::by_node(plan, metrics.collect());
@@ -123,23 +113,16 @@ impl ClusterRunner {
         let outcome = |(partition, result): (usize, TaskResult)| {
             let rows = result.product.rows.adopt(partitions, &self.store)?;
             let output = TaskOutput::outside_memory(rows, result.product.profiler);
-            let report = TaskReport {
-                start: submitted + result.start.duration_since(clock).unwrap_or_default(),
-                elapsed: result.elapsed,
-                rows: output.size.rows as u64,
-                bytes: output.size.bytes as u64,
-            };
+            let start = submitted + result.start.duration_since(clock).unwrap_or_default();
+            let report = output.report(start, result.elapsed);
             for Needed { node, .. } in needed_by(plan, partition) {
                 node.downcast_ref::<SealedExec>().inspect(|s| s.ended_tasks.lock().push(report));
             }
             Ok(TaskOutcome { output, remainder: None, report })
         };
-        let tasks = results.into_iter().enumerate().map(outcome).collect::<Result<Vec<_>>>()?;
-        Ok(StageOutcome {
-            metrics,
-            is_remote: true,
-            ..StageOutcome::of_tasks(id, plan, shuffle, tasks.into_iter())
-        })
+        let tasks = results.into_iter().enumerate().map(outcome).collect::<Result<_>>()?;
+        let outcome = StageOutcome::of_tasks(id, plan, shuffle.as_ref(), tasks);
+        Ok(StageOutcome { metrics, is_remote: true, ..outcome })
     }
 
     /// Has an executor read `stage`, so that only the set comes back.
@@ -159,12 +142,14 @@ impl ClusterRunner {
         &self,
         plan: &Plan,
         count: usize,
-        shuffle: Option<Shuffle>,
+        shuffle: Option<&Shuffle>,
     ) -> Result<(JobObject, Vec<Ticket>)> {
-        let (converter, codec) = (Converter::default(), &*self.cluster.codec);
+        let (converter, codec) = (Converter::default(), self.codec());
         let work = Work::Stage {
             plan: converter.encode(plan, codec)?,
-            shuffle: shuffle.map(|shuffle| converter.encode_shuffle(shuffle, codec)).transpose()?,
+            shuffle: shuffle
+                .map(|it| it.map_keys(|key| converter.encode_key(key, codec)))
+                .transpose()?,
             key_sets: converter.encode_key_sets()?,
         };
         let mut object = JobObject::new(&self.store)?;

@@ -20,40 +20,35 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
+};
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use object_store::memory::InMemory;
 
 use super::codec::Converter;
 use super::operators::taken_apart;
 use crate::compat::debug_text::{self, start_of_debug, type_name};
-use crate::operators::only_retypes;
-use crate::operators::{SealedExec, StageReadExec};
+use crate::operators::{SealedExec, StageReadExec, only_retypes};
 use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label};
 use crate::plan::{Plan, nodes, window_exprs};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::report::{Decision, DecisionKind, Declined, Objection};
 use crate::write::writes_alike;
 
 type Verdict = Result<(), Objection>;
 
-/// A node that keeps its stage in the client.
-pub(crate) struct Unsendable {
-    pub rewrite: Decision,
-    pub objection: Objection,
-}
-
+/// The nodes of `plan` that would not reach an executor as they are. Each keeps its stage in the client.
 pub(super) fn unsendable_in(
     plan: &Plan,
     codec: &dyn PhysicalExtensionCodec,
     runtime: &RuntimeEnv,
-) -> Vec<Unsendable> {
+) -> Vec<Declined> {
     let mut found = Vec::new();
     for node in nodes(plan) {
         if let Some(sealed) = node.downcast_ref::<SealedExec>() {
             found.extend(sealed.parts.iter().flat_map(|part| unsendable_in(part, codec, runtime)));
         } else if let Err(objection) = check(node, codec, runtime) {
-            let rewrite = Decision::new(DecisionKind::Distribute, label(node));
-            found.push(Unsendable { rewrite, objection });
+            found.push(Decision::new(DecisionKind::Distribute, label(node)).declined(objection));
         }
     }
     found
@@ -72,15 +67,13 @@ fn check(node: &Plan, codec: &dyn PhysicalExtensionCodec, runtime: &RuntimeEnv) 
         node.fetch().max(skip).is_some_and(|rows| u32::try_from(rows).is_err()),
         "its limit would be cut to 32 bits on the way",
     )?;
+    let calls = window_exprs(node).unwrap_or_default();
     refuse_if(
-        window_exprs(node)
-            .into_iter()
-            .flatten()
-            .any(|call| debug_text::window_filter(call).is_some()),
+        calls.iter().any(|call| debug_text::window_filter(call).is_some()),
         "its window's FILTER would be lost on the way",
     )?;
     refuse_if(
-        window_exprs(node).into_iter().flatten().any(debug_text::may_ignore_nulls_or_be_reversed),
+        calls.iter().any(debug_text::may_ignore_nulls_or_be_reversed),
         "its window's IGNORE NULLS or direction would be lost on the way",
     )?;
     refuse_if(
@@ -112,9 +105,9 @@ pub(super) fn check_sink(
     codec: &dyn PhysicalExtensionCodec,
     ctx: &TaskContext,
 ) -> Verdict {
-    let converter = Converter::default();
+    let (converter, decoding) = (Converter::default(), PhysicalPlanDecodeContext::new(ctx, codec));
     let encoded = converter.encode(&(Arc::new(write.clone()) as Plan), codec);
-    let copy = encoded.and_then(|bytes| converter.decode(&bytes, ctx, codec)).ok();
+    let copy = encoded.and_then(|bytes| converter.decode(&bytes, &decoding)).ok();
     let copy = copy.as_ref().and_then(|it| it.downcast_ref::<DataSinkExec>());
     refuse_if(
         !copy.is_some_and(|copy| writes_alike(write.sink(), copy.sink())),

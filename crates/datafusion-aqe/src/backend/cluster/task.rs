@@ -14,9 +14,9 @@ use futures::future::{Either, select};
 use url::Url;
 
 use super::codec::{Converter, TaskReads, decode_schema};
+use super::manifest::{Manifest, Written};
 use super::metrics::TaskMetrics;
 use super::wire::{self, Job, Product, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
-use crate::backend::cluster::manifest::{Manifest, Written};
 use crate::byte_size::ByteSize;
 use crate::compat::after_rules;
 use crate::compat::repartition_spill::safe_to_spill_in;
@@ -75,14 +75,12 @@ async fn attempt(
         return Ok(());
     }
     let (job, task): (Job, Task) = (from_bytes(&parts[0])?, from_bytes(&parts[1])?);
-    let check_wanted = async || match folder.exists(ticket.job_object.clone()).await? {
-        true => Ok(()),
-        false => exec_err!("{CANCELLED}"),
-    };
     let cancellation = async {
         loop {
             tokio::time::sleep(CANCEL_CHECK_INTERVAL).await;
-            check_wanted().await?;
+            if !folder.exists(ticket.job_object.clone()).await? {
+                return exec_err!("{CANCELLED}");
+            }
         }
     };
 
@@ -150,8 +148,9 @@ async fn work(
             let reads = TaskReads { manifests: &task.reads, store: &store };
             let converter = Converter::for_task(reads, &key_sets)?;
             let decoding = PhysicalPlanDecodeContext::new(&ctx, codec);
-            let shuffle = shuffle.map(|s| converter.decode_shuffle(s, &schema, &decoding));
-            (converter.decode(&plan, &ctx, codec)?, shuffle.transpose()?)
+            let shuffle =
+                shuffle.map(|it| it.map_keys(|key| converter.decode_key(key, &schema, &decoding)));
+            (converter.decode(&plan, &decoding)?, shuffle.transpose()?)
         }
     };
     let traffic = Arc::new(Traffic::default());

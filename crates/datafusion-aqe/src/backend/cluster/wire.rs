@@ -11,8 +11,9 @@ use datafusion::common::{Result, exec_datafusion_err};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::manifest::Manifest;
 use super::metrics::TaskMetrics;
-use crate::backend::cluster::manifest::Manifest;
+use crate::stage::Shuffle;
 use crate::stats::keys::{KeyProfiler, KeySet, hash_keys};
 
 /// All that a scheduler is given of a task.
@@ -50,18 +51,9 @@ pub(super) struct Job {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Work {
     /// Run one partition of a plan, and store its rows.
-    Stage { plan: Vec<u8>, key_sets: Vec<Vec<u8>>, shuffle: Option<EncodedShuffle> },
+    Stage { plan: Vec<u8>, key_sets: Vec<Vec<u8>>, shuffle: Option<Shuffle<Vec<u8>>> },
     /// Gather these columns' keys from the task's one read.
     Keys { columns: Vec<usize> },
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct EncodedShuffle {
-    pub keys: Vec<Vec<u8>>,
-    pub partitions: usize,
-    pub seed: u64,
-    pub profile: bool,
-    pub spreads_nulls: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,20 +9,28 @@ use datafusion::common::Result;
 use datafusion::physical_plan::{ExecutionPlanProperties, collect};
 use itertools::Itertools;
 
-use super::distribute::{Distributor, run};
+use super::ClusterBackend;
+use super::distribute::run;
+use super::sendable::check_sink;
 use crate::operators::StageReadExec;
 use crate::plan::Plan;
 use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
+use crate::rules::PlanningContext;
 use crate::rules::estimator::{combinations, estimate};
 use crate::rules::layout::{coalesce, partitions_for};
 use crate::stage::{ReadSpec, Shuffle};
 use crate::stats::estimate::Certainty;
 use crate::write::Delegation;
 
-impl Distributor {
+impl ClusterBackend {
     /// Gives the rows back if the client has to write them.
-    pub(super) async fn write(&self, rows: Plan, write: &Delegation) -> Result<Option<Plan>> {
-        let (context, ctx) = (&self.context, &self.backend.client.context);
+    pub(super) async fn write(
+        &self,
+        context: &Arc<PlanningContext>,
+        rows: Plan,
+        write: &Delegation,
+    ) -> Result<Option<Plan>> {
+        let (codec, ctx) = (self.remote.codec(), &self.client.context);
         let rewrite = Decision::new(
             DecisionKind::Distribute,
             Subject::new(Role::Write, "the write".to_owned()),
@@ -32,11 +40,11 @@ impl Distributor {
             Ok(Some(rows))
         };
         if let Some(objection) =
-            write.objection().or_else(|| self.backend.remote.objection_to(&write.exec, ctx))
+            write.objection().or_else(|| check_sink(&write.exec, codec, ctx).err())
         {
             return declined(objection, rows);
         }
-        let rows = self.in_tasks(rows, write).await?;
+        let rows = in_tasks(context, rows, write).await?;
         let tasks = rows.output_partitioning().partition_count();
         let Some(by_tasks) = write.by_tasks(Arc::clone(&rows)).await? else {
             let reason =
@@ -52,27 +60,26 @@ impl Distributor {
         let reason = "an executor cannot write to its folder, so the client has written the rows";
         declined(Objection::new(reason), rows)
     }
+}
 
-    async fn in_tasks(&self, rows: Plan, write: &Delegation) -> Result<Plan> {
-        let (size, keys, least) = (estimate(&rows), write.folder_keys()?, write.least_task_bytes());
-        let tasks = rows.output_partitioning().partition_count();
-        let is_sure = size.certainty >= Certainty::Informed && size.kept_share() == 1.0;
-        let of_a_file = size.bytes() / tasks as f64 / combinations(&keys, &size);
-        // One partition may be in an order.
-        if tasks == 1 || is_sure && of_a_file >= least as f64 {
-            return Ok(rows);
-        }
-        let requested = self.context.config().execution.target_partitions;
-        let partitions = partitions_for(size.bytes() as usize, usize::MAX).max(requested);
-        let shuffle = Shuffle { keys, partitions, seed: 0, profile: false, spreads_nulls: false };
-        let (stage, size) =
-            run(&self.context, rows, Some(shuffle).filter(|it| !it.keys.is_empty())).await?;
-        let sizes = stage.partition_sizes().iter().map(|size| size.bytes).collect_vec();
-        let share = stage.size().bytes.div_ceil(requested.max(1)).max(least);
-        let reads = coalesce::pack(&sizes, share, share / 2).into_iter().flat_map(|run| {
-            let bytes: usize = sizes[run.clone()].iter().sum();
-            ReadSpec::cut(run, ((bytes + share / 2) / share).max(1))
-        });
-        Ok(StageReadExec::in_parts(&stage, &reads.collect_vec(), size).into_plan())
+async fn in_tasks(context: &Arc<PlanningContext>, rows: Plan, write: &Delegation) -> Result<Plan> {
+    let (size, keys, least) = (estimate(&rows), write.folder_keys()?, write.least_task_bytes);
+    let tasks = rows.output_partitioning().partition_count();
+    let is_sure = size.certainty >= Certainty::Informed && size.kept_share() == 1.0;
+    let of_a_file = size.bytes() / tasks as f64 / combinations(&keys, &size);
+    // One partition may be in an order.
+    if tasks == 1 || is_sure && of_a_file >= least as f64 {
+        return Ok(rows);
     }
+    let requested = context.config().execution.target_partitions;
+    let partitions = partitions_for(size.bytes() as usize, usize::MAX).max(requested);
+    let shuffle = Shuffle { keys, partitions, seed: 0, profile: false, spreads_nulls: false };
+    let (stage, size) = run(context, rows, Some(shuffle).filter(|it| !it.keys.is_empty())).await?;
+    let sizes = stage.partition_sizes().iter().map(|size| size.bytes).collect_vec();
+    let share = stage.size().bytes.div_ceil(requested.max(1)).max(least);
+    let reads = coalesce::pack(&sizes, share, share / 2).into_iter().flat_map(|run| {
+        let bytes: usize = sizes[run.clone()].iter().sum();
+        ReadSpec::cut(run, ((bytes + share / 2) / share).max(1))
+    });
+    Ok(StageReadExec::in_parts(&stage, &reads.collect_vec(), size).into_plan())
 }
