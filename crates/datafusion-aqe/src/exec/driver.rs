@@ -15,11 +15,9 @@ use super::crowd;
 use super::journal::Journal;
 use super::statement::Query;
 use crate::backend::{self, Backend, Opened};
-use crate::memory::Admission;
-use crate::memory::{Broker, Claim};
+use crate::memory::{Admission, Broker, Claim};
 use crate::plan::{Plan, nodes};
-use crate::report::QueryEvent;
-use crate::report::{Decision, DecisionKind};
+use crate::report::{Decision, DecisionKind, QueryEvent};
 use crate::rules::resolve::resolve_query;
 use crate::rules::scan::foreign::is_foreign_scan;
 use crate::rules::working_set::least_working_set;
@@ -29,18 +27,6 @@ use crate::stage::{Stage, StageOutcome, StageSpec};
 use crate::stats::Sample;
 use crate::stats::keys::KeySet;
 use crate::write::Delegation;
-
-pub(super) struct FinalPlan {
-    pub plan: Plan,
-    /// To be held while it runs.
-    _promises: Vec<Claim>,
-}
-
-impl From<Plan> for FinalPlan {
-    fn from(plan: Plan) -> Self {
-        Self { plan, _promises: Vec::new() }
-    }
-}
 
 /// One adaptive run of a query.
 pub(super) struct Driver {
@@ -103,13 +89,14 @@ impl Driver {
         context.decide(rewrite.count("queries_at_once", queries).count("cores", cores));
     }
 
-    /// Runs the query's stages, and gives the plan whose rows the caller gets.
-    pub async fn final_plan(self, write: Option<Arc<Delegation>>) -> Result<FinalPlan> {
+    /// Runs the query's stages, and gives the plan whose rows the caller gets, with the promises of
+    /// memory that are to be held while it runs.
+    pub async fn final_plan(self, write: Option<Arc<Delegation>>) -> Result<(Plan, Vec<Claim>)> {
         let Self { context, backend, raw } = self;
         spawn(async move {
             let last = resolve_query(&context, raw).await?;
             let plan = backend.prepare_last(&context, last, write).await?;
-            Ok(FinalPlan { plan, _promises: std::mem::take(&mut *context.promises.lock()) })
+            Ok((plan, std::mem::take(&mut *context.promises.lock())))
         })
         .await
     }

@@ -17,10 +17,9 @@ use crate::config::AdaptiveOptions;
 use crate::memory::{QueryMemory, QueryPool};
 use crate::plan::Plan;
 use crate::plan::names::TableNames;
-use crate::report::Reading;
 use crate::report::{
     Decision, Declined, Failure, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus,
-    Quoting, StageReport, StaticReason, Usage,
+    Quoting, Reading, StageReport, StaticReason, Usage,
 };
 use crate::rules::DecisionLog;
 use crate::stage::StageOutcome;
@@ -64,7 +63,7 @@ struct State {
 
 impl Journal {
     pub fn new(statement: Arc<Statement>) -> Arc<Self> {
-        let static_reason = statement.static_reason();
+        let static_reason = statement.cause.as_ref().map(|cause| cause.reason);
         let host_code = statement.cause.as_ref().and_then(|cause| cause.host_code.clone());
         let status = static_reason.map_or(QueryStatus::Planned, QueryStatus::Static);
         let report = QueryReport { status, static_reason, host_code, ..QueryReport::default() };

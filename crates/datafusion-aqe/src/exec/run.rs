@@ -14,14 +14,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
 use super::crowd;
-use super::driver::{Driver, FinalPlan};
+use super::driver::Driver;
 use super::journal::{Ending, Journal};
 use super::statement::Query;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of, described};
-use crate::memory::QueryPool;
-use crate::memory::{Broker, Place};
-use crate::plan::{nodes, relabel};
+use crate::memory::{Broker, Claim, Place, QueryPool};
+use crate::plan::{Plan, nodes, relabel};
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
 use crate::write::Delegation;
@@ -75,7 +74,8 @@ struct Run {
 }
 
 struct Running {
-    _last: FinalPlan,
+    _plan: Plan,
+    _promises: Vec<Claim>,
     stream: SendableRecordBatchStream,
 }
 
@@ -141,8 +141,8 @@ impl Run {
                 self.journal.record_wait(start.elapsed());
                 self.place = Some((place, all));
             }
-            let plan = driver.final_plan(self.write.clone()).await?;
-            self.start(plan, ctx)?;
+            let (plan, promises) = driver.final_plan(self.write.clone()).await?;
+            self.start(plan, promises, ctx)?;
         }
         self.next_of_current().await
     }
@@ -154,10 +154,10 @@ impl Run {
         }
     }
 
-    fn start(&mut self, last: FinalPlan, ctx: Arc<TaskContext>) -> Result<()> {
-        self.journal.record_final_plan_start(&last.plan);
-        let stream = execute_stream(Arc::clone(&last.plan), ctx)?;
-        self.current = Some(Running { _last: last, stream });
+    fn start(&mut self, plan: Plan, promises: Vec<Claim>, ctx: Arc<TaskContext>) -> Result<()> {
+        self.journal.record_final_plan_start(&plan);
+        let stream = execute_stream(Arc::clone(&plan), ctx)?;
+        self.current = Some(Running { _plan: plan, _promises: promises, stream });
         Ok(())
     }
 
@@ -193,7 +193,7 @@ impl Run {
     async fn fall_back(&mut self, cause: DataFusionError) -> Result<Option<RecordBatch>> {
         self.journal.record_fall_back(class_of(&cause));
         self.stop().await;
-        self.start(self.query.stock()?.into(), Arc::clone(&self.ctx))?;
+        self.start(self.query.stock()?, Vec::new(), Arc::clone(&self.ctx))?;
         self.next_of_current().await.map_err(|error| match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => cause,
             _ => error,

@@ -7,10 +7,9 @@ use std::time::Duration;
 use datafusion::common::Result;
 
 use crate::config::AdaptiveOptions;
-use crate::plan::Plan;
 use crate::plan::names::TableNames;
-use crate::plan::nodes;
 use crate::plan::source::{as_file_scan, table_columns};
+use crate::plan::{Plan, nodes};
 use crate::report::StaticReason;
 use crate::rules::optimizer::FragmentOptimizer;
 
@@ -45,6 +44,12 @@ pub(crate) struct Cause {
 impl Cause {
     pub fn of_rule(name: String) -> Self {
         Self { reason: StaticReason::HostRule, host_code: Some(name) }
+    }
+
+    /// Whether a write's files are held back until all are finished.
+    pub fn guards_writes(&self) -> bool {
+        // A write without an end would never be seen.
+        !matches!(self.reason, StaticReason::Disabled | StaticReason::Unbounded)
     }
 }
 
@@ -89,10 +94,6 @@ impl Statement {
     ) -> Self {
         let (tables, planning) = (Arc::new(tables), OnceLock::new());
         Self { options, tables, cause, partition_by: Vec::new(), plan, optimizer: None, planning }
-    }
-
-    pub fn static_reason(&self) -> Option<StaticReason> {
-        self.cause.as_ref().map(|cause| cause.reason)
     }
 
     pub fn has_adaptive_part(&self) -> bool {

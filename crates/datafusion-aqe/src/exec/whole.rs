@@ -29,7 +29,7 @@ use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::described;
 use crate::memory::QueryMemory;
 use crate::plan::{Expr, Plan, bare, nodes};
-use crate::report::{QueryReport, StaticReason};
+use crate::report::QueryReport;
 use crate::write::{Care, Write, WriteWatch};
 
 pub(crate) struct WholeExec {
@@ -209,11 +209,10 @@ impl ExecutionPlan for WholeExec {
         let rows = match bare::<DataSinkExec>(&self.inner).filter(|_| partition == 0) {
             Some(exec) => Write {
                 exec: exec.clone(),
-                care: match statement.static_reason() {
+                care: match &statement.cause {
                     None => Care::Sized(Box::new(statement.options.clone())),
-                    // A write without an end would never be seen.
-                    Some(StaticReason::Disabled | StaticReason::Unbounded) => Care::None,
-                    Some(_) => Care::Whole,
+                    Some(cause) if cause.guards_writes() => Care::Whole,
+                    Some(_) => Care::None,
                 },
                 query: exec
                     .input()

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -26,7 +27,7 @@ pub(crate) struct Admission {
     pool_size: usize,
     /// For the small, and for the large.
     lanes: [Lane; 2],
-    /// With those that have given their place up.
+    /// Oldest first, with those that have given their place up.
     running: Mutex<Vec<Weak<Place>>>,
     /// The queries that wait. While there are any, a thread looks over the places.
     waiting: Mutex<Waiting>,
@@ -42,12 +43,10 @@ struct Waiting {
 struct Lane {
     parts: usize,
     free: Arc<Semaphore>,
-    /// Oldest first.
-    places: Mutex<Vec<Weak<Place>>>,
 }
 
 /// A query's place, until it is dropped.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Place {
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// Set whenever the query takes or frees memory, or gives a batch.
@@ -72,14 +71,18 @@ impl Place {
 
 impl Lane {
     fn new(parts: usize) -> Self {
-        Self { parts, free: Arc::new(Semaphore::new(parts)), places: Mutex::default() }
+        Self { parts, free: Arc::new(Semaphore::new(parts)) }
     }
 
-    fn look_over(&self) {
-        let mut places = self.places.lock();
-        places.retain(|place| place.upgrade().is_some_and(|it| it.permit.lock().is_some()));
+    fn holds(&self, place: &Place) -> bool {
+        place.permit.lock().as_ref().is_some_and(|it| Arc::ptr_eq(it.semaphore(), &self.free))
+    }
+
+    fn look_over(&self, running: &[Weak<Place>]) {
+        let places =
+            running.iter().filter_map(Weak::upgrade).filter(|it| self.holds(it)).collect_vec();
         let mut least_still = usize::MAX;
-        for place in places.iter().filter_map(Weak::upgrade) {
+        for place in &places {
             let has_moved = place.has_moved.swap(false, Relaxed);
             let still = if has_moved { 0 } else { place.still_rounds.load(Relaxed) + 1 };
             place.still_rounds.store(still, Relaxed);
@@ -89,7 +92,7 @@ impl Lane {
             }
         }
         if least_still >= ROUNDS_AT_A_STANDSTILL {
-            places.first().and_then(Weak::upgrade).map(|oldest| oldest.permit.lock().take());
+            places.first().map(|oldest| oldest.permit.lock().take());
         }
     }
 }
@@ -126,21 +129,13 @@ impl Admission {
         let own = if 2 * parts.min(PARTS) <= small.parts { small } else { large };
         let parts = parts.clamp(1, own.parts) as u32;
         let at_once = |lane: &Lane| Arc::clone(&lane.free).try_acquire_many_owned(parts).ok();
-        let (lane, permit) = match [own, large].into_iter().find_map(|it| Some((it, at_once(it)?)))
+        let mut permit = at_once(own).or_else(|| at_once(large));
+        if permit.is_none()
+            && let Some(_in_line) = self.line_up()
         {
-            Some((lane, permit)) => (lane, Some(permit)),
-            None => match self.line_up() {
-                Some(_in_line) => (own, Arc::clone(&own.free).acquire_many_owned(parts).await.ok()),
-                None => (own, None),
-            },
-        };
-        let (permit, is_with_caller, still_rounds) = (Mutex::new(permit), false.into(), 0.into());
-        let has_had_company = false.into();
-        let place =
-            Arc::new(Place { permit, has_moved, is_with_caller, still_rounds, has_had_company });
-        let mut places = lane.places.lock();
-        places.retain(|it| it.strong_count() > 0);
-        places.push(Arc::downgrade(&place));
+            permit = Arc::clone(&own.free).acquire_many_owned(parts).await.ok();
+        }
+        let place = Arc::new(Place { permit: Mutex::new(permit), has_moved, ..Place::default() });
         let mut running = self.running.lock();
         running.retain(|it| it.strong_count() > 0);
         // Of more than two, the older ones know already.
@@ -175,7 +170,7 @@ impl Admission {
                     return;
                 }
             }
-            self.lanes.iter().for_each(Lane::look_over);
+            self.lanes.iter().for_each(|lane| lane.look_over(&self.running.lock()));
         }
     }
 }

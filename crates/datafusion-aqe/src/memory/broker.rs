@@ -31,6 +31,19 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
+    fn new(pool: Arc<dyn MemoryPool>, pool_size: usize) -> Self {
+        Self {
+            pool_size,
+            pool,
+            hash_tables: Account::default(),
+            stages: Account::default(),
+            overdrafts: Account::default(),
+            admission: Arc::new(Admission::new(pool_size)),
+            reclaimable: Mutex::default(),
+            of_all: None,
+        }
+    }
+
     /// `None` if the pool has no limit to plan for.
     pub fn of(pool: &Arc<dyn MemoryPool>) -> Option<Arc<Self>> {
         // A pool has no room for our state, so it is found by the pool's address.
@@ -40,17 +53,7 @@ impl Broker {
         brokers.retain(|broker| broker.strong_count() > 0);
         let is_own = |b: &Arc<Self>| Arc::ptr_eq(&b.pool, pool) && b.pool_size == pool_size;
         brokers.iter().filter_map(Weak::upgrade).find(is_own).or_else(|| {
-            let (hash_tables, stages) = Default::default();
-            let broker = Arc::new(Self {
-                pool_size,
-                pool: Arc::clone(pool),
-                hash_tables,
-                stages,
-                overdrafts: Account::default(),
-                admission: Arc::new(Admission::new(pool_size)),
-                reclaimable: Mutex::default(),
-                of_all: None,
-            });
+            let broker = Arc::new(Self::new(Arc::clone(pool), pool_size));
             brokers.push(Arc::downgrade(&broker));
             Some(broker)
         })
@@ -70,18 +73,7 @@ impl Broker {
         };
         let hash_tables = account(|all| &all.hash_tables, shares::HASH_TABLES);
         let stages = account(|all| &all.stages, shares::STAGES);
-        let (overdrafts, reclaimable) = Default::default();
-        let admission = Arc::new(Admission::new(pool_size));
-        Arc::new(Self {
-            pool_size,
-            pool,
-            hash_tables,
-            stages,
-            overdrafts,
-            admission,
-            reclaimable,
-            of_all,
-        })
+        Arc::new(Self { hash_tables, stages, of_all, ..Self::new(pool, pool_size) })
     }
 
     #[cfg(feature = "parquet")]

@@ -17,4 +17,4 @@ pub(crate) use grant::{JoinMemory, MemoryGrant};
 pub(crate) use overdraft::Overdraft;
 #[cfg(feature = "parquet")]
 pub(crate) use query_pool::whole_pool;
-pub(crate) use query_pool::{QueryMemory, QueryPool, size_for_query};
+pub(crate) use query_pool::{QueryMemory, QueryPool, size_of_pool};

@@ -1,8 +1,7 @@
 //! One query's view of the session's pool: it counts what the query holds, and enforces its limit.
 
 use std::fmt;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -28,17 +27,15 @@ pub(crate) struct QueryPool {
 
 /// The session's pool, of which `pool` may be a query's view.
 pub(crate) fn whole_pool(pool: &Arc<dyn MemoryPool>) -> Arc<dyn MemoryPool> {
-    let any: &dyn std::any::Any = &**pool;
-    any.downcast_ref::<QueryPool>().map_or_else(|| Arc::clone(pool), |own| whole_pool(&own.shared))
+    pool.downcast_ref::<QueryPool>().map_or_else(|| Arc::clone(pool), |own| whole_pool(&own.shared))
 }
 
-/// What a query may use of `pool`, under `aqe.query_memory_limit`. `None` if that is unbounded or unknown.
-pub(crate) fn size_for_query(pool: &dyn MemoryPool, limit: ByteSize) -> Option<usize> {
-    let of_pool = match pool.memory_limit() {
+/// `None` if it is unbounded, or unknown.
+pub(crate) fn size_of_pool(pool: &dyn MemoryPool) -> Option<usize> {
+    match pool.memory_limit() {
         MemoryLimit::Finite(size) => Some(size),
         _ => None,
-    };
-    of_pool.into_iter().chain(Some(limit.bytes()).filter(|bytes| *bytes > 0)).min()
+    }
 }
 
 /// A query's pool, and the context whose tasks take from it.
@@ -56,20 +53,18 @@ impl QueryMemory {
         {
             return Self { pool, ctx: Arc::clone(ctx) };
         }
-        let of_pool = size_for_query(&*shared, ByteSize::new(0));
-        let limit = size_for_query(&*shared, limit).filter(|size| Some(*size) != of_pool);
-        let pool = Arc::new(QueryPool {
-            shared,
-            limit,
-            used: 0.into(),
-            peak: 0.into(),
-            has_moved: Arc::default(),
-        });
+        let is_lower = |bytes: &usize| size_of_pool(&*shared).is_none_or(|size| *bytes < size);
+        let limit = Some(limit.bytes()).filter(|bytes| *bytes > 0).filter(is_lower);
+        let pool = QueryPool::new(shared, limit);
         Self { ctx: with_pool(ctx, Arc::clone(&pool) as _), pool }
     }
 }
 
 impl QueryPool {
+    fn new(shared: Arc<dyn MemoryPool>, limit: Option<usize>) -> Arc<Self> {
+        Arc::new(Self { shared, limit, used: 0.into(), peak: 0.into(), has_moved: Arc::default() })
+    }
+
     /// A context for one run of a query, and a handle on its pool. Every reservation holds its pool,
     /// so the last one to go takes that with it.
     pub fn of_run(ctx: &Arc<TaskContext>) -> (Arc<TaskContext>, Weak<Self>) {
@@ -77,13 +72,7 @@ impl QueryPool {
         if matches!(shared.memory_limit(), MemoryLimit::Infinite) {
             return (Arc::clone(ctx), Weak::new());
         }
-        let pool = Arc::new(Self {
-            shared,
-            limit: None,
-            used: 0.into(),
-            peak: 0.into(),
-            has_moved: Arc::default(),
-        });
+        let pool = Self::new(shared, None);
         let handle = Arc::downgrade(&pool);
         (with_pool(ctx, pool), handle)
     }
@@ -104,7 +93,7 @@ impl QueryPool {
     }
 
     pub fn size(&self) -> Option<usize> {
-        self.limit.or_else(|| size_for_query(&*self.shared, ByteSize::new(0)))
+        size_of_pool(self)
     }
 
     /// That of all queries.

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::Reading;
-use super::units::{count, size, time};
-use super::{DecisionKind, FallBackCause, PlanNode, QueryReport, StaticReason, Usage};
+use super::units::{count, percentage, size, time};
+use super::{
+    DecisionKind, FallBackCause, PlanNode, QueryReport, Reading, StaticReason, Usage, median,
+};
 
 /// An operator with this share of all operators' time, or a phase with this share of the whole, is
 /// worth naming as the cause.
@@ -28,8 +29,8 @@ pub(super) struct Finding {
 }
 
 impl Finding {
-    fn new(cause: String, advice: Option<&str>) -> Option<Self> {
-        Some(Self { cause, advice: advice.map(str::to_owned) })
+    fn new(cause: String, advice: Option<&str>) -> Self {
+        Self { cause, advice: advice.map(str::to_owned) }
     }
 }
 
@@ -76,15 +77,23 @@ impl Facts<'_> {
         self.report.static_reason == Some(StaticReason::Disabled)
     }
 
+    /// The costliest operator of a kind, if it has this share of all operators' time.
+    fn costly(&self, is_kind: fn(&str) -> bool, share: f64) -> Option<&PlanNode> {
+        let node = self.operators.iter().find(|node| is_kind(&node.operator))?;
+        (self.share_of_operators(node) >= share).then_some(node)
+    }
+
+    fn was_changed_by(&self, node: &PlanNode, kind: DecisionKind) -> bool {
+        self.report.decisions_of(node).any(|it| it.kind == kind)
+    }
+
     /// The rows of the left and right input of the join with this title.
     fn sides_of(&self, join: &PlanNode) -> Option<[u64; 2]> {
         let at = self.report.final_plan.iter().position(|node| node.title == join.title)?;
-        self.report
-            .inputs_of(at)
-            .map(|input| self.report.counted_at(input).and_then(|it| it.rows.or(it.estimated_rows)))
-            .collect::<Option<Vec<_>>>()?
-            .try_into()
-            .ok()
+        let rows =
+            |input| self.report.counted_at(input).and_then(|it| it.rows.or(it.estimated_rows));
+        let [left, right] = self.report.inputs_of(at).collect_array()?;
+        Some([rows(left)?, rows(right)?])
     }
 
     /// The option that would have let one of these rewrites be made.
@@ -119,10 +128,8 @@ impl Facts<'_> {
                 (_, true) => Some("check that the target is a folder or file that can be written"),
                 _ => None,
             };
-        Finding::new(
-            format!("the {} failed{why}", if failure.in_write { "write" } else { "query" }),
-            advice,
-        )
+        let what = if failure.in_write { "write" } else { "query" };
+        Some(Finding::new(format!("the {what} failed{why}"), advice))
     }
 
     fn fall_back(&self) -> Option<Finding> {
@@ -132,10 +139,8 @@ impl Facts<'_> {
             "the adaptive plan failed after {}, and DataFusion's own ran from the start",
             time(self.usage.stages)
         );
-        Finding::new(
-            is_costly.then_some(cause)?,
-            Some("SET aqe.enable_fall_back = false, to see the error"),
-        )
+        let advice = "SET aqe.enable_fall_back = false, to see the error";
+        is_costly.then(|| Finding::new(cause, Some(advice)))
     }
 
     fn queue(&self) -> Option<Finding> {
@@ -143,11 +148,8 @@ impl Facts<'_> {
             "it waited {} for other queries to leave room in the pool",
             time(self.usage.queued)
         );
-        let holds = self.share_of_whole(self.usage.queued) > 0.5;
-        Finding::new(
-            holds.then_some(cause)?,
-            Some("give the pool more memory, or send fewer queries at once"),
-        )
+        let advice = "give the pool more memory, or send fewer queries at once";
+        (self.share_of_whole(self.usage.queued) > 0.5).then(|| Finding::new(cause, Some(advice)))
     }
 
     fn store(&self) -> Option<Finding> {
@@ -155,13 +157,13 @@ impl Facts<'_> {
             self.usage.reading;
         let share = self.share_of_whole(waiting);
         let cause = format!(
-            "waiting for the object store took {:.0}% of the time, for {} requests and {}",
-            share * 100.0,
+            "waiting for the object store took {} of the time, for {} requests and {}",
+            percentage(share),
             count(requests),
             size(bytes_fetched)
         );
         let advice = (cache_hits == 0 && cache_misses == 0).then_some(KEEP_COLUMNS);
-        Finding::new((requests > 0 && share > 0.5).then_some(cause)?, advice)
+        (requests > 0 && share > 0.5).then(|| Finding::new(cause, advice))
     }
 
     fn small_files(&self) -> Option<Finding> {
@@ -172,13 +174,13 @@ impl Facts<'_> {
         let share = self.share_of_whole(planning.saturating_add(listing))
             + scanning * self.share_of_whole(self.report.elapsed);
         let cause = format!(
-            "many small files: listing, opening and reading {} files of about {} each took {:.0}% of the time",
+            "many small files: listing, opening and reading {} files of about {} each took {} of the time",
             count(files),
             size(each),
-            share * 100.0
+            percentage(share)
         );
         let holds = files >= MANY_FILES && each < SMALL_FILE && share >= 0.5;
-        Finding::new(holds.then_some(cause)?, Some("COPY the table into a few large files"))
+        holds.then(|| Finding::new(cause, Some("COPY the table into a few large files")))
     }
 
     fn planning(&self) -> Option<Finding> {
@@ -188,13 +190,9 @@ impl Facts<'_> {
         } else {
             ("planning", planning)
         };
+        let cause = format!("{what} took {} of the time", percentage(self.share_of_whole(part)));
         let holds = self.share_of_whole(planning.saturating_add(listing)) > 0.5;
-        Finding::new(
-            holds.then(|| {
-                format!("{what} took {:.0}% of the time", self.share_of_whole(part) * 100.0)
-            })?,
-            None,
-        )
+        holds.then(|| Finding::new(cause, None))
     }
 
     fn spill(&self) -> Option<Finding> {
@@ -204,18 +202,13 @@ impl Facts<'_> {
             matches!(&*node.operator, "FilterExec" | "ProjectionExec")
                 && self.share_of_operators(node) >= LARGE_SHARE
         });
-        let matters = spilled_bytes > peak_memory / 4 && !is_in_expressions;
-        let plan = self.report.final_plan.iter().filter(|_| matters);
-        let is_divided = |node: &&PlanNode| {
-            let mut decisions =
-                node.decisions.iter().filter_map(|&at| self.report.decisions.get(at));
-            decisions.any(|it| it.kind == DecisionKind::OutOfCore)
-        };
-        let node = plan
-            .clone()
-            .filter(is_divided)
-            .max_by_key(|it| it.time)
-            .or(plan.max_by_key(|it| it.spilled_bytes))?;
+        if spilled_bytes <= peak_memory / 4 || is_in_expressions {
+            return None;
+        }
+        let plan = &self.report.final_plan;
+        let divided = plan.iter().filter(|node| self.was_changed_by(node, DecisionKind::OutOfCore));
+        let node =
+            divided.max_by_key(|it| it.time).or(plan.iter().max_by_key(|it| it.spilled_bytes))?;
         let (room, advice) = match memory_limit {
             Some(limit) => (
                 format!("a memory limit of {}", size(limit)),
@@ -223,34 +216,23 @@ impl Facts<'_> {
             ),
             None => ("aqe.stage_memory_limit".to_owned(), "raise aqe.stage_memory_limit"),
         };
-        Finding::new(
-            format!(
-                "spilling: the {} did not fit in {room}, and {} left memory",
-                node.title,
-                size(spilled_bytes)
-            ),
-            Some(advice),
-        )
+        let (title, spilled) = (&node.title, size(spilled_bytes));
+        let cause =
+            format!("spilling: the {title} did not fit in {room}, and {spilled} left memory");
+        Some(Finding::new(cause, Some(advice)))
     }
 
     fn nested_loop(&self) -> Option<Finding> {
-        let is_loop =
-            |node: &&PlanNode| matches!(&*node.operator, "NestedLoopJoinExec" | "CrossJoinExec");
-        let join = self
-            .operators
-            .iter()
-            .find(is_loop)
-            .filter(|it| self.share_of_operators(it) >= LARGE_SHARE)?;
-        let pairs = self
-            .sides_of(join)
-            .map(|[left, right]| format!(": {} by {} rows", count(left), count(right)));
+        let is_loop = |operator: &str| matches!(operator, "NestedLoopJoinExec" | "CrossJoinExec");
+        let join = self.costly(is_loop, LARGE_SHARE)?;
+        let sides = self.sides_of(join);
+        let pairs =
+            sides.map(|[left, right]| format!(": {} by {} rows", count(left), count(right)));
         let kinds = [DecisionKind::RangeJoin, DecisionKind::OrJoin];
         let rewrite = (join.operator == "NestedLoopJoinExec")
             .then(|| "give the join an equality or a range with one table on each side, such as a.t BETWEEN b.t - 5 AND b.t + 5".to_owned());
-        let is_selective = self
-            .sides_of(join)
-            .zip(join.rows)
-            .is_none_or(|([l, r], rows)| rows < l.saturating_mul(r) / 4);
+        let is_selective =
+            sides.zip(join.rows).is_none_or(|([l, r], rows)| rows < l.saturating_mul(r) / 4);
         let cause =
             format!("the {} went through every pair{}", join.title, pairs.unwrap_or_default());
         Some(Finding {
@@ -260,52 +242,33 @@ impl Facts<'_> {
     }
 
     fn skew(&self) -> Option<Finding> {
-        let is_join = |node: &&PlanNode| node.operator.ends_with("JoinExec");
-        let join = self
-            .operators
-            .iter()
-            .find(is_join)
-            .filter(|it| self.share_of_operators(it) >= LARGE_SHARE / 2.0)?;
-        let mut splits = self
-            .report
-            .final_plan
-            .iter()
-            .filter(|it| it.title == join.title)
-            .flat_map(|it| &it.decisions);
-        if splits.any(|&at| {
-            self.report.decisions.get(at).is_some_and(|it| it.kind == DecisionKind::SkewSplit)
-        }) {
-            return Finding::new(
-                format!(
-                    "skew: a few keys have most rows of the {}, and were split among tasks",
-                    join.title
-                ),
-                None,
+        let join = self.costly(|operator| operator.ends_with("JoinExec"), LARGE_SHARE / 2.0)?;
+        let title = &join.title;
+        let mut parts = self.report.final_plan.iter().filter(|it| it.title == *title);
+        if parts.any(|part| self.was_changed_by(part, DecisionKind::SkewSplit)) {
+            let cause = format!(
+                "skew: a few keys have most rows of the {title}, and were split among tasks"
             );
+            return Some(Finding::new(cause, None));
         }
         let groups = self.report.task_groups.iter().filter(|group| group.operator == join.operator);
-        let group = groups.max_by_key(|group| group.tasks.iter().map(|task| task.elapsed).max())?;
-        let rows = group.tasks.iter().map(|task| task.rows).sorted().collect_vec();
-        let (median, most) = (*rows.get(rows.len().checked_sub(1)? / 2)?, *rows.last()?);
+        let group = groups.max_by_key(|group| group.slowest())?;
+        let rows = || group.tasks.iter().map(|task| task.rows);
+        let (median, most) = (median(rows())? as f64, rows().max()? as f64);
         // With few row groups, a broadcast join's tasks are as uneven as its scan's, whatever the keys.
         let is_by_key = !join.text.contains("mode=CollectLeft");
-        let share = most as f64 / rows.iter().map(|rows| *rows as f64).sum::<f64>();
-        let holds = is_by_key
-            && most as f64 > SKEW_RATIO * median as f64
-            && group.straggler_ratio()? >= 2.0;
+        let share = most / rows().map(|rows| rows as f64).sum::<f64>();
+        let holds = is_by_key && most > SKEW_RATIO * median && group.straggler_ratio()? >= 2.0;
         let cause = format!(
-            "skew: one of the {} tasks of the {} made {:.0}% of its rows",
-            rows.len(),
-            join.title,
-            share * 100.0
+            "skew: one of the {} tasks of the {title} made {} of its rows",
+            group.tasks.len(),
+            percentage(share)
         );
         let is_adapted = self.report.static_reason.is_none() && group.bytes_before.is_empty();
         let staged =
             is_adapted.then(|| "SET aqe.mode = 'staged', which measures every shuffle".to_owned());
-        Some(Finding {
-            cause: holds.then_some(cause)?,
-            advice: self.option_for(&[DecisionKind::SkewSplit]).or(staged),
-        })
+        let advice = self.option_for(&[DecisionKind::SkewSplit]).or(staged);
+        holds.then_some(Finding { cause, advice })
     }
 
     /// The work above such a join is its fault too.
@@ -321,41 +284,36 @@ impl Facts<'_> {
             });
             let share: f64 = on_the_way.map(|node| self.share_of_operators(node)).sum();
             let cause = format!(
-                "the {} made {} rows from {} and {}. With the work on those, it took {:.0}% of the operators' time",
+                "the {} made {} rows from {} and {}. With the work on those, it took {} of the operators' time",
                 join.title,
                 count(rows),
                 count(left),
                 count(right),
-                share * 100.0
+                percentage(share)
             );
             (rows / EXPLOSION_RATIO > left.saturating_add(right) && share >= LARGE_SHARE)
                 .then_some(cause)
         };
         let joins = plan.iter().enumerate().filter(|(_, node)| node.title.starts_with("join"));
-        Finding::new(
-            joins.rev().find_map(explodes).filter(|_| self.skew().is_none())?,
-            Some(
-                "check the join's condition, or aggregate one side by its keys first: they repeat on both sides",
-            ),
-        )
+        let cause = joins.rev().find_map(explodes).filter(|_| self.skew().is_none())?;
+        let advice = "check the join's condition, or aggregate one side by its keys first: they repeat on both sides";
+        Some(Finding::new(cause, Some(advice)))
     }
 
     fn costliest(&self) -> Option<Finding> {
         let first = self.operators.first()?;
         let (share, unadapted) = (self.share_of_operators(first), self.way_to_adapt());
         if share < LARGE_SHARE {
-            return Finding::new("no one operator stands out".to_owned(), unadapted);
+            return Some(Finding::new("no one operator stands out".to_owned(), unadapted));
         }
         let (detail, advice) = self.work_of(first).unzip();
         let detail = detail.map(|it| format!(", for {it}")).unwrap_or_default();
-        Finding::new(
-            format!(
-                "the {} took {:.0}% of the operators' time{detail}",
-                first.title,
-                share * 100.0
-            ),
-            unadapted.or(advice.flatten()),
-        )
+        let cause = format!(
+            "the {} took {} of the operators' time{detail}",
+            first.title,
+            percentage(share)
+        );
+        Some(Finding::new(cause, unadapted.or(advice.flatten())))
     }
 
     /// What keeps the whole query static, if its author can change that.

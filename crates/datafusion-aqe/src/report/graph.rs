@@ -90,7 +90,6 @@ fn drawn(report: &QueryReport, at: usize, share: f64) -> Value {
         .estimated_rows
         .zip(rows)
         .map(|(guess, rows)| (guess.max(1) as f64 / rows.max(1) as f64).ln().abs());
-    let decisions = node.decisions.iter().filter_map(|&at| report.decisions.get(at));
     context! {
         title => if node.title.is_empty() { &node.operator } else { &node.title },
         operator => node.operator,
@@ -101,6 +100,6 @@ fn drawn(report: &QueryReport, at: usize, share: f64) -> Value {
         time => node.time.map(time),
         heat => format!("{:.0}", share * 100.0),
         spilled => (node.spilled_bytes > 0).then(|| size(node.spilled_bytes)),
-        decisions => decisions.map(super::html::decision).collect::<Vec<_>>(),
+        decisions => report.decisions_of(node).map(super::html::decision).collect::<Vec<_>>(),
     }
 }

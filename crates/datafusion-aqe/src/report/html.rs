@@ -9,7 +9,7 @@ use minijinja::{Environment, Value, context};
 
 use super::graph::graph;
 use super::units::{count, size, time};
-use super::{Decision, PlanNode, QueryReport, TaskGroup, TaskReport};
+use super::{Decision, PlanNode, QueryReport, TaskGroup, TaskReport, Usage, median};
 
 /// A task is marked if it takes this many times its group's median, and a visible part of the query.
 const STRAGGLER_RATIO: f64 = 2.5;
@@ -32,9 +32,8 @@ impl QueryReport {
             .map(|s| lane(format!("stage {}: {}", s.id, s.label), &s.tasks, span));
         let group_lanes = self.task_groups.iter().map(|g| lane(g.operator.clone(), &g.tasks, span));
         let stages = self.stages.iter().map(|stage| {
-            let how = [(stage.shuffled, "shuffled"), (!stage.finished, "paused")];
             context! {
-                how => how.iter().filter(|(holds, _)| *holds).map(|(_, word)| word).join(", "),
+                how => stage.manner().join(", "),
                 size => size(stage.bytes), spilled => size(stage.spilled_bytes), time => time(stage.elapsed()),
                 rows => count(stage.rows), estimated_rows => count(stage.estimated_rows),
                 ..Value::from_serialize(stage)
@@ -48,7 +47,7 @@ impl QueryReport {
             id => self.id,
             outcome => self.outcome(),
             sql => self.sql,
-            verdict => self.verdict().parts().into_iter().map(|it| context! { label => it.label, lines => it.lines }).collect_vec(),
+            verdict => self.verdict().parts().into_iter().map(|(label, lines)| context! { label, lines }).collect_vec(),
             phases => self.phases(),
             graph => graph(self),
             span => time(span),
@@ -67,14 +66,7 @@ impl QueryReport {
     }
 
     fn phases(&self) -> Vec<Value> {
-        let phases = self.usage.into_iter().flat_map(|it| {
-            [
-                ("planning", it.planning),
-                ("listing", it.listing),
-                ("stages", it.stages),
-                ("final plan", it.final_plan),
-            ]
-        });
+        let phases = self.usage.iter().flat_map(Usage::phases);
         let whole = self.total_time().as_secs_f64();
         phases
             .map(|(name, part)| context! { name, width => percent(part.as_secs_f64(), whole) })
@@ -105,9 +97,7 @@ fn histograms(group: &TaskGroup) -> Value {
 }
 
 fn lane(title: String, tasks: &[TaskReport], span: Duration) -> Value {
-    let times = tasks.iter().map(|task| task.elapsed).sorted().collect_vec();
-    let median =
-        times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or_default().as_secs_f64();
+    let median = median(tasks.iter().map(|task| task.elapsed)).unwrap_or_default().as_secs_f64();
     let span = span.as_secs_f64();
     let is_straggler = |task: &TaskReport| {
         task.elapsed.as_secs_f64() > (median * STRAGGLER_RATIO).max(span * STRAGGLER_SHARE)

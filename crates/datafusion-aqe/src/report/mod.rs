@@ -17,6 +17,8 @@ mod verdict;
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 pub(crate) use decision::Objection;
 pub use decision::{Decision, DecisionKind, Declined, Figure, Quantity};
 pub use listener::{QueryEvent, QueryListener};
@@ -301,15 +303,27 @@ impl QueryReport {
     pub fn decided(&self, kind: DecisionKind) -> bool {
         self.decisions.iter().any(|decision| decision.kind == kind)
     }
+
+    fn decisions_of(&self, node: &PlanNode) -> impl Iterator<Item = &Decision> {
+        node.decisions.iter().filter_map(|&at| self.decisions.get(at))
+    }
 }
 
 impl TaskGroup {
     /// The slowest task's time over the median's. `None` with fewer than two tasks.
     pub fn straggler_ratio(&self) -> Option<f64> {
-        let mut times: Vec<_> = self.tasks.iter().map(|task| task.elapsed).collect();
-        times.sort_unstable();
-        let median =
-            times.get(times.len().checked_sub(1)? / 2).filter(|median| !median.is_zero())?;
-        times.get(1..)?.last().map(|slowest| slowest.div_duration_f64(*median))
+        let median = median(self.tasks.iter().map(|task| task.elapsed))?;
+        (self.tasks.len() > 1 && !median.is_zero())
+            .then_some(self.slowest()?.div_duration_f64(median))
     }
+
+    fn slowest(&self) -> Option<Duration> {
+        self.tasks.iter().map(|task| task.elapsed).max()
+    }
+}
+
+/// Of two in the middle, the lower.
+fn median<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut sorted = values.sorted_unstable();
+    sorted.nth(sorted.len().checked_sub(1)? / 2)
 }

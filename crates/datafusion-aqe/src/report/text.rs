@@ -13,9 +13,11 @@ impl StageReport {
         let end = self.tasks.iter().map(|task| task.start.saturating_add(task.elapsed)).max();
         end.unwrap_or_default().saturating_sub(start)
     }
-}
 
-impl StageReport {
+    pub(super) fn manner(&self) -> impl Iterator<Item = &'static str> {
+        self.shuffled.then_some("shuffled").into_iter().chain((!self.finished).then_some("paused"))
+    }
+
     fn in_words(&self) -> String {
         let (rows, expected) = (count(self.rows), count(self.estimated_rows));
         let mut parts = vec![
@@ -26,8 +28,7 @@ impl StageReport {
         parts.extend(
             (self.spilled_bytes > 0).then(|| format!("spilled {}", size(self.spilled_bytes))),
         );
-        parts.extend(self.shuffled.then(|| "shuffled".to_owned()));
-        parts.extend((!self.finished).then(|| "paused".to_owned()));
+        parts.extend(self.manner().map(str::to_owned));
         format!("{}. {}: {}", self.id, self.label, parts.join(", "))
     }
 }
@@ -43,8 +44,7 @@ impl fmt::Display for StageReport {
         if self.spilled_bytes > 0 {
             write!(f, ", spilled={}", size(self.spilled_bytes))?;
         }
-        f.write_str(if self.shuffled { ", shuffled" } else { "" })?;
-        f.write_str(if self.finished { "" } else { ", paused" })
+        self.manner().try_for_each(|word| write!(f, ", {word}"))
     }
 }
 
@@ -57,8 +57,7 @@ impl fmt::Display for TaskGroup {
             write!(f, ", partitions={}->{}", self.bytes_before.len(), self.bytes_after.len())?;
             write!(f, ", largest={}->{}", size(*before), size(*after))?;
         }
-        let slowest = self.tasks.iter().map(|task| task.elapsed).max().unwrap_or_default();
-        write!(f, ", slowest={}", time(slowest))?;
+        write!(f, ", slowest={}", time(self.slowest().unwrap_or_default()))?;
         self.straggler_ratio().map_or(Ok(()), |ratio| write!(f, " ({ratio:.1}x the median)"))
     }
 }

@@ -27,6 +27,10 @@ pub(super) fn time(duration: Duration) -> String {
     }
 }
 
+pub(super) fn percentage(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
 /// Such as `1,234,567`.
 pub(super) fn count(number: u64) -> String {
     let digits = number.to_string();

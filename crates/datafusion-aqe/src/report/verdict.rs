@@ -76,92 +76,65 @@ impl QueryReport {
     }
 }
 
-/// A line of a verdict.
-pub(super) struct Labelled {
-    pub label: &'static str,
-    pub lines: Vec<String>,
+impl Usage {
+    pub(super) fn phases(&self) -> [(&'static str, Duration); 4] {
+        [
+            ("planning", self.planning),
+            ("listing", self.listing),
+            ("stages", self.stages),
+            ("final plan", self.final_plan),
+        ]
+    }
+
+    /// Each line with its label.
+    fn in_words(&self) -> Vec<(&'static str, String)> {
+        let phases = self.phases().map(|(name, part)| format!("{name} {}", time(part)));
+        let limit = self.memory_limit.map(|it| format!(" of {}", size(it))).unwrap_or_default();
+        let memory =
+            format!("{}{limit}, spilled {}", size(self.peak_memory), size(self.spilled_bytes));
+        let mut lines = vec![("time", phases.join(", ")), ("peak memory", memory)];
+        if self.files > 0 {
+            let (read, skipped) = (size(self.bytes_read), size(self.bytes_skipped));
+            lines.push(("files", format!("{}, read {read}, skipped {skipped}", count(self.files))));
+        }
+        if self.queued >= QUICK {
+            lines.push(("queued", time(self.queued)));
+        }
+        let reading = self.reading;
+        if reading.requests > 0 {
+            let (requests, bytes) = (count(reading.requests), size(reading.bytes_fetched));
+            let waited = time(reading.waiting);
+            lines.push(("store", format!("{requests} requests, fetched {bytes}, waited {waited}")));
+        }
+        if reading.cache_hits > 0 || reading.cache_misses > 0 {
+            let (hits, misses) = (count(reading.cache_hits), count(reading.cache_misses));
+            let bytes = size(reading.cached_bytes);
+            lines.push(("column cache", format!("{hits} hits, {misses} misses, gave {bytes}")));
+        }
+        lines
+    }
 }
 
 impl Verdict {
-    pub(super) fn parts(&self) -> Vec<Labelled> {
-        let of_usage =
-            |line: fn(Usage) -> Option<String>| Vec::from_iter(self.usage.and_then(line));
+    /// Each label with its lines.
+    pub(super) fn parts(&self) -> Vec<(&'static str, Vec<String>)> {
+        let usage = self.usage.iter().flat_map(Usage::in_words);
         let costliest = self
             .costliest_operators
             .iter()
             .map(|it| format!("{:>7}  {}", time(time_of(it)), it.title));
-        let parts = [
-            ("cause", Vec::from_iter(self.cause.clone())),
-            (
-                "time",
-                of_usage(|it| {
-                    let [planning, listing, stages, last] =
-                        [it.planning, it.listing, it.stages, it.final_plan].map(time);
-                    Some(format!(
-                        "planning {planning}, listing {listing}, stages {stages}, final plan {last}"
-                    ))
-                }),
-            ),
-            (
-                "peak memory",
-                of_usage(|it| {
-                    let limit = it
-                        .memory_limit
-                        .map(|limit| format!(" of {}", size(limit)))
-                        .unwrap_or_default();
-                    Some(format!(
-                        "{}{limit}, spilled {}",
-                        size(it.peak_memory),
-                        size(it.spilled_bytes)
-                    ))
-                }),
-            ),
-            (
-                "files",
-                of_usage(|it| {
-                    (it.files > 0).then(|| {
-                        format!(
-                            "{}, read {}, skipped {}",
-                            count(it.files),
-                            size(it.bytes_read),
-                            size(it.bytes_skipped)
-                        )
-                    })
-                }),
-            ),
-            ("queued", of_usage(|it| (it.queued >= QUICK).then(|| time(it.queued)))),
-            (
-                "store",
-                of_usage(|Usage { reading: it, .. }| {
-                    let (requests, bytes) = (count(it.requests), size(it.bytes_fetched));
-                    (it.requests > 0).then(|| {
-                        format!("{requests} requests, fetched {bytes}, waited {}", time(it.waiting))
-                    })
-                }),
-            ),
-            (
-                "column cache",
-                of_usage(|Usage { reading: it, .. }| {
-                    let (hits, misses) = (count(it.cache_hits), count(it.cache_misses));
-                    (it.cache_hits > 0 || it.cache_misses > 0).then(|| {
-                        format!("{hits} hits, {misses} misses, gave {}", size(it.cached_bytes))
-                    })
-                }),
-            ),
-            ("costliest operators", costliest.collect()),
-            ("try", Vec::from_iter(self.advice.clone())),
-        ];
+        let mut parts = vec![("cause", Vec::from_iter(self.cause.clone()))];
+        parts.extend(usage.map(|(label, line)| (label, vec![line])));
+        parts.push(("costliest operators", costliest.collect()));
+        parts.push(("try", Vec::from_iter(self.advice.clone())));
+        parts.retain(|(_, lines)| !lines.is_empty());
         parts
-            .into_iter()
-            .filter(|(_, lines)| !lines.is_empty())
-            .map(|(label, lines)| Labelled { label, lines })
-            .collect()
     }
 }
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = |Labelled { label, lines }| match &lines[..] {
+        let part = |(label, lines): (&str, Vec<String>)| match &lines[..] {
             [only] => format!("{label}: {}", only.trim_start()),
             _ => format!("{label}:\n  {}", lines.join("\n  ")),
         };

@@ -41,6 +41,17 @@ fn is_adaptive(planner: &(dyn QueryPlanner + Send + Sync)) -> bool {
     (planner as &dyn Any).is::<AdaptivePlanner>()
 }
 
+/// The same session, but for `change`.
+fn rebuilt(
+    state: &SessionState,
+    change: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder,
+) -> SessionState {
+    let builder = SessionStateBuilder::from(state.clone());
+    let mut changed = change(builder.with_session_id(state.session_id().to_owned())).build();
+    function_names::restore(state, &mut changed);
+    changed
+}
+
 impl AdaptiveExt for SessionStateBuilder {
     fn with_adaptive_execution(mut self) -> Self {
         let extensions = &mut self.config().get_or_insert_default().options_mut().extensions;
@@ -50,7 +61,7 @@ impl AdaptiveExt for SessionStateBuilder {
         logical::install(&mut self.optimizer().get_or_insert_default().rules);
         let planner = self.query_planner();
         if !planner.as_deref().is_some_and(is_adaptive) {
-            *planner = Some(Arc::new(AdaptivePlanner::wrapping(planner.take())));
+            *planner = Some(Arc::new(AdaptivePlanner { inner: planner.take() }));
         }
         self
     }
@@ -63,11 +74,7 @@ impl AdaptiveExt for SessionState {
         if has_options && has_mends && is_adaptive(&**self.query_planner()) {
             return self;
         }
-        let builder = SessionStateBuilder::from(self.clone());
-        let id = self.session_id().to_owned();
-        let mut adaptive = builder.with_session_id(id).with_adaptive_execution().build();
-        function_names::restore(&self, &mut adaptive);
-        adaptive
+        rebuilt(&self, SessionStateBuilder::with_adaptive_execution)
     }
 }
 

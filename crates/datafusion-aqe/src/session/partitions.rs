@@ -34,17 +34,14 @@ pub(super) fn of_stock(
 fn is_gathered(raw: &Plan) -> bool {
     let (mut node, mut computes) = (raw, false);
     loop {
-        node = match (
-            node.downcast_ref::<ScalarSubqueryExec>(),
-            node.downcast_ref::<ProjectionExec>(),
-        ) {
-            (Some(subqueries), _) => subqueries.input(),
-            (_, Some(projection)) => {
-                computes |= projection.expr().iter().any(|it| as_column(&it.expr).is_none());
-                projection.input()
-            }
-            _ => break,
-        };
+        if let Some(subqueries) = node.downcast_ref::<ScalarSubqueryExec>() {
+            node = subqueries.input();
+        } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+            computes |= projection.expr().iter().any(|it| as_column(&it.expr).is_none());
+            node = projection.input();
+        } else {
+            break;
+        }
     }
     node.downcast_ref::<SortExec>().is_some_and(|sort| !sort.preserve_partitioning())
         || node.is::<GlobalLimitExec>() && !computes

@@ -12,7 +12,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::config::TableOptions;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
@@ -22,12 +22,12 @@ use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
-use super::AdaptiveRule;
 use super::host::Root;
-use super::rule::{Offer, Offers};
+use super::rule::{LastOffer, Offer};
 use super::tables::Scans;
+use super::{AdaptiveRule, rebuilt};
 use crate::compat::debug_text::type_name;
-use crate::compat::{function_names, partition_folders, unfiltered_changes, widened_types};
+use crate::compat::{partition_folders, unfiltered_changes, widened_types};
 use crate::config::AdaptiveOptions;
 use crate::exec::{Cause, Statement, WholeExec};
 use crate::plan::names::TableNames;
@@ -41,14 +41,10 @@ type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 #[derive(Debug)]
 pub(super) struct AdaptivePlanner {
     /// `None` stands for DataFusion's default, which is private.
-    inner: Option<Planner>,
+    pub inner: Option<Planner>,
 }
 
 impl AdaptivePlanner {
-    pub fn wrapping(inner: Option<Planner>) -> Self {
-        Self { inner }
-    }
-
     async fn plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         match &self.inner {
             Some(inner) => inner.create_physical_plan(plan, session).await,
@@ -85,7 +81,7 @@ impl QueryPlanner for AdaptivePlanner {
             return self.plan(&plan, session).await;
         }
         let scans = Arc::new(Scans::default());
-        let offers = host.as_ref().filter(|_| options.enabled).map(|_| Arc::<Offers>::default());
+        let offers = host.as_ref().filter(|_| options.enabled).map(|_| Arc::<LastOffer>::default());
         let rule = AdaptiveRule::new(rules.to_vec());
         let ours = WithOurRule {
             inner: session,
@@ -100,13 +96,13 @@ impl QueryPlanner for AdaptivePlanner {
         };
         let planned = self.plan(&scans.watch(&plan, host.is_none())?, &ours).await;
         scans.clear();
-        let offers = offers.map(|offers| std::mem::take(&mut *offers.0.lock()));
+        let offer = offers.map(|offers| offers.lock().take());
         let planned = planned?;
-        match (planned.downcast_ref::<ExplainExec>(), offers.zip(host)) {
+        match (planned.downcast_ref::<ExplainExec>(), offer.zip(host)) {
             (Some(explain), _) if explain.verbose() => {
                 Ok(with_each_rule(explain, &self.plan(&plan, session).await?))
             }
-            (None, Some((offers, host))) => adapted_beneath(planned, offers, host, options),
+            (None, Some((offer, host))) => adapted_beneath(planned, offer, host, options),
             _ => Ok(planned),
         }
     }
@@ -116,12 +112,11 @@ impl QueryPlanner for AdaptivePlanner {
 /// The adapted plan now takes that one's place.
 fn adapted_beneath(
     planned: Plan,
-    offers: Vec<Offer>,
+    offer: Option<Offer>,
     host: String,
     options: AdaptiveOptions,
 ) -> Result<Plan> {
-    // Any before it are of subplans.
-    let adapted = match offers.into_iter().next_back() {
+    let adapted = match offer {
         Some(Offer { adapted: None, .. }) => return Ok(planned),
         Some(Offer { shown, adapted: Some(adapted) }) => {
             Root { rule: host.clone(), before: shown, after: Arc::clone(&planned) }.over(adapted)?
@@ -192,12 +187,7 @@ impl Session for WithOurRule<'_> {
             return real;
         };
         ours.get_or_init(|| {
-            let mut ours = SessionStateBuilder::from(state.clone())
-                .with_session_id(state.session_id().to_owned())
-                .with_physical_optimizer_rules(self.rules.to_vec())
-                .build();
-            function_names::restore(state, &mut ours);
-            ours
+            rebuilt(state, |it| it.with_physical_optimizer_rules(self.rules.to_vec()))
         })
     }
 

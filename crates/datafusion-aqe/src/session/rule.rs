@@ -21,11 +21,10 @@ use super::partitions;
 use super::sink::{Target, Write, with_sink_at_root};
 use super::tables::Scans;
 use crate::backend::capabilities;
-use crate::byte_size::ByteSize;
 use crate::compat::{after_rules, mend_statement};
 use crate::config::AdaptiveOptions;
 use crate::exec::{AdaptiveExec, Cause, PlanningTime, Query, Statement, WholeExec};
-use crate::memory::size_for_query;
+use crate::memory::size_of_pool;
 use crate::plan::table_scan::TableScanExec;
 use crate::plan::{Plan, nodes, with_child};
 use crate::report::StaticReason;
@@ -64,13 +63,12 @@ pub struct AdaptiveRule {
     /// When its planning began, if it serves one statement.
     started: Option<Instant>,
     /// With this, it gives the host's planner the static plan, and leaves the adapted one here.
-    offers: Option<Arc<Offers>>,
+    offers: Option<Arc<LastOffer>>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Offers(pub Mutex<Vec<Offer>>);
+/// Any before it are of subplans.
+pub(super) type LastOffer = Mutex<Option<Offer>>;
 
-#[derive(Debug)]
 pub(super) struct Offer {
     pub shown: Plan,
     /// `None` if the query is to run static anyway.
@@ -104,12 +102,12 @@ impl AdaptiveRule {
         statement: &LogicalPlan,
         runtime: &RuntimeEnv,
         scans: Arc<Scans>,
-        offers: Option<Arc<Offers>>,
+        offers: Option<Arc<LastOffer>>,
     ) -> Self {
         Self {
             is_explaining: matches!(statement, LogicalPlan::Explain(_)),
             target: Target::of(statement),
-            pool_size: size_for_query(&*runtime.memory_pool, ByteSize::new(0)),
+            pool_size: size_of_pool(&*runtime.memory_pool),
             footers: Some(runtime.cache_manager.get_file_metadata_cache()),
             scans,
             started: Some(Instant::now()),
@@ -137,24 +135,13 @@ impl AdaptiveRule {
         };
         let is_sent = !capabilities.tasks_share_memory && can_size_files(&whole, options);
         let check = |part: &Plan| {
-            eligibility::check(
-                part,
-                config,
-                options,
-                capabilities,
-                pool_size,
-                self.footers.as_ref(),
-            )
-            // A cluster's tasks can write the rows that they make.
-            .or_else(|reason| match reason {
-                StaticReason::NothingToGain
-                    if is_sent && nodes(part).any(|it| it.is::<LazyMemoryExec>()) =>
-                {
-                    Ok(())
-                }
-                _ => Err(reason),
-            })
-            .map(|()| Arc::clone(part))
+            let footers = self.footers.as_ref();
+            let makes_rows = || nodes(part).any(|it| it.is::<LazyMemoryExec>());
+            match eligibility::check(part, config, options, capabilities, pool_size, footers) {
+                // A cluster's tasks can write the rows that they make.
+                Err(StaticReason::NothingToGain) if is_sent && makes_rows() => Ok(Arc::clone(part)),
+                checked => checked.map(|()| Arc::clone(part)),
+            }
         };
         let (parts, reasons): (Vec<_>, Vec<_>) =
             adaptable_parts(&query, &self.scans).into_iter().map(check).partition_result();
@@ -228,9 +215,7 @@ impl AdaptiveRule {
         options: AdaptiveOptions,
         started: Instant,
     ) -> Result<Plan> {
-        let reason = cause.reason;
-        // A write without an end would never be seen.
-        let is_guarded = !matches!(reason, StaticReason::Disabled | StaticReason::Unbounded);
+        let is_guarded = cause.guards_writes();
         let stock = match is_guarded {
             true => with_careful_inner_sinks(stock, &self.target.partition_by)?,
             false => stock,
@@ -246,7 +231,7 @@ impl AdaptiveRule {
         if !is_wrapped || self.is_explaining {
             return Ok(stock);
         }
-        let may_size = matches!(reason, StaticReason::NothingToGain | StaticReason::Small);
+        let may_size = matches!(cause.reason, StaticReason::NothingToGain | StaticReason::Small);
         let cause = Some(cause).filter(|_| !(may_size && can_size_files(&stock, &options)));
         let mut statement =
             Statement::stock(Arc::clone(&stock), cause, options, self.scans.names());
@@ -314,7 +299,7 @@ impl PhysicalOptimizerRule for AdaptiveRule {
             Ok(adapted) => (stock()?, Some(adapted)),
         };
         if let Some(offers) = &self.offers {
-            offers.0.lock().push(Offer { shown: Arc::clone(&shown), adapted });
+            *offers.lock() = Some(Offer { shown: Arc::clone(&shown), adapted });
         }
         Ok(shown)
     }

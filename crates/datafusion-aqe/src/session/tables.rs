@@ -73,11 +73,9 @@ impl Scans {
 
     pub fn names(&self) -> TableNames {
         let mut names = TableNames::default();
-        self.0
-            .lock()
-            .scans
-            .iter()
-            .for_each(|scan| names.add(&scan.name, &scan.plan, scan.is_listed));
+        for scan in &self.0.lock().scans {
+            names.add(&scan.name, &scan.plan, scan.is_listed);
+        }
         names
     }
 

@@ -102,12 +102,8 @@ impl<'a> Recorder<'a> {
         let is_uncounted =
             || role == Role::Scan && metrics.as_ref().and_then(MetricsSet::output_rows).is_none();
         let estimate = |known: &StatisticsContext| {
-            known
-                .compute(plan.as_ref(), &StatisticsArgs::new())
-                .ok()?
-                .num_rows
-                .get_value()
-                .map(|rows| *rows as u64)
+            let statistics = known.compute(plan.as_ref(), &StatisticsArgs::new()).ok()?;
+            statistics.num_rows.get_value().map(|rows| *rows as u64)
         };
         Arc::new(RecordedExec {
             name: plan.name().to_owned(),

@@ -7,8 +7,7 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::expressions::{BinaryExpr, LikeExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, LikeExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -20,9 +19,9 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use itertools::Itertools;
 
 use super::RecordedExec;
-use crate::operators::FastSortExec;
-use crate::operators::PerValueExpr;
-use crate::operators::{IndexJoinExec, KeyFilterExpr, StageReadExec, StreamExec};
+use crate::operators::{
+    FastSortExec, IndexJoinExec, KeyFilterExpr, PerValueExpr, StageReadExec, StreamExec,
+};
 use crate::plan::expr::any_expression;
 use crate::plan::join::is_join;
 use crate::plan::names::{as_written, listed};

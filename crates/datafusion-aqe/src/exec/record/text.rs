@@ -3,24 +3,15 @@
 use std::fmt;
 
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::display::DefaultDisplay;
+use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 
 use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, only_child};
 use crate::report::Quoting;
 use crate::safety::is_foreign;
-
-struct AsDisplay<'a>(&'a Plan);
-
-impl DisplayAs for AsDisplay<'_> {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt_as(format, f)
-    }
-}
 
 /// Values show in the paths of Hive partitions, a dynamic filter and the pruning predicate made from
 /// it, the bound that a top-k has reached, the result of a scalar subquery, an aggregate that was
@@ -31,7 +22,7 @@ pub(super) fn without_values(node: &Plan, quoting: Quoting) -> String {
     {
         return format!("{}: hidden", node.name());
     }
-    let mut text = DefaultDisplay(AsDisplay(node)).to_string();
+    let mut text = fmt::from_fn(|f| node.fmt_as(DisplayFormatType::Default, f)).to_string();
     let files = as_file_scan(node);
     if files.is_some_and(|scan| !scan.table_partition_cols().is_empty())
         && let Some((start, end)) = text.find(": [[").zip(text.rfind("]}, "))

@@ -13,8 +13,7 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 
 #[cfg(test)]
 pub(crate) use profile::HeavyKey;
-pub(crate) use profile::KeyProfile;
-pub(crate) use profile::KeyProfiler;
+pub(crate) use profile::{KeyProfile, KeyProfiler};
 pub(crate) use set::{KeySet, KeyValues, bounds, integer, test_each};
 
 /// DataFusion prunes by a list of values only up to this length.

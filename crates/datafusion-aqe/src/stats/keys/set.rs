@@ -61,6 +61,11 @@ impl KeyValues {
             || key.is_string()
             || matches!(key, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
     }
+
+    fn range(&self) -> Option<RangeInclusive<i64>> {
+        let Self::Between { min, max } = self else { return None };
+        Some(integer(min)?..=integer(max)?)
+    }
 }
 
 /// Keys are users' data, so they stay out of debug output too.
@@ -74,6 +79,19 @@ impl std::fmt::Debug for KeySet {
 }
 
 impl KeySet {
+    fn new(members: Members, values: KeyValues) -> Self {
+        let range = values.range();
+        Self {
+            members,
+            distinct: 0,
+            has_null: false,
+            range,
+            values,
+            list: None,
+            _reservation: None,
+        }
+    }
+
     /// A set for the keys of `rows` rows that lie within `values`, unless it would be too large or
     /// `reserve` has no room for it.
     pub fn empty(
@@ -81,10 +99,7 @@ impl KeySet {
         rows: usize,
         reserve: impl FnOnce(usize) -> Option<MemoryReservation>,
     ) -> Option<Self> {
-        let range = match &values {
-            KeyValues::Between { min, max } => integer(min).zip(integer(max)).map(|(a, b)| a..=b),
-            _ => None,
-        };
+        let range = values.range();
         let dense_limit = CACHED_BITMAP_BYTES.max(32 * rows as u64).min(MAX_BYTES);
         let dense = range.as_ref().filter(|range| Bitmap::bytes_for(range) <= dense_limit);
         let bytes = dense.map_or(Bloom::bytes_for(rows) as u64, Bitmap::bytes_for);
@@ -94,28 +109,12 @@ impl KeySet {
             (None, Some(range)) => Members::OfIntegers(Bloom::new(rows), Stretches::new(range)),
             (None, None) => Members::OfHashes(Bloom::new(rows)),
         };
-        Some(Self {
-            members,
-            distinct: 0,
-            has_null: false,
-            range,
-            values,
-            list: None,
-            _reservation: reservation,
-        })
+        Some(Self { _reservation: reservation, ..Self::new(members, values) })
     }
 
     /// All values from `min` to `max`.
     pub fn span(min: ScalarValue, max: ScalarValue) -> Self {
-        Self {
-            members: Members::Span,
-            distinct: usize::MAX,
-            has_null: false,
-            range: integer(&min).zip(integer(&max)).map(|(min, max)| min..=max),
-            values: KeyValues::Between { min, max },
-            list: None,
-            _reservation: None,
-        }
+        Self { distinct: usize::MAX, ..Self::new(Members::Span, KeyValues::Between { min, max }) }
     }
 
     pub fn insert(&mut self, keys: &[ArrayRef]) -> Result<()> {
