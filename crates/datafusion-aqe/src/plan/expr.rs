@@ -66,6 +66,11 @@ pub(crate) fn substitute(expr: &Expr, replace: impl Fn(usize) -> Option<Expr>) -
     Ok(rewritten.data)
 }
 
+/// `expr` over `schema`, which has only the `kept` columns of its input. They are ascending.
+pub(crate) fn over_kept(expr: &Expr, kept: &[usize], schema: &Schema) -> Result<Expr> {
+    substitute(expr, |at| Some(column(schema, kept.binary_search(&at).ok()?)))
+}
+
 /// Whether any of the node's own expressions passes `test`.
 pub(crate) fn any_expression(plan: &Plan, mut test: impl FnMut(&Expr) -> bool) -> bool {
     let walk = plan.apply_expressions(&mut |expr| {

@@ -13,7 +13,7 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 
-use super::expr::{as_column, column, columns_of, substitute};
+use super::expr::{as_column, column, columns_of, over_kept};
 use super::{Expr, Plan, is_wrapper, select};
 use crate::report::{Role, Subject};
 
@@ -104,7 +104,7 @@ impl<'a> JoinNode<'a> {
 pub(crate) fn narrowed(condition: &Expr, filter: &JoinFilter) -> Result<JoinFilter> {
     let read = columns_of(condition);
     let schema = filter.schema().project(&read)?;
-    let moved = substitute(condition, |at| Some(column(&schema, read.binary_search(&at).ok()?)))?;
+    let moved = over_kept(condition, &read, &schema)?;
     let sources = read.iter().filter_map(|&at| filter.column_indices().get(at).cloned());
     Ok(JoinFilter::new(moved, sources.collect(), Arc::new(schema)))
 }

@@ -44,8 +44,7 @@ impl Comparison {
         let (left, op, right) = match [own.left(), own.right()].map(|e| only_side(e, filter)) {
             [Some(JoinSide::Left), Some(JoinSide::Right)] => (own.left(), *own.op(), own.right()),
             [Some(JoinSide::Right), Some(JoinSide::Left)] => {
-                let is_symmetric = matches!(own.op(), Operator::IsNotDistinctFrom);
-                (own.right(), if is_symmetric { *own.op() } else { own.op().swap()? }, own.left())
+                (own.right(), own.op().swap()?, own.left())
             }
             _ => return None,
         };

@@ -130,7 +130,10 @@ pub(crate) fn with_child(plan: &Plan, child: Plan) -> Result<Plan> {
     replace_children_if_necessary(Arc::clone(plan), vec![child])
 }
 
-pub(crate) fn map_children(plan: &Plan, f: impl FnMut(&Plan) -> Result<Plan>) -> Result<Plan> {
+pub(crate) fn map_children<'a>(
+    plan: &'a Plan,
+    f: impl FnMut(&'a Plan) -> Result<Plan>,
+) -> Result<Plan> {
     let children = plan.children().into_iter().map(f).collect::<Result<Vec<_>>>()?;
     if children.is_empty() {
         return Ok(Arc::clone(plan));

@@ -50,10 +50,9 @@ impl TableNames {
 
     #[cfg(feature = "parquet")]
     pub fn is_listed(&self, leaf: &Plan) -> bool {
-        use datafusion::datasource::physical_plan::ParquetSource;
         // A rewrite may give a scan another schema, or wrap its readers, but does not do both.
         let readers = |leaf: &Plan| {
-            let source = as_file_scan(leaf)?.file_source.downcast_ref::<ParquetSource>()?;
+            let source = super::source::as_parquet(as_file_scan(leaf)?)?;
             Some(Arc::as_ptr(source.parquet_file_reader_factory()?).addr())
         };
         let own = (Mark::of(leaf), readers(leaf));

@@ -14,7 +14,7 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 
 use super::expr::{column, columns_of, constant_value, substitute};
-use super::source::{as_bare_file_scan, table_columns};
+use super::source::{as_bare_file_scan, files, table_columns};
 use super::{Expr, Plan};
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ impl Scan {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &PartitionedFile> + Clone {
-        self.config.file_groups.iter().flat_map(FileGroup::files)
+        files(&self.config)
     }
 
     /// The same rows, dealt to partitions in another way.
@@ -56,6 +56,12 @@ impl Scan {
         Self { config: config.with_statistics(statistics).build(), ..self }
     }
 
+    /// `kept` says of each file in turn whether it stays.
+    pub fn keeping(self, kept: impl IntoIterator<Item = bool>) -> Self {
+        let mut kept = kept.into_iter();
+        self.with_files(|file| (kept.next() != Some(false)).then(|| file.clone()))
+    }
+
     #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     pub fn with_source(self, source: Arc<dyn FileSource>) -> Self {
         Self {
@@ -69,7 +75,7 @@ impl Scan {
     #[cfg(feature = "parquet")]
     pub fn of_parquet_table(self, table: TableSchema, columns: Vec<usize>) -> Option<Self> {
         use datafusion::datasource::physical_plan::ParquetSource;
-        let old = self.config.file_source.downcast_ref::<ParquetSource>()?;
+        let old = super::source::as_parquet(&self.config)?;
         let options =
             Some(old.table_parquet_options()).filter(|it| it.crypto.factory_id.is_none())?;
         let mut source = ParquetSource::new(table)
@@ -109,7 +115,7 @@ impl Scan {
             };
             Some(constant_value(&substitute(condition, value).ok()?).ok()? == true.into())
         };
-        self.with_files(|file| (passes(file) != Some(false)).then(|| file.clone()))
+        self.keeping(files(&config).map(|file| passes(file) != Some(false)))
     }
 
     /// Lets it skip the files, row groups and pages whose statistics show that they fail `condition`.

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
+#[cfg(feature = "parquet")]
+use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, FileScanConfig, JsonSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -30,6 +33,15 @@ pub(crate) fn as_bare_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     as_file_scan(plan).filter(|_| !is_wrapper(plan))
 }
 
+pub(crate) fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> + Clone {
+    scan.file_groups.iter().flat_map(|group| group.files())
+}
+
+#[cfg(feature = "parquet")]
+pub(crate) fn as_parquet(scan: &FileScanConfig) -> Option<&ParquetSource> {
+    scan.file_source.downcast_ref()
+}
+
 pub(crate) fn as_memory_scan(plan: &Plan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
@@ -37,9 +49,7 @@ pub(crate) fn as_memory_scan(plan: &Plan) -> Option<&MemorySourceConfig> {
 /// A scan of files or memory, or of a table that is stated to be repeatable. Any other source may be readable only once.
 pub(crate) fn is_scan(plan: &Plan) -> bool {
     // A pipe is listed as a file of no size.
-    let has_size = |scan: &FileScanConfig| {
-        scan.file_groups.iter().flat_map(|group| group.iter()).any(|file| file.object_meta.size > 0)
-    };
+    let has_size = |scan| files(scan).any(|file| file.object_meta.size > 0);
     as_file_scan(plan).is_some_and(has_size)
         || as_memory_scan(plan).is_some()
         || plan.downcast_ref::<TableScanExec>().is_some_and(|scan| scan.read.allows.is_repeatable)
@@ -47,8 +57,7 @@ pub(crate) fn is_scan(plan: &Plan) -> bool {
 
 /// `JsonSource` does not tell. But it refuses to open a part of an array, before it reads anything.
 pub(crate) fn is_json_array(scan: &FileScanConfig) -> bool {
-    let file = scan.file_groups.iter().find_map(|group| group.iter().next());
-    file.filter(|_| scan.file_source.is::<JsonSource>()).is_some_and(|file| {
+    files(scan).next().filter(|_| scan.file_source.is::<JsonSource>()).is_some_and(|file| {
         let source = scan.file_source.with_batch_size(1);
         let opener = source.create_file_opener(Arc::new(InMemory::new()), scan, 0);
         opener.and_then(|opener| opener.open(file.clone().with_range(0, 1))).is_err()
@@ -106,8 +115,7 @@ pub(crate) fn reads_plain_files(scan: &FileScanConfig, runtime: &RuntimeEnv) -> 
         }
     };
     // A pipe is listed as a file of no size, and its writer waits for its reader.
-    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
-    is_plain && files.all(|file| file.object_meta.size > 0)
+    is_plain && files(scan).all(|file| file.object_meta.size > 0)
 }
 
 /// Whether DataFusion's own Parquet reader reads it. That ends each request before it gives a batch.
@@ -125,9 +133,7 @@ enum ParquetStore {
 /// `None` for another format, and for someone else's readers.
 #[cfg(feature = "parquet")]
 fn parquet_store(scan: &FileScanConfig) -> Option<ParquetStore> {
-    use datafusion::datasource::physical_plan::ParquetSource;
-    let source = scan.file_source.downcast_ref::<ParquetSource>()?;
-    let Some(readers) = source.parquet_file_reader_factory() else {
+    let Some(readers) = as_parquet(scan)?.parquet_file_reader_factory() else {
         return Some(ParquetStore::Registered);
     };
     let text = start_of_debug(readers);
@@ -188,7 +194,7 @@ pub(crate) fn label(plan: &Plan) -> String {
 #[cfg(feature = "parquet")]
 pub(crate) fn cached_footer(
     cache: &datafusion::execution::cache::cache_manager::FileMetadataCache,
-    file: &datafusion::datasource::listing::PartitionedFile,
+    file: &PartitionedFile,
 ) -> Option<Arc<datafusion::parquet::file::metadata::ParquetMetaData>> {
     use datafusion::datasource::physical_plan::parquet::metadata::CachedParquetMetaData;
     let cached = cache.get(&file.object_meta.location)?;

@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::{ScanArgs, TableProvider};
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, Statistics, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -15,7 +14,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs, StatisticsContext,
 };
 
-use super::{Plan, leaf_methods, nodes};
+use super::{Plan, leaf_methods, nodes, replace_nodes};
 use crate::table::Allows;
 
 /// The call to `TableProvider::scan` that gave a plan. It had no limit.
@@ -80,10 +79,8 @@ impl TableScanExec {
         else {
             return Ok(Arc::clone(plan));
         };
-        let changed = Arc::clone(&scan.plan).transform_up(|node| {
-            Ok(without_row_filter(&node).map_or(Transformed::no(node), Transformed::yes))
-        })?;
-        Ok(scan.with_plan(changed.data))
+        let changed = replace_nodes(Arc::clone(&scan.plan), |node| Ok(without_row_filter(node)))?;
+        Ok(scan.with_plan(changed))
     }
 
     /// `plan` with the providers' own operators in place of each of these.
@@ -91,19 +88,14 @@ impl TableScanExec {
         if !nodes(&plan).any(|node| node.is::<Self>()) {
             return Ok(plan);
         }
-        let opened = plan.transform_up(|node| {
-            let inner = node.downcast_ref::<Self>().map(|scan| Arc::clone(&scan.plan));
-            Ok(inner.map_or(Transformed::no(node), Transformed::yes))
-        })?;
-        Ok(opened.data)
+        replace_nodes(plan, |node| Ok(node.downcast_ref::<Self>().map(|it| Arc::clone(&it.plan))))
     }
 }
 
 #[cfg(feature = "parquet")]
 fn without_row_filter(leaf: &Plan) -> Option<Plan> {
-    use datafusion::datasource::physical_plan::ParquetSource;
     let scan = super::scan::Scan::of(leaf)?;
-    let source = scan.config.file_source.downcast_ref::<ParquetSource>();
+    let source = super::source::as_parquet(&scan.config);
     let source = source.filter(|it| it.table_parquet_options().global.pushdown_filters)?;
     let source = Arc::new(source.clone().with_pushdown_filters(false));
     Some(scan.with_source(source).into_plan())

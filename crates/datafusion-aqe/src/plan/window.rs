@@ -12,14 +12,13 @@ use datafusion::functions_window::nth_value::NthValue;
 use datafusion::functions_window::ntile::Ntile;
 use datafusion::functions_window::rank::Rank;
 use datafusion::functions_window::row_number::RowNumber;
-use datafusion::logical_expr::WindowFrame;
-use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
-use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_expr::window::{
-    PlainAggregateWindowExpr, StandardWindowExpr, StandardWindowFunctionExpr,
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
+    StandardWindowFunctionExpr,
 };
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
@@ -68,6 +67,12 @@ fn integer_at(call: &WindowUDFExpr, at: usize) -> Option<i64> {
         .ok()
 }
 
+/// How many rows away its second argument points, in either direction, unless that is too far.
+fn distance_of(call: &WindowUDFExpr) -> Option<usize> {
+    let rows = call.args().get(1).map_or(Some(1), |_| integer_at(call, 1))?;
+    usize::try_from(rows.unsigned_abs()).ok().filter(|rows| (1..=LONGEST_SHIFT).contains(rows))
+}
+
 impl WindowCall {
     pub fn of(window: &Arc<dyn WindowExpr>) -> Option<Self> {
         let any = window.as_any();
@@ -102,8 +107,7 @@ impl WindowCall {
 
     /// Only its evaluator knows whether it was reversed or ignores NULLs, so that is given known rows.
     fn of_nth(call: &WindowUDFExpr, frame: &Arc<WindowFrame>) -> Option<Self> {
-        let distance = call.args().get(1).map_or(Some(1), |_| integer_at(call, 1)?.checked_abs());
-        let distance = distance.filter(|it| (1..=LONGEST_SHIFT as i64).contains(it))?;
+        let distance = distance_of(call)? as i64;
         let last = 2 * distance + 3;
         let pick = |has_nulls: bool| {
             let rows = (0..=last).map(|row| (!has_nulls || row % last != 0).then_some(row));
@@ -119,9 +123,7 @@ impl WindowCall {
 
     /// Only its evaluator knows whether it was reversed. With IGNORE NULLS that asks for all rows.
     fn of_shift(call: &WindowUDFExpr) -> Option<Self> {
-        let offset = call.args().get(1).map_or(Some(1), |_| integer_at(call, 1))?;
-        let offset = usize::try_from(offset.unsigned_abs()).ok();
-        let offset = offset.filter(|rows| (1..=LONGEST_SHIFT).contains(rows))?;
+        let offset = distance_of(call)?;
         let row = 2 * LONGEST_SHIFT;
         let skipping = |n, start: Option<u64>, end: Option<u64>| {
             let bound =

@@ -17,8 +17,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::future::{BoxFuture, Shared, WeakShared};
 use futures::{FutureExt, TryFutureExt};
 use moka::sync::Cache;
-use object_store::ObjectStoreExt;
-use object_store::{ObjectMeta, ObjectStore};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
 use crate::memory::{Broker, Reclaim, shares};

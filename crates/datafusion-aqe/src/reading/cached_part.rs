@@ -17,14 +17,15 @@ use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::cache::{Column, Key};
 use super::exec::{self, Batches};
 use super::parts::{Group, Part, Scan};
 use crate::operators::ScanHintExpr;
-use crate::plan::expr::{as_column, column, columns_of, passing_rows, substitute};
+use crate::plan::expr::{columns_of, over_kept, passing_rows};
+use crate::plan::source::as_parquet;
 use crate::plan::{Expr, batch_of};
 
 /// A scan that wants less of a row group than one row in this many is a lookup.
@@ -43,14 +44,11 @@ struct Output {
 impl Output {
     /// `None` if only DataFusion's reader could give that, or it would decode less.
     fn of(scan: &FileScanConfig) -> Option<Self> {
-        let source = scan.file_source.downcast_ref::<ParquetSource>()?;
+        let options = &as_parquet(scan)?.table_parquet_options().global;
         let table = scan.file_source.table_schema();
         let columns = scan.file_source.projection()?.iter().map(|it| it.expr.clone()).collect_vec();
         // Any other filter only spares decoding, and is applied again above the scan.
-        let filter = scan
-            .file_source
-            .filter()
-            .filter(|_| source.table_parquet_options().global.pushdown_filters);
+        let filter = scan.file_source.filter().filter(|_| options.pushdown_filters);
         let parts = filter.iter().flat_map(split_conjunction).filter(|it| !it.is::<ScanHintExpr>());
         let filter = conjunction_opt(parts.cloned());
         let all = || columns.iter().chain(&filter);
@@ -60,15 +58,12 @@ impl Output {
             let call = part.downcast_ref::<ScalarFunctionExpr>();
             Ok(call.is_some_and(|it| columns_of(part).is_empty() || it.name() == "get_field"))
         };
-        let computed = all().filter(|it| as_column(it).is_none());
         if !table.virtual_columns().is_empty()
-            || computed.into_iter().any(|it| it.exists(needs_reader).unwrap_or(true))
+            || all().any(|it| it.exists(needs_reader).unwrap_or(true))
         {
             return None;
         }
-        let moved = |expr: &Expr| {
-            substitute(expr, |at| Some(column(&schema, read.binary_search(&at).ok()?))).ok()
-        };
+        let moved = |expr: &Expr| over_kept(expr, &read, &schema).ok();
         let filter = filter.as_ref().map_or(Some(None), |it| moved(it).map(Some))?;
         Some(Self {
             columns: columns.iter().map(moved).collect::<Option<_>>()?,
@@ -87,11 +82,9 @@ fn decode(
     columns: Vec<usize>,
     ctx: &Arc<TaskContext>,
 ) -> Result<Batches> {
-    let written = scan.config.file_source.downcast_ref::<ParquetSource>();
+    let options = as_parquet(&scan.config).map(|it| it.table_parquet_options().clone());
     let source = ParquetSource::new(scan.config.file_source.table_schema().clone())
-        .with_table_parquet_options(
-            written.map(|it| it.table_parquet_options().clone()).unwrap_or_default(),
-        )
+        .with_table_parquet_options(options.unwrap_or_default())
         .with_parquet_file_reader_factory(scan.source.clone());
     let config = FileScanConfigBuilder::new(scan.config.object_store_url.clone(), Arc::new(source))
         .with_expr_adapter(scan.config.expr_adapter_factory.clone())
@@ -126,16 +119,10 @@ pub(super) async fn open(
     let Some((version, output)) = group.version.as_ref().zip(Output::of(&scan.config)) else {
         return Ok(None);
     };
-    let left = group.skipping.narrowed(
-        &scan.config,
-        &group.footer,
-        group.plan(group.access.clone()),
-        true,
-    );
-    let (access, all) = (
-        left.inner()[group.number].clone(),
-        group.footer.row_group(group.number).num_rows() as usize,
-    );
+    let given = group.plan(group.access.clone());
+    let left = group.skipping.narrowed(&scan.config, &group.footer, given, true);
+    let access = left.inner()[group.number].clone();
+    let all = group.footer.row_group(group.number).num_rows() as usize;
     let selected = match &access {
         RowGroupAccess::Skip => return Ok(Some(stream::empty().boxed())),
         RowGroupAccess::Scan => None,
@@ -152,13 +139,8 @@ pub(super) async fn open(
     let (mut inputs, mut decoding) = (Vec::new(), Vec::new());
     for &at in &output.read {
         let Some(field) = stored.get(at) else {
-            inputs.push(
-                part.file
-                    .partition_values
-                    .get(at - stored.len())
-                    .cloned()
-                    .map_or(Input::Streamed, Input::Constant),
-            );
+            let value = part.file.partition_values.get(at - stored.len()).cloned();
+            inputs.push(value.map_or(Input::Streamed, Input::Constant));
             continue;
         };
         let key = Key { version: version.clone(), group: group.number, field: Arc::clone(field) };
@@ -172,7 +154,8 @@ pub(super) async fn open(
             Some(column) => Input::Cached(select(&column, &selected)?),
             None if cache.wants(&key, bytes, rows * ROWS_FOR_EACH_LOOKED_UP < all) => {
                 let whole = decode(scan, (&part.file, group), RowGroupAccess::Scan, vec![at], ctx)?;
-                decoding.push((inputs.len(), cache.decode(key, whole_column(whole, all))));
+                let (place, decoded) = (inputs.len(), cache.decode(key, whole_column(whole, all)));
+                decoding.push(decoded.map_ok(move |column| (place, column)));
                 Input::Cached(VecDeque::new())
             }
             None => Input::Streamed,
@@ -181,11 +164,8 @@ pub(super) async fn open(
     if !inputs.iter().any(|it| matches!(it, Input::Cached(_))) {
         return Ok(None);
     }
-    let (places, decoding): (Vec<_>, Vec<_>) = decoding.into_iter().unzip();
-    for (at, column) in
-        places.into_iter().zip(try_join_all(decoding).await.map_err(DataFusionError::Shared)?)
-    {
-        inputs[at] = Input::Cached(select(&column, &selected)?);
+    for (place, column) in try_join_all(decoding).await.map_err(DataFusionError::Shared)? {
+        inputs[place] = Input::Cached(select(&column, &selected)?);
     }
     let streamed = output.read.iter().zip(&inputs).filter(|(_, it)| matches!(it, Input::Streamed));
     let rest = match streamed.map(|(at, _)| *at).collect_vec() {
@@ -276,15 +256,10 @@ impl Rows {
             batch_of(&self.output.schema, self.inputs.iter_mut().filter_map(take).collect(), rows)?;
         self.decoded = self.decoded.take().map(|it| it.slice(rows, it.num_rows() - rows));
         if let Some(filter) = &self.output.filter {
-            batch = filter_record_batch(
-                &batch,
-                &BooleanArray::new(passing_rows(filter, &batch)?, None),
-            )?;
+            let passing = BooleanArray::new(passing_rows(filter, &batch)?, None);
+            batch = filter_record_batch(&batch, &passing)?;
         }
-        batch_of(
-            &self.schema,
-            evaluate_expressions_to_arrays(&self.output.columns, &batch)?,
-            batch.num_rows(),
-        )
+        let columns = evaluate_expressions_to_arrays(&self.output.columns, &batch)?;
+        batch_of(&self.schema, columns, batch.num_rows())
     }
 }

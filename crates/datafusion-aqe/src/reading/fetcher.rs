@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
@@ -241,7 +241,5 @@ async fn assemble((range, pieces): (Range<u64>, Vec<Piece>)) -> Result<Bytes> {
     if let [only] = &parts[..] {
         return Ok(only.clone());
     }
-    let mut whole = BytesMut::with_capacity(parts.iter().map(Bytes::len).sum());
-    parts.iter().for_each(|part| whole.extend_from_slice(part));
-    Ok(whole.freeze())
+    Ok(parts.concat().into())
 }

@@ -15,9 +15,8 @@ mod warm_up;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetFileReaderFactory};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -33,7 +32,9 @@ use crate::config::AdaptiveOptions;
 use crate::memory::Broker;
 use crate::plan::Plan;
 use crate::plan::names::TableNames;
-use crate::plan::source::{as_bare_file_scan, has_own_parquet_reader, is_remote};
+use crate::plan::source::{
+    as_bare_file_scan, as_parquet, files, has_own_parquet_reader, is_remote,
+};
 use crate::stats::traffic::Traffic;
 use cache::ColumnCache;
 use fetcher::Fetcher;
@@ -81,7 +82,7 @@ impl Reads {
         is_of_delta: bool,
     ) -> Option<(&'a FileScanConfig, Source)> {
         let scan = as_bare_file_scan(leaf)?;
-        let parquet = scan.file_source.downcast_ref::<ParquetSource>()?;
+        let parquet = as_parquet(scan)?;
         let store = self.runtime.object_store(&scan.object_store_url).ok()?;
         let readers = parquet.parquet_file_reader_factory().cloned();
         // Anyone else's readers may have another store, with other rights.
@@ -115,15 +116,14 @@ impl Reads {
     /// `leaf` as it is to run, if that differs. No rule may see it afterwards.
     pub fn scan(&self, leaf: &Plan, manner: Manner) -> Option<Plan> {
         let (scan, mut source) = self.source(leaf, manner.is_of_delta)?;
-        let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
         let needs_parts =
-            source.cache.is_some() || files.any(|it| it.extensions.contains::<OnOpen>());
+            source.cache.is_some() || files(scan).any(|it| it.extensions.contains::<OnOpen>());
         if !needs_parts && source.fetcher.is_none() {
             return None;
         }
         source.is_for_later = manner.is_sample;
         let (source, mut changed) = (Arc::new(source), scan.clone());
-        let parquet = scan.file_source.downcast_ref::<ParquetSource>()?.clone();
+        let parquet = as_parquet(scan)?.clone();
         changed.file_source = Arc::new(parquet.with_parquet_file_reader_factory(source.clone()));
         let changed = DataSourceExec::from_data_source(changed);
         let is_in_parts =

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::physical_plan::parquet::{
     PagePruningAccessPlanFilter, ParquetAccessPlan, ParquetFileMetrics, ParquetRowSelection,
     RowGroupAccess, RowGroupAccessPlanFilter, apply_file_schema_type_coercions,
 };
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
@@ -23,6 +22,7 @@ use super::cache::Version;
 use super::source::{Footer, Source};
 use crate::failure::StoreFailure;
 use crate::plan::expr::columns_of;
+use crate::plan::source::as_parquet;
 use crate::plan::{Expr, is_exact, values_of};
 
 /// On a file whose footer was not at hand when its scan was planned: the rows to read of it, or `None`.
@@ -61,13 +61,12 @@ pub(super) struct Group {
 
 /// The columns of a file whose statistics are sure to mean what they do for its table.
 pub(super) struct Skipping {
-    schema: SchemaRef,
     sure: Vec<usize>,
 }
 
 impl Skipping {
     fn of(scan: &FileScanConfig, stored: Option<&Schema>) -> Self {
-        let schema = Arc::clone(scan.file_schema());
+        let schema = scan.file_schema();
         let tested = scan.file_source.filter().map(|it| columns_of(&it)).unwrap_or_default();
         let is_sure = |at: &usize| {
             // Bounds are found by a column's place.
@@ -77,7 +76,7 @@ impl Skipping {
             let is_by_name = scan.expr_adapter_factory.is_none() || field.metadata().is_empty();
             (is_same && is_by_name && is_exact(values_of(own.data_type()))).then_some(())
         };
-        Self { sure: tested.into_iter().filter(|at| is_sure(at).is_some()).collect(), schema }
+        Self { sure: tested.into_iter().filter(|at| is_sure(at).is_some()).collect() }
     }
 
     /// The parts of the scan's filter, as they now stand, that read only those.
@@ -98,26 +97,21 @@ impl Skipping {
         plan: ParquetAccessPlan,
         by_pages: bool,
     ) -> ParquetAccessPlan {
-        let options = scan
-            .file_source
-            .downcast_ref::<ParquetSource>()
-            .map(|it| &it.table_parquet_options().global);
-        let Some(predicate) = self.predicate(scan).filter(|_| options.is_some_and(|it| it.pruning))
-        else {
-            return plan;
-        };
-        let (schema, columns) = (Arc::clone(&self.schema), footer.file_metadata().schema_descr());
+        let options = as_parquet(scan).map(|it| &it.table_parquet_options().global);
+        let Some(options) = options.filter(|it| it.pruning) else { return plan };
+        let Some(predicate) = self.predicate(scan) else { return plan };
+        let (schema, columns) = (scan.file_schema(), footer.file_metadata().schema_descr());
         let metrics = ParquetFileMetrics::new(0, "", &Default::default());
         let mut left = RowGroupAccessPlanFilter::new(plan);
-        let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(&schema));
+        let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
         if let Some(pruning) = pruning.build(Arc::clone(&predicate)) {
-            left.prune_by_statistics(&schema, columns, footer.row_groups(), &pruning, &metrics);
+            left.prune_by_statistics(schema, columns, footer.row_groups(), &pruning, &metrics);
         }
-        if !by_pages || left.is_empty() || !options.is_some_and(|it| it.enable_page_index) {
+        if !by_pages || left.is_empty() || !options.enable_page_index {
             return left.build();
         }
-        let pages = PagePruningAccessPlanFilter::new(&predicate, Arc::clone(&schema));
-        pages.prune_plan_with_page_index(left.build(), &schema, columns, footer, &metrics)
+        let pages = PagePruningAccessPlanFilter::new(&predicate, Arc::clone(schema));
+        pages.prune_plan_with_page_index(left.build(), schema, columns, footer, &metrics)
     }
 }
 
@@ -166,11 +160,12 @@ impl Scan {
         if self.is_skipped_whole(&file) {
             return Ok(Vec::new());
         }
+        let whole = |file, bytes| Ok(vec![Part { file, bytes, group: None }]);
         let footer = match self.source.footer(&file).await {
             Ok(footer) => footer,
             Err(error) if StoreFailure::of(&error).is_some() => return Err(error),
             // DataFusion will say what is wrong with it, or has a key for it.
-            Err(_) => return Ok(vec![Part { file, bytes: 0, group: None }]),
+            Err(_) => return whole(file, 0),
         };
         let file = match file.extensions.get() {
             Some(OnOpen(select)) => select(&file, Arc::clone(&footer))?,
@@ -188,11 +183,7 @@ impl Scan {
         let given =
             file.extensions.get().cloned().unwrap_or_else(|| ParquetAccessPlan::new_all(count));
         if is_whole || given.len() != count || file.extensions.contains::<ParquetRowSelection>() {
-            return Ok(vec![Part {
-                bytes: (0..count).map(bytes_of).max().unwrap_or(0),
-                file,
-                group: None,
-            }]);
+            return whole(file, (0..count).map(bytes_of).max().unwrap_or(0));
         }
         let mut in_range = RowGroupAccessPlanFilter::new(given);
         file.range.iter().for_each(|range| in_range.prune_by_range(footer.row_groups(), range));
@@ -205,7 +196,7 @@ impl Scan {
         let version = if may_cache { self.version_of(&file).await? } else { None };
         // DataFusion goes through a whole footer for each part.
         if version.is_none() && self.source.fetcher.is_none() {
-            return Ok(vec![Part { bytes: 0, file, group: None }]);
+            return whole(file, 0);
         }
         let groups =
             left.into_inner().into_iter().enumerate().filter(|(_, access)| access.should_scan());

@@ -12,6 +12,7 @@ use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
+use super::skipping::rows_of;
 use crate::plan::Expr;
 use crate::plan::scan::Scan;
 use crate::plan::source::cached_footer;
@@ -79,12 +80,8 @@ impl Footers {
         let group = footer.row_groups().first()?;
         let (mut cost, rows) = (ColumnCost::default(), group.num_rows().max(1) as f64);
         for chunk in group.columns() {
-            if chunk
-                .column_path()
-                .parts()
-                .first()
-                .is_some_and(|root| names.contains(&root.as_str()))
-            {
+            let root = chunk.column_path().parts().first();
+            if root.is_some_and(|root| names.contains(&root.as_str())) {
                 cost.stored_bytes += chunk.compressed_size() as f64 / rows;
                 cost.decoding += chunk.uncompressed_size() as f64 / rows + BYTES_FOR_A_VALUE;
             }
@@ -96,7 +93,7 @@ impl Footers {
 /// For a file whose footer the cache has dropped. Its statistics keep each column's size.
 fn cost_by_statistics(scan: &Scan, file: &PartitionedFile, names: &[&str]) -> Option<ColumnCost> {
     let known = file.statistics.as_ref()?;
-    let rows = (*known.num_rows.get_value()?).max(1) as f64;
+    let rows = rows_of(file)?.max(1) as f64;
     let sizes = known
         .column_statistics
         .iter()

@@ -17,7 +17,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr as LogicalExpr, TableProviderFilterPushDown};
-use datafusion::physical_expr::{create_physical_expr, split_conjunction};
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -26,9 +26,10 @@ use itertools::Itertools;
 
 #[cfg(feature = "parquet")]
 use super::forced_row_filter;
+use super::key_filters;
 use crate::compat::filter_by_name::repeated_names;
-use crate::operators::{KeyFilterExpr, RuntimeFilter};
-use crate::plan::source::{as_file_scan, as_memory_scan};
+use crate::operators::RuntimeFilter;
+use crate::plan::source::{as_file_scan, as_memory_scan, files};
 use crate::plan::table_scan::{TableRead, TableScanExec};
 use crate::plan::{Expr, Plan, as_plain_filter, filter, nodes, with_child};
 use crate::report::{Decision, DecisionKind, Objection, Quoting, Role, Subject};
@@ -87,9 +88,8 @@ impl Rule for Offer {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
         site.context?;
         let own = as_plain_filter(node).filter(|own| is_foreign_scan(own.input()))?;
-        let parts = split_conjunction(own.predicate()).into_iter();
-        let keys = parts.filter_map(|it| it.downcast_ref()).flat_map(KeyFilterExpr::filters);
-        let (keys, scan) = (keys.cloned().collect_vec(), Arc::clone(own.input()));
+        let keys = key_filters(own.predicate()).cloned().collect_vec();
+        let scan = Arc::clone(own.input());
         // Predicates find their columns by name.
         let is_plain = nodes(&scan).all(|it| it.fetch().is_none() && repeated_names(it).is_empty());
         #[cfg(feature = "parquet")]
@@ -180,13 +180,14 @@ impl Offer {
         {
             return written;
         }
+        let pruning = self.pruning(context);
         context.decide(match files {
             Some([before, after]) => {
-                self.pruning(context).count("files_before", before).count("files_after", after)
+                pruning.count("files_before", before).count("files_after", after)
             }
-            None => self
-                .pruning(context)
-                .count("keys", self.keys.iter().map(|it| it.set.distinct).min().unwrap_or(0)),
+            None => {
+                pruning.count("keys", self.keys.iter().map(|it| it.set.distinct).min().unwrap_or(0))
+            }
         });
         note_quoting(context, &anew);
         anew
@@ -229,6 +230,5 @@ fn note_quoting(context: &PlanningContext, scan: &Plan) {
 
 /// `None` if it reads no files that we can see.
 fn files_of(scan: &Plan) -> Option<usize> {
-    let groups = nodes(scan).filter_map(as_file_scan).map(|it| &it.file_groups);
-    groups.map(|groups| groups.iter().map(|group| group.len()).sum()).reduce(|a: usize, b| a + b)
+    nodes(scan).filter_map(as_file_scan).map(|it| files(it).count()).sum1()
 }

@@ -13,28 +13,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::FieldRef;
-use datafusion::arrow::datatypes::{DataType, Int64Type, Schema};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion::physical_expr::split_conjunction;
 use itertools::Itertools;
 
-use super::FilteredScan;
 use super::footers::Footers;
-use super::hinted;
 use super::selection::{Selected, Selections};
-use crate::operators::Hint;
-use crate::operators::{KeyFilterExpr, RuntimeFilter};
-use crate::plan::Expr;
-use crate::plan::Plan;
+use super::{FilteredScan, hinted, key_filters};
+use crate::operators::{Hint, KeyFilterExpr, RuntimeFilter};
 use crate::plan::expr::as_column;
 use crate::plan::scan::Scan;
-use crate::plan::source::as_bare_file_scan;
-use crate::plan::source::table_columns;
+use crate::plan::source::{as_bare_file_scan, table_columns};
+use crate::plan::{Expr, Plan};
 use crate::reading::OnOpen;
 use crate::report::{Decision, DecisionKind};
 use crate::rules::PlanningContext;
@@ -66,9 +60,7 @@ pub(in crate::rules) struct KeyPruning {
 #[async_trait]
 impl Rule for KeyPruning {
     fn find(node: &Plan, site: &Site) -> Option<Self> {
-        let (footers, filtered) = (Footers::at(site)?, FilteredScan::of(node)?);
-        let (selections, on_open, decision) = select(site, &footers, &filtered)?;
-        Some(Self { filtered, selections, on_open, decision })
+        select(site, &Footers::at(site)?, FilteredScan::of(node)?)
     }
 
     fn decision(&self) -> Option<Decision> {
@@ -79,38 +71,27 @@ impl Rule for KeyPruning {
         let Self { filtered, selections, on_open, .. } = *self;
         // A selection cannot be sent, so each task makes its own.
         if !context.capabilities.tasks_share_memory {
-            let mut has_none =
-                selections.0.iter().map(|it| it.as_ref().is_some_and(|it| it.rows.is_empty()));
-            let scan = filtered.scan.clone();
-            let scan =
-                scan.with_files(|file| (has_none.next() != Some(true)).then(|| file.clone()));
-            let keys = KeyFilterExpr::new(
-                key_filters(&filtered.predicate).filter(|it| is_for_pruning(it)).cloned().collect(),
-            );
+            let has_rows = |it: &Option<Selected>| it.as_ref().is_none_or(|it| !it.rows.is_empty());
+            let scan = filtered.scan.clone().keeping(selections.0.iter().map(has_rows));
+            let keys = KeyFilterExpr::new(pruning_filters(&filtered.predicate).cloned().collect());
             let marked = scan.with_predicate(Hint::ByKeys.by(Arc::new(keys)))?;
             return filtered.over(marked).map(Outcome::rewritten);
         }
         let mut is_known = selections.0.iter().map(Option::is_some);
         let scan = filtered.scan.clone().with_files(|file| {
             let is_later = is_known.next() == Some(false) && file.extensions.is_empty();
-            Some(
-                on_open
-                    .iter()
-                    .filter(|_| is_later)
-                    .fold(file.clone(), |file, it| file.with_extension(it.clone())),
-            )
+            Some(match &on_open {
+                Some(on_open) if is_later => file.clone().with_extension(on_open.clone()),
+                _ => file.clone(),
+            })
         });
         filtered.over(selections.apply(scan)?).map(Outcome::rewritten)
     }
 }
 
 /// The rows of each file that may hold a key, if that leaves out much of the scan.
-fn select(
-    site: &Site,
-    footers: &Footers,
-    filtered: &FilteredScan,
-) -> Option<(Selections, Option<OnOpen>, Decision)> {
-    let FilteredScan { scan, leaf, predicate } = filtered;
+fn select(site: &Site, footers: &Footers, filtered: FilteredScan) -> Option<KeyPruning> {
+    let FilteredScan { scan, leaf, predicate } = &filtered;
     let read = table_columns(leaf);
     let columns = keyed_columns(predicate, scan, |at| *read.get(at)?);
     // An adapter may give a column other values than its file has.
@@ -138,30 +119,28 @@ fn select(
     if !pays && (unknown == 0 || estimate(leaf).rows < least_rows as f64) {
         return None;
     }
-    let names = leaf.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
-    let row_bytes =
-        footers.cost_of(scan, &names.iter().map(String::as_str).collect_vec())?.stored_bytes;
+    let schema = leaf.schema();
+    let names = schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
+    let row_bytes = footers.cost_of(scan, &names)?.stored_bytes;
     let keys = columns.iter().map(|it| it.field.name()).join(", ");
-    let rewrite = filtered
+    let decision = filtered
         .decision(DecisionKind::KeyPruning, |table| format!("{table} by {keys}"))
         .count("rows_read", kept)
         .bytes("est_read", (kept as f64 * row_bytes) as usize)
         .bytes("est_skipped", ((all - kept) as f64 * row_bytes) as usize);
-    if unknown == 0 {
-        return Some((selections, None, rewrite));
-    }
-    Some((selections, Some(on_open(columns)), rewrite.count("files_decided_when_opened", unknown)))
+    let (on_open, decision) = match unknown {
+        0 => (None, decision),
+        _ => (Some(on_open(columns)), decision.count("files_decided_when_opened", unknown)),
+    };
+    Some(KeyPruning { filtered, selections, on_open, decision })
 }
 
-fn key_filters(predicate: &Expr) -> impl Iterator<Item = &RuntimeFilter> {
-    let parts = split_conjunction(predicate).into_iter();
-    parts.filter_map(|it| it.downcast_ref::<KeyFilterExpr>()).flat_map(KeyFilterExpr::filters)
-}
-
-fn is_for_pruning(filter: &RuntimeFilter) -> bool {
-    !filter.null_passes
-        && filter.set.range.is_some()
-        && matches!(&filter.keys[..], [key] if as_column(key).is_some())
+fn pruning_filters(predicate: &Expr) -> impl Iterator<Item = &RuntimeFilter> {
+    key_filters(predicate).filter(|filter| {
+        !filter.null_passes
+            && filter.set.range.is_some()
+            && matches!(&filter.keys[..], [key] if as_column(key).is_some())
+    })
 }
 
 /// `in_table` gives the place in the scan's table of a column that `predicate` reads.
@@ -170,7 +149,7 @@ fn keyed_columns(
     scan: &Scan,
     in_table: impl Fn(usize) -> Option<usize>,
 ) -> Vec<KeyedColumn> {
-    let columns = key_filters(predicate).filter(|it| is_for_pruning(it)).filter_map(|filter| {
+    let columns = pruning_filters(predicate).filter_map(|filter| {
         let field =
             scan.config.file_schema().fields().get(in_table(as_column(filter.keys.first()?)?)?)?;
         Some(KeyedColumn { field: Arc::clone(field), keys: Arc::clone(&filter.set) })

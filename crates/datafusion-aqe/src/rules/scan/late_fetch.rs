@@ -21,15 +21,14 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
-use super::FilteredScan;
-use super::cost_of_waiting;
 use super::skipping::rows_read_by_top_k;
+use super::{FilteredScan, cost_of_waiting};
 use crate::operators::Hint;
 use crate::plan::aggregate::is_sorted_by;
-use crate::plan::expr::{binary, column, columns_of, substitute};
+use crate::plan::expr::{binary, column, columns_of, over_kept, substitute};
 use crate::plan::scan::{Scan, hiding_values};
 use crate::plan::source::reading;
-use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, is_exact, is_flat, with_child};
+use crate::plan::{Expr, Plan, bare, filter, is_exact, is_flat, with_child};
 use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::PlanningContext;
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
@@ -63,14 +62,13 @@ impl Rule for WideTopK {
         let winners = sort.fetch().filter(|rows| *rows > 0)?;
         let projection = bare::<ProjectionExec>(sort.input());
         let input = projection.map_or(sort.input(), ProjectionExec::input);
-        let filtered = match as_plain_filter(input) {
-            Some(_) => FilteredScan::of(input)?,
-            None => FilteredScan {
+        let filtered = FilteredScan::of(input).or_else(|| {
+            Some(FilteredScan {
                 scan: Scan::of(input)?,
                 leaf: Arc::clone(input),
                 predicate: lit(true),
-            },
-        };
+            })
+        })?;
         let schema = filtered.leaf.schema();
         let over_scan = |key: &PhysicalSortExpr| {
             let source = |at: usize| match projection {
@@ -144,12 +142,8 @@ impl WideTopK {
     fn first_pass(&self) -> Result<Option<Plan>> {
         let Some(scan) = reading(&self.filtered.leaf, &self.narrow) else { return Ok(None) };
         let schema = scan.schema();
-        let moved = |expr| {
-            substitute(expr, |at| Some(column(&schema, self.narrow.binary_search(&at).ok()?)))
-        };
-        let rows = match columns_of(&self.filtered.predicate).is_empty()
-            && self.filtered.predicate.eq(&lit(true))
-        {
+        let moved = |expr| over_kept(expr, &self.narrow, &schema);
+        let rows = match self.filtered.predicate.eq(&lit(true)) {
             true => scan,
             false => filter(scan, moved(&self.filtered.predicate)?)?,
         };

@@ -124,13 +124,11 @@ impl Narrowed {
 
     fn scan(&self, scan: &Scan, read: Vec<usize>, footers: &Footers) -> Option<Scan> {
         let table = scan.config.file_source.table_schema();
-        let files = scan.files().map(|file| self.file(file, table.file_schema(), footers));
-        let mut files = files.collect::<Option<Vec<_>>>()?.into_iter();
-        let groups =
-            scan.config.file_groups.iter().map(|group| files.by_ref().take(group.len()).collect());
+        let narrow_file = |file| self.file(file, table.file_schema(), footers);
+        let groups = scan.config.file_groups.iter().map(|it| it.iter().map(narrow_file).collect());
         let narrow = TableSchema::builder(self.schema(table.file_schema()));
         let narrow = narrow.with_table_partition_cols(table.table_partition_cols().clone()).build();
-        let mut scan = scan.clone().with_groups(groups.collect());
+        let mut scan = scan.clone().with_groups(groups.collect::<Option<_>>()?);
         let statistics = self.statistics(scan.config.statistics(), table.file_schema());
         scan.config = FileScanConfigBuilder::from(scan.config).with_statistics(statistics).build();
         scan.of_parquet_table(narrow, read)

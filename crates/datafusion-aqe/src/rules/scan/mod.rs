@@ -27,10 +27,11 @@ use std::sync::Arc;
 use datafusion::common::Result;
 #[cfg(feature = "parquet")]
 use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::physical_expr::Distribution;
+use datafusion::physical_expr::{Distribution, split_conjunction};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use super::rule::Site;
+use crate::operators::{KeyFilterExpr, RuntimeFilter};
 use crate::plan::scan::Scan;
 use crate::plan::source::label;
 use crate::plan::{Expr, Plan, as_plain_filter, filter};
@@ -63,30 +64,21 @@ impl FilteredScan {
     }
 }
 
-#[cfg(feature = "parquet")]
-/// Whether scans may be given other partitions than DataFusion's.
-fn may_divide(site: &Site) -> bool {
-    site.options.enable_scan_split && site.config.optimizer.repartition_file_scans
+fn key_filters(predicate: &Expr) -> impl Iterator<Item = &RuntimeFilter> {
+    let parts = split_conjunction(predicate).into_iter();
+    parts.filter_map(|it| it.downcast_ref::<KeyFilterExpr>()).flat_map(KeyFilterExpr::filters)
 }
 
 /// Gives a replacement for a source, if any. The second argument is what lies above it, root first.
-type Replace<'a, Source> = dyn Fn(&Source, &[&Plan]) -> Result<Option<Plan>> + 'a;
-
-#[cfg(feature = "parquet")]
-pub(super) fn rearrange_scans(plan: &Plan, rearrange: &Replace<Scan>) -> Result<Plan> {
-    replace_free_leaves(plan, &|leaf, above| {
-        let scan = Scan::of(leaf).filter(|scan| has_free_layout(&scan.config));
-        scan.map_or(Ok(None), |scan| rearrange(&scan, above))
-    })
-}
+type Replace<'a> = dyn Fn(&Plan, &[&Plan]) -> Result<Option<Plan>> + 'a;
 
 /// Offers each leaf that no operator above it needs as it is.
 #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
-pub(crate) fn replace_free_leaves(plan: &Plan, replace: &Replace<Plan>) -> Result<Plan> {
+pub(crate) fn replace_free_leaves(plan: &Plan, replace: &Replace) -> Result<Plan> {
     descend(plan, &mut Vec::new(), replace)
 }
 
-fn descend<'a>(node: &'a Plan, above: &mut Vec<&'a Plan>, replace: &Replace<Plan>) -> Result<Plan> {
+fn descend<'a>(node: &'a Plan, above: &mut Vec<&'a Plan>, replace: &Replace) -> Result<Plan> {
     if node.children().is_empty() {
         return Ok(replace(node, above)?.unwrap_or_else(|| Arc::clone(node)));
     }
@@ -125,12 +117,8 @@ pub(super) fn rows_of_largest_group(leaf: &Plan, site: &Site) -> Option<f64> {
         footers::Footers::at(site).zip(crate::plan::source::as_file_scan(leaf))
     {
         let footer = footers.of_whole(scan.file_groups.first()?.iter().next()?)?;
-        return footer
-            .row_groups()
-            .iter()
-            .map(|group| group.num_rows())
-            .max()
-            .map(|rows| rows as f64);
+        let rows = footer.row_groups().iter().map(|group| group.num_rows());
+        return Some(rows.max()? as f64);
     }
     None
 }

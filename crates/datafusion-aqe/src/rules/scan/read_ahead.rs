@@ -15,7 +15,6 @@ use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use itertools::Itertools;
 
 use super::footers::Footers;
 use super::key_pruning::as_marked;
@@ -36,14 +35,12 @@ const LEAST_SHARE_TO_WARM_UP: f64 = 0.9;
 /// For an optimized fragment, whose every node keeps its partitions.
 pub(in crate::rules) struct ReadAhead {
     footers: Option<Footers>,
-    shares_files: bool,
 }
 
 #[async_trait]
 impl Rule for ReadAhead {
     fn find(_: &Plan, site: &Site) -> Option<Self> {
-        let shares_files = site.config.execution.enable_file_stream_work_stealing;
-        Some(Self { footers: Footers::at(site), shares_files })
+        Some(Self { footers: Footers::at(site) })
     }
 
     fn may_gain(node: &Plan, &Site { options, .. }: &Site) -> bool {
@@ -59,23 +56,23 @@ impl Rule for ReadAhead {
 
     async fn apply(self: Box<Self>, root: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let Some(reads) = context.measure.reads() else { return Ok(Outcome::unreported(root)) };
-        let (has_free_layout, may_stop_early) = (self.shares_files, may_stop_early(&root));
+        let has_free_layout = context.config().execution.enable_file_stream_work_stealing;
+        let may_stop_early = may_stop_early(&root);
         let manner = Manner { has_free_layout, may_stop_early, ..Manner::default() };
         self.descend(&root, &mut Vec::new(), manner, reads).map(Outcome::unreported)
     }
 }
 
 impl ReadAhead {
-    fn descend(
+    fn descend<'a>(
         &self,
-        node: &Plan,
-        above: &mut Vec<Plan>,
+        node: &'a Plan,
+        above: &mut Vec<&'a Plan>,
         mut manner: Manner,
         reads: &Reads,
     ) -> Result<Plan> {
         if let Some(scan) = as_file_scan(node) {
-            let above = above.iter().collect_vec();
-            let bounding = bounding_operator(&above);
+            let bounding = bounding_operator(above);
             manner.has_free_layout &= has_free_layout(scan);
             manner.may_stop_early |= bounding.is_some();
             manner.keeps_files_whole =
@@ -88,7 +85,7 @@ impl ReadAhead {
             return Ok(Arc::clone(node));
         }
         manner.is_of_delta |= is_deltas(node);
-        above.push(Arc::clone(node));
+        above.push(node);
         let mut places = 0..;
         let changed = map_children(node, |input| {
             let is_free = places.next().is_some_and(|at| takes_any_layout(node, at));
@@ -111,7 +108,7 @@ impl ReadAhead {
 pub(crate) fn for_sample(scan: Plan, context: &PlanningContext) -> Result<Plan> {
     let Some(reads) = context.measure.reads() else { return Ok(scan) };
     let manner = Manner { is_sample: true, may_stop_early: true, ..Manner::default() };
-    let rule = ReadAhead { footers: None, shares_files: false };
+    let rule = ReadAhead { footers: None };
     rule.descend(&TableScanExec::open_all(scan)?, &mut Vec::new(), manner, reads)
 }
 
@@ -119,7 +116,7 @@ pub(crate) fn for_sample(scan: Plan, context: &PlanningContext) -> Result<Plan> 
 #[cfg(feature = "cluster")]
 pub(crate) fn for_task(root: &Plan, reads: &Reads) -> Result<Plan> {
     let manner = Manner { may_stop_early: may_stop_early(root), ..Manner::default() };
-    ReadAhead { footers: None, shares_files: false }.descend(root, &mut Vec::new(), manner, reads)
+    ReadAhead { footers: None }.descend(root, &mut Vec::new(), manner, reads)
 }
 
 fn takes_any_partitions(node: &Plan) -> bool {
@@ -156,7 +153,7 @@ impl Rule for WarmUp {
             let share = filtered.as_ref().and_then(|it| it.share_read(&context.site()));
             if share.is_none_or(|share| share >= LEAST_SHARE_TO_WARM_UP) {
                 let tested = parent.and_then(as_plain_filter).map(|it| columns_of(it.predicate()));
-                reads.warm_up(leaf, sure_columns(leaf, tested.unwrap_or_default()), false);
+                reads.warm_up(leaf, sure_columns(leaf, tested.unwrap_or_default()));
             }
         }
         Ok(Outcome::unreported(root))

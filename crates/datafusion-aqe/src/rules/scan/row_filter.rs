@@ -16,26 +16,23 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::{conjunction, split_conjunction};
 use itertools::Itertools;
 
-use super::FilteredScan;
-use super::cost_of_waiting;
 use super::footers::{ColumnCost, Footers};
-use super::hinted;
 use super::selection::selected_share;
+use super::{FilteredScan, cost_of_waiting, hinted};
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
 use crate::plan::expr::{columns_of, passing_rows};
 use crate::plan::scan::Scan;
+use crate::plan::source::as_parquet;
 use crate::plan::{Expr, Plan, is_flat};
 use crate::report::{Decision, DecisionKind, Objection, Quantity};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::peek::SMALL_SAMPLE;
 use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::selectivity::kept_share;
-use crate::rules::selectivity::share_within_bounds;
+use crate::rules::selectivity::{kept_share, share_within_bounds};
 use crate::safety::{can_fail, is_movable};
 
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
@@ -53,10 +50,8 @@ const LEAST_COST_RATIO: f64 = 1.5;
 impl FilteredScan {
     /// Whether its source can be given a row filter.
     pub(super) fn takes_row_filter(&self, config: &ConfigOptions) -> bool {
-        let source = self.scan.config.file_source.downcast_ref::<ParquetSource>();
-        let is_on_already =
-            |own: &ParquetSource| own.table_parquet_options().global.pushdown_filters;
-        source.is_some_and(|own| !is_on_already(own))
+        as_parquet(&self.scan.config)
+            .is_some_and(|own| !own.table_parquet_options().global.pushdown_filters)
             && !config.execution.parquet.pushdown_filters
             && self.scan.config.file_source.table_schema().virtual_columns().is_empty()
             && !has_row_filter(&self.scan)
@@ -171,10 +166,8 @@ impl Rule for RowFilter {
         let outcome = if decoding > MOST_DECODING {
             Outcome::declined(node, Objection::new(TOO_MANY_KEPT))
         } else {
-            Outcome::rewritten(
-                filtered
-                    .over(filtered.scan.clone().with_predicate(Hint::RowFilter.by(condition))?)?,
-            )
+            let scan = filtered.scan.clone().with_predicate(Hint::RowFilter.by(condition))?;
+            Outcome::rewritten(filtered.over(scan)?)
         };
         Ok(outcome.with("est_kept", Quantity::Share(kept)))
     }
@@ -230,10 +223,7 @@ impl Rule for SwitchOn {
 /// removed the filter above.
 fn switched_on(node: &Plan) -> Option<Plan> {
     let scan = Scan::of(node).filter(has_row_filter)?;
-    let (source, all) = (
-        scan.config.file_source.downcast_ref::<ParquetSource>()?,
-        scan.config.file_source.filter()?,
-    );
+    let (source, all) = (as_parquet(&scan.config)?, scan.config.file_source.filter()?);
     let parts = split_conjunction(&all).into_iter().filter(|part| !part.is::<KeyFilterExpr>());
     let (filters, others): (Vec<_>, Vec<_>) = parts.cloned().partition(is_row_filter);
     let parts = filters.into_iter().chain(others.into_iter().map(|part| Hint::PruneOnly.by(part)));

@@ -11,6 +11,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use itertools::Itertools;
 
 use super::footers::Footers;
+use super::skipping::rows_of;
 use crate::plan::scan::Scan;
 
 #[derive(Clone)]
@@ -103,8 +104,7 @@ pub(super) fn selected_share(scan: &Scan) -> Option<f64> {
     let (mut kept, mut all, mut is_selected) = (0, 0, false);
     for file in scan.files() {
         let selected = file.extensions.get::<Selected>();
-        let rows =
-            file.statistics.as_ref().and_then(|it| it.num_rows.get_value().copied()).unwrap_or(0);
+        let rows = rows_of(file).unwrap_or(0);
         kept += selected.map_or(rows, Selected::kept_rows);
         all += selected.map_or(rows, Selected::all_rows);
         is_selected |= selected.is_some();

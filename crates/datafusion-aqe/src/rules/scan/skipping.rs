@@ -7,26 +7,21 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
-use datafusion::common::Statistics;
 use datafusion::common::pruning::PrunableStatistics;
+use datafusion::common::{ScalarValue, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_optimizer::pruning::PruningPredicate;
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 
 use super::FilteredScan;
-use crate::plan::Expr;
 use crate::plan::expr::{as_column, column, substitute};
-use crate::plan::only_child;
 use crate::plan::scan::Scan;
-use crate::plan::source::as_file_scan;
-use crate::plan::source::table_columns;
-use crate::plan::{Plan, nodes};
+use crate::plan::source::{as_file_scan, files, table_columns};
+use crate::plan::{Expr, Plan, nodes, only_child};
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::estimator::estimate;
 use crate::rules::rule::Site;
@@ -36,7 +31,7 @@ const FILES_TRIED: usize = 32;
 /// About one page.
 const ROWS_OF_SMALL_FILE: usize = 20_000;
 
-fn rows_of(file: &PartitionedFile) -> Option<usize> {
+pub(super) fn rows_of(file: &PartitionedFile) -> Option<usize> {
     file.statistics.as_ref()?.num_rows.get_value().copied()
 }
 
@@ -51,8 +46,7 @@ pub(in crate::rules) fn rows_skipped(plan: &Plan, site: &Site) -> f64 {
 }
 
 pub(in crate::rules) fn has_many_small_files(scan: &FileScanConfig) -> bool {
-    let files = || scan.file_groups.iter().flat_map(|group| group.iter());
-    let (count, rows) = (files().count(), files().map(rows_of).sum::<Option<usize>>());
+    let (count, rows) = (files(scan).count(), files(scan).map(rows_of).sum::<Option<usize>>());
     count > FILES_TRIED
         && rows.is_some_and(|rows| rows / count <= ROWS_OF_SMALL_FILE)
         && scan.expr_adapter_factory.is_none()
@@ -65,34 +59,35 @@ pub(in crate::rules) fn without_small_files(
     leaf: &Plan,
     bounds: &Expr,
 ) -> Option<Scan> {
-    let applies = has_many_small_files(&scan.config);
-    let (scan, leaf, predicate) =
-        (applies.then(|| scan.clone())?, Arc::clone(leaf), Arc::clone(bounds));
-    let filtered = FilteredScan { scan, leaf, predicate };
-    let mut kept = filtered.tested_on_files()?.2.into_iter();
-    Some(filtered.scan.with_files(|file| (kept.next() != Some(false)).then(|| file.clone())))
+    let (.., kept) =
+        has_many_small_files(&scan.config).then(|| tested_on_files(scan, leaf, bounds))??;
+    Some(scan.clone().keeping(kept))
+}
+
+/// `predicate` over the columns of the files, and whether each file may hold a row that passes.
+fn tested_on_files(
+    scan: &Scan,
+    leaf: &Plan,
+    predicate: &Expr,
+) -> Option<(Expr, Arc<PruningPredicate>, Vec<bool>)> {
+    let (read, schema) = (table_columns(leaf), scan.config.file_schema());
+    let in_file = |at: usize| {
+        (*read.get(at)?).filter(|at| *at < schema.fields().len()).map(|at| column(schema, at))
+    };
+    let predicate = substitute(predicate, in_file).ok()?;
+    let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
+    let pruning = pruning.build(Arc::clone(&predicate))?;
+    let known: Vec<Arc<Statistics>> =
+        scan.files().map(|file| file.statistics.clone()).collect::<Option<_>>()?;
+    let kept = pruning.prune(&PrunableStatistics::new(known, Arc::clone(schema))).ok()?;
+    Some((predicate, pruning, kept))
 }
 
 impl FilteredScan {
-    /// Its filter over the columns of its files, and whether each file may hold a row that passes.
-    fn tested_on_files(&self) -> Option<(Expr, Arc<PruningPredicate>, Vec<bool>)> {
-        let (read, schema) = (table_columns(&self.leaf), self.scan.config.file_schema());
-        let in_file = |at: usize| {
-            (*read.get(at)?).filter(|at| *at < schema.fields().len()).map(|at| column(schema, at))
-        };
-        let predicate = substitute(&self.predicate, in_file).ok()?;
-        let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
-        let pruning = pruning.build(Arc::clone(&predicate))?;
-        let known: Vec<Arc<Statistics>> =
-            self.scan.files().map(|file| file.statistics.clone()).collect::<Option<_>>()?;
-        let kept = pruning.prune(&PrunableStatistics::new(known, Arc::clone(schema))).ok()?;
-        Some((predicate, pruning, kept))
-    }
-
     /// The share of its rows that are in files, row groups and pages which its filter cannot skip.
     #[cfg_attr(not(feature = "parquet"), allow(unused_variables))]
     pub(super) fn share_read(&self, site: &Site) -> Option<f64> {
-        let (predicate, pruning, kept) = self.tested_on_files()?;
+        let (predicate, pruning, kept) = tested_on_files(&self.scan, &self.leaf, &self.predicate)?;
         let schema = self.scan.config.file_schema();
         let all: usize = self.scan.files().map(rows_of).sum::<Option<_>>()?;
         let files = self.scan.files().zip(kept).filter(|(_, kept)| *kept).collect_vec();
@@ -144,8 +139,7 @@ pub(super) fn rows_read_by_top_k(
         let [best, worst] = if key.options.descending { [ends[1], ends[0]] } else { ends };
         (!(has_nulls && key.options.nulls_first)).then_some((best, worst, rows as f64))
     };
-    let files = as_file_scan(leaf)?.file_groups.iter().flat_map(|group| group.iter());
-    let mut files: Vec<_> = files.map(bounds).collect::<Option<_>>()?;
+    let mut files: Vec<_> = files(as_file_scan(leaf)?).map(bounds).collect::<Option<_>>()?;
     if !later_keys.is_empty() && files.iter().map(|it| it.0).all_equal() {
         return rows_read_by_top_k(leaf, later_keys, wanted);
     }

@@ -14,20 +14,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::Result;
-use datafusion::datasource::physical_plan::{FileGroup, ParquetSource};
+use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use super::FilteredScan;
 use super::footers::Footers;
 use super::selection::{Selected, Selections};
-use super::{may_divide, rearrange_scans};
+use super::{FilteredScan, has_free_layout, replace_free_leaves};
 use crate::config::Scale;
 use crate::plan::join::is_join;
 use crate::plan::scan::Scan;
+use crate::plan::source::as_parquet;
 use crate::plan::{Plan, may_stop_early, window_exprs};
 use crate::rules::PlanningContext;
 use crate::rules::rule::{Outcome, Rule, Site};
@@ -49,9 +49,11 @@ pub(in crate::rules) struct ScanSplit {
 impl Rule for ScanSplit {
     fn find(root: &Plan, site: &Site) -> Option<Self> {
         let partitions = site.partitions.min(site.context?.machine.cores);
+        let may_divide =
+            site.options.enable_scan_split && site.config.optimizer.repartition_file_scans;
         // A scan with a limit skips row groups by their whole row counts.
         let applies =
-            site.above.is_empty() && partitions > 1 && may_divide(site) && !may_stop_early(root);
+            site.above.is_empty() && partitions > 1 && may_divide && !may_stop_early(root);
         applies.then_some(Self {
             partitions,
             scale: site.options.scale,
@@ -64,7 +66,10 @@ impl Rule for ScanSplit {
         fragment: Plan,
         context: &Arc<PlanningContext>,
     ) -> Result<Outcome> {
-        rearrange_scans(&fragment, &|scan, ancestors| {
+        replace_free_leaves(&fragment, &|leaf, ancestors| {
+            let Some(scan) = &Scan::of(leaf).filter(|scan| has_free_layout(&scan.config)) else {
+                return Ok(None);
+            };
             let bounding = bounding_operator(ancestors);
             let is_worth_it = |pieces: &Scan| {
                 let filtered = ancestors.last().and_then(|it| FilteredScan::of(it));
@@ -76,10 +81,8 @@ impl Rule for ScanSplit {
             };
             let pieces = self.split(scan, bounding.is_some())?.filter(is_worth_it).or_else(|| {
                 let top_k = bounding?.downcast_ref::<SortExec>()?;
-                ancestors
-                    .iter()
-                    .any(|node| is_join(node))
-                    .then(|| self.without_page_index(scan, top_k))?
+                let has_join = ancestors.iter().any(|node| is_join(node));
+                has_join.then(|| self.without_page_index(scan, top_k))?
             });
             Ok(pieces.map(Scan::into_plan))
         })
@@ -93,15 +96,14 @@ impl ScanSplit {
     fn without_page_index(&self, scan: &Scan, top_k: &SortExec) -> Option<Scan> {
         let footer = self.footers.of(scan.files().next()?)?;
         let key = top_k.expr().first().expr.downcast_ref::<Column>()?;
-        let source = scan.config.file_source.downcast_ref::<ParquetSource>();
-        let source = source.filter(|_| is_ordered_by(&footer, key.name()))?.clone();
+        let source =
+            as_parquet(&scan.config).filter(|_| is_ordered_by(&footer, key.name()))?.clone();
         Some(scan.clone().with_source(Arc::new(source.with_enable_page_index(false))))
     }
 
     fn split(&self, scan: &Scan, skips_row_groups: bool) -> Result<Option<Scan>> {
         let wanted = self.partitions * PIECES_PER_PARTITION;
-        if !scan.config.file_source.is::<ParquetSource>() || scan.files().nth(wanted - 1).is_some()
-        {
+        if as_parquet(&scan.config).is_none() || scan.files().nth(wanted - 1).is_some() {
             return Ok(None);
         }
         let selections = Selections::as_given(scan, &self.footers);
@@ -134,15 +136,13 @@ impl ScanSplit {
 
 /// Whether there are several row groups, and their bounds on an integer or time column rise or fall.
 pub(super) fn is_ordered_by(footer: &ParquetMetaData, name: &str) -> bool {
-    let least = |group: &RowGroupMetaData| match group
-        .columns()
-        .iter()
-        .find(|chunk| chunk.column_path().parts() == [name])?
-        .statistics()?
-    {
-        Statistics::Int32(values) => values.min_opt().map(|&min| i64::from(min)),
-        Statistics::Int64(values) => values.min_opt().copied(),
-        _ => None,
+    let least = |group: &RowGroupMetaData| {
+        let chunk = group.columns().iter().find(|chunk| chunk.column_path().parts() == [name])?;
+        match chunk.statistics()? {
+            Statistics::Int32(values) => values.min_opt().map(|&min| i64::from(min)),
+            Statistics::Int64(values) => values.min_opt().copied(),
+            _ => None,
+        }
     };
     let starts: Vec<_> =
         footer.row_groups().iter().map(least).collect::<Option<_>>().unwrap_or_default();
