@@ -95,11 +95,12 @@ impl Run {
             next =
                 if self.can_fall_back(&cause) { self.fall_back(cause).await } else { Err(cause) };
         }
-        match next {
+        let relabelled = |batch| relabel(batch, &self.query.raw.schema());
+        match next.and_then(|batch| batch.map(relabelled).transpose()) {
             Ok(Some(batch)) => {
                 self.has_emitted = true;
                 self.place.iter().for_each(|(place, _)| place.set_with_caller(true));
-                relabel(batch, &self.query.raw.schema()).map(Some)
+                Ok(Some(batch))
             }
             end => {
                 self.close(end.as_ref().map_or_else(

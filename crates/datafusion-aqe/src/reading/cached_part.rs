@@ -242,18 +242,21 @@ impl Rows {
         let mut streamed =
             self.decoded.iter().flat_map(RecordBatch::columns).map(|it| it.slice(0, rows));
         let take = |input: &mut Input| match input {
-            Input::Constant(value) => value.to_array_of_size(rows).ok(),
-            Input::Streamed => streamed.next(),
+            Input::Constant(value) => Some(value.to_array_of_size(rows)),
+            Input::Streamed => streamed.next().map(Ok),
             Input::Cached(arrays) => arrays.pop_front().map(|array| {
                 if array.len() == rows {
-                    return array;
+                    return Ok(array);
                 }
                 arrays.push_front(array.slice(rows, array.len() - rows));
-                array.slice(0, rows)
+                Ok(array.slice(0, rows))
             }),
         };
-        let mut batch =
-            batch_of(&self.output.schema, self.inputs.iter_mut().filter_map(take).collect(), rows)?;
+        let mut batch = batch_of(
+            &self.output.schema,
+            self.inputs.iter_mut().filter_map(take).try_collect()?,
+            rows,
+        )?;
         self.decoded = self.decoded.take().map(|it| it.slice(rows, it.num_rows() - rows));
         if let Some(filter) = &self.output.filter {
             let passing = BooleanArray::new(passing_rows(filter, &batch)?, None);

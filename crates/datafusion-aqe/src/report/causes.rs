@@ -320,7 +320,7 @@ impl Facts<'_> {
     fn way_to_adapt(&self) -> Option<&'static str> {
         Some(match self.report.static_reason? {
             StaticReason::FragileType => {
-                "cast its union or nested dictionary column to a plain type, so that it can be adapted"
+                "cast its run-end, union or dictionary column to a plain type, so that it can be adapted"
             }
             StaticReason::HostRule => {
                 "wrap your rule in a FragmentRule if it is safe on each part of a plan"

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, StructArray,
-    UInt64Array, make_array,
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, StructArray, UInt64Array,
+    make_array,
 };
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::common::Result;
+
+use crate::plan::batch_of;
 
 /// Waste under this many bytes is cheaper to keep than to copy away.
 const SLACK: usize = 256;
@@ -17,8 +19,7 @@ const SLACK: usize = 256;
 pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     let (schema, columns, rows) = batch.into_parts();
     let columns = columns.iter().map(compact_array).collect::<Result<_>>()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+    batch_of(&schema, columns, rows)
 }
 
 /// The bytes that the batch's own rows take, whatever larger buffers they lie in.
@@ -100,10 +101,19 @@ fn compact_children(array: &ArrayRef) -> Result<ArrayRef> {
 mod tests {
     use datafusion::arrow::array::{DictionaryArray, Int64Array, ListArray, StringViewArray};
     use datafusion::arrow::buffer::OffsetBuffer;
-    use datafusion::arrow::datatypes::{Field, Int32Type};
+    use datafusion::arrow::datatypes::{Field, Int32Type, Schema};
     use datafusion::common::utils::memory::get_record_batch_memory_size;
 
     use super::*;
+
+    #[test]
+    fn a_list_may_name_its_items_otherwise_than_the_schema_does() {
+        let list = ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)])]);
+        let declared = Field::new_list("a", Field::new("element", DataType::Int32, true), true);
+        let batch =
+            batch_of(&Arc::new(Schema::new(vec![declared])), vec![Arc::new(list)], 1).unwrap();
+        assert_eq!(compact(batch.clone()).unwrap(), batch);
+    }
 
     #[test]
     fn a_small_slice_of_a_large_array_is_counted_and_held_at_its_own_size() {
