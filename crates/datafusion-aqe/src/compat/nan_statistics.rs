@@ -36,7 +36,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::plan::expr::columns_of;
-use crate::plan::source::as_bare_file_scan;
+use crate::plan::source::{as_bare_file_scan, as_parquet, files};
 use crate::plan::{Plan, values_of};
 
 /// It holds only verdicts, so sessions can share it. This is room for some 80,000 columns of files.
@@ -86,7 +86,7 @@ fn is_clean(scan: &FileScanConfig, file: &PartitionedFile, column: usize) -> boo
 /// A scan of Parquet, and the float columns of its files that it reads.
 fn with_floats(node: &Plan) -> Option<(&FileScanConfig, &ParquetSource, Vec<usize>)> {
     let scan = as_bare_file_scan(node)?;
-    let source = scan.file_source.downcast_ref::<ParquetSource>()?;
+    let source = as_parquet(scan)?;
     let given = scan.file_source.projection()?.column_indices();
     let read = given
         .into_iter()
@@ -114,8 +114,7 @@ fn doubt(column: &mut ColumnStatistics) {
 /// What a raw scan tells the rules.
 pub(super) fn with_honest_bounds(node: &Plan) -> Result<Option<Plan>> {
     let Some((scan, _, mut floats)) = with_floats(node) else { return Ok(None) };
-    let files = scan.file_groups.iter().flat_map(|group| group.files());
-    floats.retain(|&at| !files.clone().all(|file| is_clean(scan, file, at)));
+    floats.retain(|&at| !files(scan).all(|file| is_clean(scan, file, at)));
     if floats.is_empty() {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::Array;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -20,7 +20,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 
-use crate::plan::source::{as_bare_file_scan, cached_footer};
+use crate::plan::source::{as_bare_file_scan, as_parquet, cached_footer, files};
 use crate::plan::{Plan, is_exact, values_of};
 
 pub(super) fn with_proven_order(
@@ -29,7 +29,7 @@ pub(super) fn with_proven_order(
 ) -> Result<Option<Plan>> {
     let Some(scan) = as_bare_file_scan(node) else { return Ok(None) };
     let [claimed] = &scan.output_ordering[..] else { return Ok(None) };
-    let files = scan.file_groups.iter().flat_map(|group| group.files());
+    let files = files(scan);
     // Otherwise the user has declared it.
     if !files.clone().all(|file| file.ordering.as_ref().is_some_and(|it| it.starts_with(claimed))) {
         return Ok(None);
@@ -55,8 +55,7 @@ pub(super) fn with_proven_order(
 /// Planning has just read it into DataFusion's cache. A rule cannot wait for one that has left.
 fn footer_at_hand(scan: &FileScanConfig, file: &PartitionedFile) -> Option<Arc<ParquetMetaData>> {
     let _runtime = tokio::runtime::Handle::try_current().ok()?;
-    let factory =
-        scan.file_source.downcast_ref::<ParquetSource>()?.parquet_file_reader_factory()?;
+    let factory = as_parquet(scan)?.parquet_file_reader_factory()?;
     let mut reader =
         factory.create_reader(0, file.clone(), None, &ExecutionPlanMetricsSet::new()).ok()?;
     let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Skip);

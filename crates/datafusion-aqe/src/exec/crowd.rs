@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::config::AdaptiveOptions;
 use crate::plan::source::{as_file_scan, as_memory_scan, is_remote_scan};
-use crate::plan::{Plan, nodes};
+use crate::plan::{Plan, leaves};
 use crate::rules::estimator::estimate;
 use crate::stats::estimate::Certainty;
 
@@ -39,9 +39,7 @@ pub(super) fn takes_part(raw: &Plan, options: &AdaptiveOptions) -> bool {
     let is_local = |leaf: &Plan| {
         as_memory_scan(leaf).is_some() || as_file_scan(leaf).is_some() && !is_remote_scan(leaf)
     };
-    options.parallelism == 0
-        && options.enable_coalesce
-        && nodes(raw).filter(|node| node.children().is_empty()).all(is_local)
+    options.parallelism == 0 && options.enable_coalesce && leaves(raw).all(is_local)
 }
 
 /// The queries that are awaited, if they are so many that `raw` is better off on one core.

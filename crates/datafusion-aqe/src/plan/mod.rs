@@ -119,6 +119,10 @@ pub(crate) fn nodes(plan: &Plan) -> impl Iterator<Item = &Plan> {
     })
 }
 
+pub(crate) fn leaves(plan: &Plan) -> impl Iterator<Item = &Plan> {
+    nodes(plan).filter(|node| node.children().is_empty())
+}
+
 pub(crate) fn only_child(plan: &Plan) -> Option<&Plan> {
     match plan.children()[..] {
         [child] => Some(child),

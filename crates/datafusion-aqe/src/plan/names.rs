@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::source::{as_file_scan, as_memory_scan};
 use super::table_scan::TableScanExec;
-use super::{Plan, nodes};
+use super::{Plan, leaves};
 
 /// What stays the same in a leaf when DataFusion's rules rebuild it.
 #[derive(Debug, PartialEq)]
@@ -44,7 +44,7 @@ pub(crate) struct TableNames {
 impl TableNames {
     pub fn add(&mut self, name: &str, scan: &Plan, is_listed: bool) {
         self.listed.extend(is_listed.then(|| Arc::clone(scan)));
-        let leaves = nodes(scan).filter(|node| node.children().is_empty());
+        let leaves = leaves(scan);
         self.names.extend(leaves.map(|leaf| (Mark::of(leaf), name.to_owned())));
     }
 
@@ -74,7 +74,7 @@ impl TableNames {
 
     /// A name for `plan` in decisions: its first table's, or else its first column's.
     pub fn label(&self, plan: &Plan) -> String {
-        let mut leaves = nodes(plan).filter(|node| node.children().is_empty());
+        let mut leaves = leaves(plan);
         match (leaves.find_map(|leaf| self.of_leaf(leaf)), plan.schema().fields().first()) {
             (Some(table), _) => table.to_owned(),
             (None, Some(field)) => format!("[{}]", as_written(field.name())),

@@ -37,6 +37,11 @@ pub(crate) fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedF
     scan.file_groups.iter().flat_map(|group| group.files())
 }
 
+/// Of the files, or of the ranges of them that it reads.
+pub(crate) fn stored_bytes(scan: &FileScanConfig) -> u64 {
+    files(scan).map(PartitionedFile::effective_size).fold(0, u64::saturating_add)
+}
+
 #[cfg(feature = "parquet")]
 pub(crate) fn as_parquet(scan: &FileScanConfig) -> Option<&ParquetSource> {
     scan.file_source.downcast_ref()

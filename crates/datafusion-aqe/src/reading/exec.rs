@@ -12,7 +12,7 @@ use datafusion::common::{DataFusionError, Result, internal_datafusion_err, inter
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSource;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -26,7 +26,7 @@ use super::cached_part;
 use super::pace::Pace;
 use super::parts::{Part, Scan};
 use super::source::Source;
-use crate::memory::shares;
+use crate::memory::{shares, size_of_pool};
 use crate::plan::source::as_file_scan;
 use crate::plan::{Plan, no_expressions};
 use crate::stage::tasks::spawn;
@@ -71,10 +71,8 @@ impl ReadAheadExec {
         ctx: Arc<TaskContext>,
     ) -> Queue {
         let queues = if self.manner.has_free_layout { 1 } else { scan.file_groups.len().max(1) };
-        let budget = match ctx.memory_pool().memory_limit() {
-            MemoryLimit::Finite(size) => shares::READ_AHEAD.of(size).min(MOST_BYTES_AHEAD),
-            _ => MOST_BYTES_AHEAD,
-        };
+        let budget = size_of_pool(&**ctx.memory_pool())
+            .map_or(MOST_BYTES_AHEAD, |size| shares::READ_AHEAD.of(size).min(MOST_BYTES_AHEAD));
         let mut queue = Queue {
             scan: Arc::new(Scan::new(scan, Arc::clone(&self.source))),
             manner: self.manner,

@@ -9,9 +9,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result, exec_err};
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
@@ -21,6 +19,7 @@ use tokio::sync::Semaphore;
 
 use super::pace::{MOST_REQUESTS, Pace};
 use crate::memory::shares::{self, KEPT_AFTER_READING};
+use crate::memory::size_of_pool;
 use crate::stage::tasks::spawn;
 use crate::stats::traffic::Traffic;
 
@@ -130,10 +129,7 @@ impl Fetcher {
         Self {
             kept: Mutex::default(),
             memory: MemoryConsumer::new("AdaptiveFetches").register(pool),
-            budget: match pool.memory_limit() {
-                MemoryLimit::Finite(size) => shares::FETCHED.of(size),
-                _ => usize::MAX,
-            },
+            budget: size_of_pool(&**pool).map_or(usize::MAX, |size| shares::FETCHED.of(size)),
             gate: Arc::new(Semaphore::new(MOST_REQUESTS as usize)),
             traffic,
         }

@@ -24,8 +24,8 @@ use super::{
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
-use crate::plan::source::{as_file_scan, as_memory_scan, is_remote, is_remote_scan};
-use crate::plan::{Plan, as_plain_filter, is_flat, nodes};
+use crate::plan::source::{as_file_scan, as_memory_scan, is_remote, is_remote_scan, stored_bytes};
+use crate::plan::{Plan, as_plain_filter, is_flat, leaves, nodes};
 use crate::report::StaticReason;
 use crate::stage::data_size;
 use crate::stats::estimate::Certainty;
@@ -125,8 +125,7 @@ fn is_lookup(raw: &Plan, site: &Site) -> bool {
             .filter_map(as_plain_filter)
             .any(|it| Arc::ptr_eq(it.input(), leaf) && as_file_scan(leaf).is_some())
     };
-    let leaves =
-        nodes(raw).filter(|node| node.children().is_empty()).take(MOST_TABLES + 1).collect_vec();
+    let leaves = leaves(raw).take(MOST_TABLES + 1).collect_vec();
     let is_keyed = |node: &Plan| {
         JoinNode::of(node).is_none_or(|it| !it.spec.keys.is_empty() && it.spec.filter.is_none())
     };
@@ -189,8 +188,7 @@ fn is_known_small(plan: &Plan, options: &AdaptiveOptions) -> bool {
         rows += source.rows.max((bytes / WIDEST_SMALL_ROW) as f64);
         rows <= limit
     };
-    nodes(plan).filter(|node| node.children().is_empty()).all(is_small_so_far)
-        && !nodes(plan).any(is_long_loop)
+    leaves(plan).all(is_small_so_far) && !nodes(plan).any(is_long_loop)
 }
 
 /// Small tables can still make many pairs.
@@ -220,8 +218,7 @@ fn bytes_of(leaf: &Plan) -> Option<usize> {
     // A compressed file's size says nothing of what it holds.
     let is_plain_text = matches!(scan.file_source.file_type(), "csv" | "json")
         && !scan.file_compression_type.is_compressed();
-    let files = scan.file_groups.iter().flat_map(|group| group.iter());
-    let stored: u64 = files.map(|file| file.effective_size()).sum();
+    let stored = stored_bytes(scan);
     of_columns.or((is_plain_text || stored == 0).then_some(stored as usize))
 }
 

@@ -24,7 +24,7 @@ use crate::operators::{
 };
 use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
-use crate::plan::source::as_file_scan;
+use crate::plan::source::{as_file_scan, stored_bytes};
 use crate::plan::{Expr, Plan, as_plain_filter, nodes, window_exprs};
 use crate::stats::cardinality::{JoinFacts, JoinSize};
 use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
@@ -116,8 +116,7 @@ fn of_leaf(plan: &Plan) -> Estimate {
 }
 
 fn rows_by_file_size(scan: &FileScanConfig) -> f64 {
-    let files = scan.file_groups.iter().flat_map(|group| group.iter());
-    let bytes: f64 = files.map(|file| file.effective_size() as f64).sum();
+    let bytes = stored_bytes(scan) as f64;
     let packed =
         scan.file_compression_type.is_compressed() || scan.file_source.file_type() == "parquet";
     let fields = scan.file_schema().fields().iter();

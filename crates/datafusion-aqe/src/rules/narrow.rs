@@ -30,7 +30,7 @@ use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
 use crate::plan::expr::columns_of;
 use crate::plan::source::as_file_scan;
-use crate::plan::{Expr, Plan, as_plain_filter, bare, nodes, only_child};
+use crate::plan::{Expr, Plan, as_plain_filter, bare, leaves, only_child};
 use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::safety::{can_fail, is_movable};
 
@@ -57,8 +57,7 @@ fn costly_text_of(part: &Expr, schema: &Schema) -> Option<usize> {
 
 /// The rows of the largest source beneath `node`, if they are many.
 fn many_rows_under(node: &Plan, options: &AdaptiveOptions) -> Option<usize> {
-    let sources = nodes(node).filter(|it| it.children().is_empty());
-    sources
+    leaves(node)
         .map(|source| estimate(source).rows as usize)
         .max()
         .filter(|rows| *rows >= options.scale.of(ROWS_WORTH_TUNING))

@@ -30,7 +30,7 @@ use super::codec::Converter;
 use super::operators::taken_apart;
 use crate::compat::debug_text::{self, start_of_debug, type_name};
 use crate::operators::{SealedExec, StageReadExec, only_retypes};
-use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array, label};
+use crate::plan::source::{as_file_scan, as_memory_scan, files, is_json_array, label};
 use crate::plan::{Plan, nodes, window_exprs};
 use crate::report::{Decision, DecisionKind, Declined, Objection};
 use crate::write::writes_alike;
@@ -117,7 +117,7 @@ pub(super) fn check_sink(
 
 fn check_files(scan: &FileScanConfig) -> Verdict {
     let schema = scan.file_source.table_schema();
-    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let mut files = files(scan);
     let is_in_files = |name: &str| schema.file_schema().column_with_name(name).is_some();
     refuse_if(
         scan.file_compression_type.is_compressed(),

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalPlanDecodeContext};
 use futures::TryStreamExt;
@@ -22,7 +21,7 @@ use crate::compat::after_rules;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::config::AdaptiveOptions;
 use crate::failure::StoreFailure;
-use crate::memory::copy_of;
+use crate::memory::{copy_of, size_of_pool};
 use crate::plan::relabel;
 use crate::report::Reading;
 use crate::stage::StageStore;
@@ -89,10 +88,7 @@ async fn attempt(
     let (Either::Left((done, _)) | Either::Right((done, _))) =
         select(work, pin!(cancellation)).await;
     let (product, written) = done?;
-    let memory = match ctx.memory_pool().memory_limit() {
-        MemoryLimit::Finite(bytes) => bytes,
-        _ => usize::MAX,
-    };
+    let memory = size_of_pool(&**ctx.memory_pool()).unwrap_or(usize::MAX);
     let result = to_bytes(&TaskResult { start, elapsed: timer.elapsed(), memory, product })?;
     // As a task of its own, since stopping halfway could leave objects behind.
     spawn_detached(commit(ticket.clone(), url.clone(), Arc::clone(&store), written, result)).await?

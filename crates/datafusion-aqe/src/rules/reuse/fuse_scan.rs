@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::view::{Fused, View};
 use crate::plan::Plan;
 use crate::plan::scan::Scan;
-use crate::plan::source::{as_file_scan, as_memory_scan, table_columns};
+use crate::plan::source::{as_file_scan, as_memory_scan, files, table_columns};
 use crate::plan::table_scan::TableScanExec;
 
 /// Equal for scans that may be of the same table.
@@ -67,9 +67,6 @@ fn are_same_batches(a: &MemorySourceConfig, b: &MemorySourceConfig) -> bool {
 }
 
 fn are_same_files(a: &FileScanConfig, b: &FileScanConfig) -> bool {
-    fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> {
-        scan.file_groups.iter().flat_map(|group| group.iter())
-    }
     // An extension may select rows, as a deletion vector does.
     let same_file = |a: &PartitionedFile, b: &PartitionedFile| {
         (&a.object_meta, &a.partition_values, &a.range, &a.table_reference)

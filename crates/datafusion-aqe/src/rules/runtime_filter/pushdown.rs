@@ -18,7 +18,7 @@ use crate::plan::expr::{as_column, binary, column, columns_of, substitute};
 use crate::plan::join::JoinNode;
 use crate::plan::source::reading_only_its_fields;
 use crate::plan::{
-    Expr, Plan, as_plain_filter, filter, map_children, nodes, only_child, window_exprs, with_child,
+    Expr, Plan, as_plain_filter, filter, leaves, map_children, only_child, window_exprs, with_child,
 };
 use crate::rules::estimator::estimate;
 use crate::safety::{can_fail, has_movable_expressions, operator_can_fail, tells_zeros_apart};
@@ -115,7 +115,7 @@ fn is_cheaper_apart(copy: &ReuseExec, filters: &[RuntimeFilter]) -> bool {
             }) < OWN_COPY_SHARE
         })
     };
-    let sources = nodes(&copy.own).filter(|node| node.children().is_empty());
+    let sources = leaves(&copy.own);
     let reading: f64 = sources.map(|source| estimate(source).rows).sum();
     let filtered = reading + share * (own.work - reading).max(0.0);
     // Two copies save at most one read, which is within the error of these estimates.
@@ -209,6 +209,7 @@ mod tests {
     use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
 
     use super::*;
+    use crate::plan::nodes;
     use crate::rules::made_up::plan_over;
     use crate::stats::keys::{KeySet, KeyValues};
 

@@ -24,7 +24,7 @@ use crate::memory::shares::KEPT_AFTER_READING;
 use crate::plan::aggregate::Call;
 use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
-use crate::plan::source::{as_file_scan, is_remote};
+use crate::plan::source::{as_file_scan, is_remote, stored_bytes};
 use crate::plan::window::{Window, WindowCall, is_whole_partition};
 use crate::plan::{Plan, nodes, project_as, with_child};
 use crate::report::{Decision, DecisionKind, Role};
@@ -132,8 +132,7 @@ fn only_read_columns(input: &Plan, window: &Window, calls: &[Call]) -> Result<Pl
 
 /// Whether the query can keep the bytes of its first read for the second.
 fn is_kept(scan: &FileScanConfig) -> bool {
-    let files = scan.file_groups.iter().flat_map(|group| group.iter());
-    files.map(|file| file.effective_size()).sum::<u64>() <= KEPT_AFTER_READING as u64
+    stored_bytes(scan) <= KEPT_AFTER_READING as u64
 }
 
 /// Decoding a Parquet file again costs less than holding its rows, but fetching it again does not.
