@@ -216,7 +216,7 @@ async fn orders_in_memory() -> Arc<dyn TableProvider> {
 
 #[tokio::test]
 async fn an_unknown_scan_is_offered_plain_predicates_by_datafusions_pushdown() {
-    for (keys, expected) in [(3, "customer@1 IN (SET) (["), (1200, "customer@1 <= 7394597")] {
+    for (keys, expected) in [(3, "customer@1 IN (SET) (["), (1200, "customer@1 <= 739173920597")] {
         let (ctx, offered) = (with_vips(session(""), keys).await, Arc::new(Mutex::new(Vec::new())));
         let notes = Arc::clone(&offered);
         let listening = move |plan| Ok(Arc::new(ListeningExec(plan, Arc::clone(&notes))) as Plan);
