@@ -28,9 +28,9 @@ if len(sys.argv) < 3:
 names, adaptive, duckdb = zip(*map(row_of, sys.argv[2:]))
 
 figure, axes = plt.subplots(figsize=(9, 1 + 0.42 * len(names)), layout="constrained")
-axes.axvline(1, color="#57606a", linewidth=1, label="stock DataFusion")
+axes.axvline(1, color="#57606a", linewidth=1, zorder=0, label="stock DataFusion")
 bars = axes.barh(names, adaptive, height=0.6, color="#2f6fde", label="adaptive")
-axes.bar_label(bars, fmt="{:.1f}x", padding=4)
+axes.bar_label(bars, fmt="{:.1f}x", label_type="center", color="white", weight="bold")
 axes.plot(duckdb, names, "D", color="#e0a100", markersize=6, label="DuckDB")
 axes.invert_yaxis()
 axes.xaxis.set_major_formatter("{x:g}x")

@@ -50,7 +50,7 @@ impl Generator<'_> {
         let (a, b) = (self.intervals(domain), self.intervals(domain));
         let keys = if self.rng.random_bool(0.4) { self.pick(&KEYS) } else { "" };
         let condition = match kind {
-            NearestMatch => return self.nearest(&a, &b, keys, distance),
+            NearestMatch => return self.nearest(&a, &b, keys, distance, is_usual),
             RepeatedKeys => return self.repeated_keys(&a, &b),
             OrCondition => self.alternatives(distance),
             _ => self.range(distance),
@@ -161,7 +161,8 @@ impl Generator<'_> {
         format!("SELECT a.id, a.s FROM {a} a WHERE {not} {test} {or}")
     }
 
-    fn nearest(&mut self, a: &str, b: &str, keys: &str, distance: &str) -> String {
+    /// Most of the choices spoil a first match. The usual query makes none of those.
+    fn nearest(&mut self, a: &str, b: &str, keys: &str, distance: &str, is_usual: bool) -> String {
         let (call, op) =
             self.pick(&[("max", "<="), ("max", "<"), ("min", ">="), ("min", ">"), ("min", "<")]);
         let is_limited = !distance.is_empty() && self.rng.random_bool(0.3);
@@ -179,10 +180,12 @@ impl Generator<'_> {
         // DataFusion's `max` of floats can depend on the order of the rows.
         let is_float = a.contains("NaN") || a.contains("REAL");
         let (read, other) = if is_float { ("b.j", "0") } else { ("b.p", other) };
+        let drawn = (kind, group, other, self.residual());
+        let (kind, group, other, residual) =
+            if is_usual { ("LEFT", "a.id", "0", "") } else { drawn };
         format!(
             "SELECT {group}, {call}({read}) AS nearest, {other} AS other FROM {a} a {kind} JOIN {b} b \
-             ON {keys} b.p {op} a.p {limit} {} {third} GROUP BY {group}",
-            self.residual()
+             ON {keys} b.p {op} a.p {limit} {residual} {third} GROUP BY {group}"
         )
     }
 
