@@ -8,12 +8,13 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::OptimizerOptions;
+use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
 
 use crate::operators::FenceExec;
 use crate::plan::{Expr, Plan, bare, map_children, project_as};
@@ -73,8 +74,13 @@ pub(super) fn with_row_expressions(
         }
     } else if let Some(own) = bare::<ProjectionExec>(node) {
         let schema = own.input().schema();
+        let of_column = |expr: &Expr| {
+            let changed = change(expr, &schema)?;
+            let stays = changed.transformed && is_hashed_by(own.input(), expr);
+            Ok(if stays { Transformed::no(Arc::clone(expr)) } else { changed })
+        };
         let columns: Vec<_> =
-            own.expr().iter().map(|it| change(&it.expr, &schema)).try_collect()?;
+            own.expr().iter().map(|it| of_column(&it.expr)).collect::<Result<_>>()?;
         if columns.iter().any(|it| it.transformed) {
             let columns = columns.into_iter().map(|it| it.data).collect();
             return project_as(Arc::clone(own.input()), columns, &node.schema()).map(Some);
@@ -88,4 +94,11 @@ pub(super) fn filtered_inputs(node: &Plan, options: &OptimizerOptions) -> Range<
     let count = node.children().len();
     let may_swap = options.join_reordering && node.is::<HashJoinExec>();
     if may_swap { 0..count } else { count.saturating_sub(1)..count }
+}
+
+/// A join above may rely on that partitioning, which is known only by the expression as it is written.
+fn is_hashed_by(input: &Plan, expr: &Expr) -> bool {
+    let Partitioning::Hash(keys, _) = input.output_partitioning() else { return false };
+    let equals = input.equivalence_properties().eq_group();
+    keys.iter().any(|key| key.exists(|part| Ok(equals.exprs_equal(part, expr))).unwrap_or(true))
 }
