@@ -258,7 +258,10 @@ impl Case {
 async fn put_behind_provider(ctx: &SessionContext, name: &str, way: u64) -> Result<()> {
     let table = ctx.deregister_table(name)?.context("no such table")?;
     let columns = table.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
-    let database = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    let stores = Arc::clone(&ctx.runtime_env().object_store_registry);
+    let runtime = RuntimeEnvBuilder::new().with_object_store_registry(stores).build_arc()?;
+    let config = SessionConfig::new().with_target_partitions(1);
+    let database = SessionContext::new_with_config_rt(config, runtime);
     let remote = DescribedTable::new(Arc::new(RemoteTable::new(database.read_table(table)?)));
     let described = match way {
         0 => remote.repeatable(),
