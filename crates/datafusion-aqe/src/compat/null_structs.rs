@@ -1,7 +1,7 @@
 //! A field of a NULL struct is whatever value lies beneath it, as after `nullif` or past the end of a
 //! list. Here it is NULL.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use datafusion::arrow::compute::{is_null, nullif};
@@ -10,7 +10,8 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr as LogicalExpr, LogicalPlan, Volatility, create_udf, when,
+    ColumnarValue, Expr as LogicalExpr, LogicalPlan, ScalarFunctionImplementation, Volatility,
+    create_udf, when,
 };
 use datafusion::physical_expr::ScalarFunctionExpr;
 
@@ -19,6 +20,10 @@ use super::walk::with_row_expressions;
 use crate::plan::{Expr, Plan};
 
 const MASKED: &str = "with_null_fields";
+/// Functions are compared by address, and a join may rely on two reads of a field being equal.
+static MASK: LazyLock<ScalarFunctionImplementation> = LazyLock::new(|| {
+    Arc::new(|values| Ok(with_null_fields(&ColumnarValue::values_to_arrays(values)?[0])?.into()))
+});
 
 /// For a projection or a filter, where DataFusion reads the fields of columns.
 pub(super) fn in_rows(node: &Plan) -> Result<Option<Plan>> {
@@ -62,12 +67,9 @@ fn masked(expr: Expr, schema: &Schema) -> Result<Transformed<Expr>> {
     let Some(read) = as_field_read(&expr) else { return Ok(Transformed::no(expr)) };
     let mut arguments = read.args().to_vec();
     let field = arguments[0].return_field(schema)?;
-    let mask = |values: &[ColumnarValue]| {
-        Ok(with_null_fields(&ColumnarValue::values_to_arrays(values)?[0])?.into())
-    };
     let own = field.data_type().clone();
     let mask =
-        Arc::new(create_udf(MASKED, vec![own.clone()], own, Volatility::Immutable, Arc::new(mask)));
+        Arc::new(create_udf(MASKED, vec![own.clone()], own, Volatility::Immutable, MASK.clone()));
     let config = Arc::new(read.config_options().clone());
     arguments[0] = Arc::new(ScalarFunctionExpr::new(
         MASKED,
