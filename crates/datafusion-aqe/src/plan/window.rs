@@ -61,6 +61,15 @@ pub(crate) fn is_whole_partition(frame: &WindowFrame) -> bool {
     frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()
 }
 
+/// As `row_number() OVER ()` does. SQL leaves that order open, but stock reads a small table in one
+/// partition, and users count on it.
+pub(crate) fn takes_rows_as_they_come(node: &Plan) -> bool {
+    window_exprs(node).into_iter().flatten().any(|call| {
+        let is_total = matches!(WindowCall::of(call), Some(WindowCall::Aggregate(_, frame)) if is_whole_partition(&frame));
+        call.partition_by().is_empty() && call.order_by().is_empty() && !is_total
+    })
+}
+
 fn integer_at(call: &WindowUDFExpr, at: usize) -> Option<i64> {
     let value = call.args().get(at)?.downcast_ref::<Literal>()?.value();
     i64::try_from(value.cast_to(&DataType::Int64).ok().filter(|_| value.data_type().is_integer())?)

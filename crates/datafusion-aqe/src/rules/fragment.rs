@@ -11,6 +11,7 @@ use super::runner::{on_every_node, on_root, on_topmost};
 use super::{AFTER_DATAFUSION, LAST, ON_FRAGMENT, ON_SCANS, PlanningContext};
 use crate::compat::after_rules;
 use crate::plan::source::{is_remote_scan, keeps_request_open};
+use crate::plan::window::takes_rows_as_they_come;
 use crate::plan::{Plan, nodes};
 use crate::report::{Decision, DecisionKind};
 
@@ -67,6 +68,10 @@ fn partitions_for(context: &PlanningContext, fragment: &Plan) -> usize {
     // More partitions than cores keep more requests in flight.
     let is_read_ahead = cfg!(feature = "parquet") && options.enable_read_ahead;
     if nodes(fragment).any(if is_read_ahead { keeps_request_open } else { is_remote_scan }) {
+        return requested;
+    }
+    // DataFusion divides a table in memory once it has a batch for each partition.
+    if nodes(fragment).any(takes_rows_as_they_come) {
         return requested;
     }
     let partitions =

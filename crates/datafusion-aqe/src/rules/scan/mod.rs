@@ -34,6 +34,7 @@ use super::rule::Site;
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
 use crate::plan::scan::Scan;
 use crate::plan::source::label;
+use crate::plan::window::takes_rows_as_they_come;
 use crate::plan::{Expr, Plan, as_plain_filter, filter};
 use crate::report::{Decision, DecisionKind, Role, Subject};
 use crate::safety::is_known;
@@ -98,7 +99,7 @@ fn descend<'a>(node: &'a Plan, above: &mut Vec<&'a Plan>, replace: &Replace) -> 
 /// Someone else's operator may count on each file coming whole, unless it says otherwise.
 fn takes_any_layout(node: &Plan, input: usize) -> bool {
     let required = || node.input_distribution_requirements().into_per_child();
-    is_known(node)
+    is_known(node) && !takes_rows_as_they_come(node)
         || node.benefits_from_input_partitioning().get(input) == Some(&true)
             && !matches!(required().get(input), Some(Distribution::SinglePartition))
 }
