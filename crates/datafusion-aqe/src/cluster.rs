@@ -4,15 +4,12 @@
 //! is a short ticket that points into it. So a [`JobScheduler`] only has to get each ticket to a
 //! machine that calls [`run_task`]. The `datafusion-aqe-ballista` crate has one for Ballista.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 
 use crate::backend::cluster::{ClusterConnection, ClusterRunner};
 pub use crate::backend::cluster::{JobScheduler, run_task};
+use crate::common::*;
 use crate::config::{AdaptiveMode, AdaptiveOptions};
 use crate::rules::empty;
 use crate::session::AdaptiveExt;

@@ -32,6 +32,7 @@ mod backend;
 mod byte_size;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod common;
 mod compat;
 mod config;
 mod exec;

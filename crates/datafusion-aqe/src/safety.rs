@@ -11,20 +11,14 @@
 //! | run a plan twice, or once for two | [`is_repeatable`] |
 //! | leave a started plan unpolled | to know what it [`holds`] |
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::ScalarValue;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
-use datafusion::logical_expr::{Operator, Signature, Volatility};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::logical_expr::{Signature, Volatility};
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
-    IsNullExpr, LambdaExpr, LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr,
+    CaseExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr,
+    LambdaVariable, LikeExpr, NegativeExpr, NotExpr, TryCastExpr,
 };
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::window::{
@@ -32,7 +26,6 @@ use datafusion::physical_expr::window::{
 };
 use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::WindowExpr;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 use url::Url;
 
@@ -41,14 +34,14 @@ use crate::operators::{
     BalanceExec, FastSortExec, FenceExec, IndexJoinExec, IndexedExpr, KeyFilterExpr, OverdraftExec,
     ReuseExec, SealedExec, StageReadExec, StreamExec, only_retypes,
 };
-use crate::plan::expr::{any_expression, columns_of};
+use crate::plan::expr::any_expression;
 use crate::plan::join::JoinNode;
+use crate::plan::prelude::*;
 use crate::plan::source::{
-    as_file_scan, as_memory_scan, has_own_parquet_reader, has_plain_store, is_scan, is_series,
-    reads_plain_files,
+    has_own_parquet_reader, has_plain_store, is_scan, is_series, reads_plain_files,
 };
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Expr, Plan, is_exact, nodes, values_of, window_exprs};
+use crate::plan::values_of;
 use crate::stage::Holds;
 
 /// Whether `node` is of one of these types. A name proves nothing: an operator behind DataFusion's

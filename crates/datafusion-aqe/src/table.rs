@@ -1,15 +1,14 @@
 //! What a provider's scans allow, as its author or its user states it.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
-use datafusion::common::{Constraints, DFSchemaRef, Result, Statistics};
+use datafusion::common::{Constraints, DFSchemaRef, Statistics};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+
+use crate::common::*;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -1,17 +1,9 @@
 //! Runs a query's stages in this process.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
-use futures::FutureExt;
-
 use super::{Backend, Opened};
 use crate::config::AdaptiveOptions;
 use crate::memory::{Broker, JoinMemory};
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::rules::{PlanningContext, fragment};
 use crate::safety::holds;
 use crate::stage::{Holds, StageOutcome, StageRunner, StageSpec, StageStore};

@@ -5,20 +5,11 @@ pub(crate) mod cluster;
 mod local;
 mod sample;
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
-use futures::future::BoxFuture;
-
 pub(crate) use sample::sample;
 
 use crate::config::{AdaptiveMode, AdaptiveOptions};
 use crate::memory::{Broker, JoinMemory};
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::rules::{Capabilities, PlanningContext};
 use crate::stage::{Stage, StageOutcome, StageSpec, StageStore};
 use crate::stats::keys::KeySet;

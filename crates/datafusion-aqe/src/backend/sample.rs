@@ -3,25 +3,15 @@
 //! The scan is dropped afterwards and started again when its turn comes, so it misses no runtime
 //! filter, and no request to a remote store is left open meanwhile.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
+use datafusion::arrow::array::{RecordBatchOptions, new_null_array};
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlanProperties, collect};
-use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
+use datafusion::physical_plan::collect;
 
 use super::Backend;
 use crate::compat::stale_state::fresh;
-use crate::plan::expr::columns_of;
+use crate::plan::prelude::*;
 use crate::plan::source::{reading, reading_only_its_fields};
 use crate::plan::table_scan::{TableRead, TableScanExec};
-use crate::plan::{Plan, as_plain_filter, map_children, nodes, only_child, with_child};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;

@@ -1,15 +1,11 @@
 //! An aggregate without groups is answered from statistics even through a cast that changes the order
 //! of the values, such as from text to a number (apache/datafusion#25221).
 
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::Result;
-use datafusion::physical_expr::expressions::CastExpr;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::aggregates::AggregateInputMode;
 
 use super::walk::over_fences;
 use crate::plan::aggregate::Extreme;
-use crate::plan::{Expr, Plan, nodes};
+use crate::plan::prelude::*;
 
 pub(super) fn hidden_from_aggregate(node: &Plan) -> Result<Option<Plan>> {
     let is_at_risk = node.downcast_ref::<AggregateExec>().is_some_and(|aggregate| {

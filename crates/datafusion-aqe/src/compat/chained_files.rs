@@ -1,14 +1,10 @@
 //! DataFusion takes sorted files to follow each other if their bounds do, though each may have NULLs at
 //! one end. A scan that reads them in one partition keeps only the keys that have none between files.
 
-use datafusion::common::Result;
 use datafusion::common::stats::Precision;
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 
-use crate::plan::Plan;
-use crate::plan::expr::columns_of;
+use crate::plan::prelude::*;
 use crate::plan::source::as_bare_file_scan;
 
 pub(super) fn in_order_of_nulls(node: &Plan) -> Result<Option<Plan>> {

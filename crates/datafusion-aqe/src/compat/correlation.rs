@@ -2,12 +2,12 @@
 //! rows of every outer row at once (apache/datafusion#25507, #25519). A window is given the correlated
 //! columns as partitions. Anything else is refused, as DataFusion refuses what it knows it cannot move.
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, not_impl_err};
+use datafusion::common::not_impl_err;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Distinct, Expr, Join, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{Distinct, Expr, Join, JoinType};
 
 use super::logical::{Rewritten, map_keeping_names};
+use crate::common::*;
 
 pub(super) fn kept_in_place(plan: LogicalPlan) -> Rewritten {
     let is_correlated = |input: &LogicalPlan| correlations(input).map(|found| !found.is_empty());

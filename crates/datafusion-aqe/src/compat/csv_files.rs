@@ -3,31 +3,23 @@
 //! file at any line end, even one inside a quoted value. Both give wrong rows without a word, and here
 //! an error that names the file and the remedy.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Read;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::csv::ReaderBuilder;
 use datafusion::arrow::csv::reader::{Decoder, Format};
-use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
-use datafusion::config::ConfigOptions;
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::common::exec_datafusion_err;
 use datafusion::datasource::physical_plan::{CsvSource, FileOpenFuture, FileOpener};
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use object_store::{GetResultPayload, ObjectStoreExt};
-use parking_lot::Mutex;
 
-use crate::plan::source::{as_bare_file_scan, as_file_scan};
+use crate::plan::may_stop_early;
+use crate::plan::prelude::*;
+use crate::plan::source::as_bare_file_scan;
 use crate::plan::text_source::{Reading, opened_by};
-use crate::plan::{Plan, may_stop_early, nodes};
 
 const BYTES_AT_ONCE: u64 = 256 << 10;
 const CUT_REMEDY: &str = "if its quoted values hold line ends, create its table with \

@@ -5,14 +5,13 @@
 
 use std::iter::successors;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Between, BinaryExpr, Cast, Expr, Operator, TryCast, binary_expr};
+use datafusion::logical_expr::{Between, BinaryExpr, Cast, Expr, TryCast, binary_expr};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::logical::Scope;
+use crate::common::*;
 use crate::safety::widens;
 
 pub(super) fn kept(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {

@@ -1,12 +1,10 @@
 //! A scalar subquery is NULL if it has no row, but DataFusion takes it to be as nullable as its column
 //! (apache/datafusion#24513). It then drops an `IS NULL` or a `coalesce` around it.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, try_cast};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, try_cast};
 
 use super::logical::Scope;
+use crate::common::*;
 
 pub(super) fn nullable(expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
     let Expr::ScalarSubquery(subquery) = expr else { return Ok(None) };

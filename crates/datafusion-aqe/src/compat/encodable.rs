@@ -1,27 +1,22 @@
 //! Stand-ins for the nodes and expressions that DataFusion's encoding would change or cannot hold.
 
-use std::sync::Arc;
-
 use datafusion::arrow::csv::WriterBuilder;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::arrow::datatypes::TimeUnit;
 use datafusion::common::file_options::csv_writer::CsvWriterOptions;
-use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr, Literal, lit};
+use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion_proto::protobuf::generate_series_node::Args;
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalPlanNode, ProjectionExecNode};
-use itertools::Itertools;
 
 use super::signed_zeros::SameZerosExpr;
 use crate::plan::expr::constant_value;
-use crate::plan::source::as_memory_scan;
-use crate::plan::{Expr, Plan};
+use crate::plan::prelude::*;
 
 pub(crate) fn node(plan: &Plan) -> Result<Plan> {
     // Its ordering would be looked up among the table's columns, and all of those would be sent.

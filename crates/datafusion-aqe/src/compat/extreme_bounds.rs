@@ -3,13 +3,9 @@
 //! that those need (apache/datafusion#24816, #25147). Such a filter is off.
 
 use datafusion::common::stats::Precision;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
-use itertools::Itertools;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
-use crate::plan::expr::as_column;
-use crate::plan::{Expr, Plan, as_plain_filter, nodes};
+use crate::plan::prelude::*;
 
 pub(super) fn are_sure(plan: &Plan) -> bool {
     let aggregates = nodes(plan).filter_map(|node| node.downcast_ref::<AggregateExec>());

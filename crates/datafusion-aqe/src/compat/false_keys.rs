@@ -2,14 +2,11 @@
 //! further columns, a key after `unnest` (apache/datafusion#24787), and a UNIQUE column that holds NULLs
 //! (#21507). It then drops sort keys, a DISTINCT or a join. Those rules are kept from such plans.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{Dependency, Result, get_target_functional_dependencies};
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
-use itertools::Itertools;
+use datafusion::common::{Dependency, get_target_functional_dependencies};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr};
 
 use super::logical::{Rewritten, Stock};
+use crate::common::*;
 
 fn makes_false_key(node: &LogicalPlan) -> bool {
     let keys = node.schema().functional_dependencies();

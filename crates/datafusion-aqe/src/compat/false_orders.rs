@@ -1,22 +1,14 @@
 //! What several mends share: DataFusion claims an order, or a constant, that a column does not have.
 //! Such columns are followed up the plan, and an operator that would rely on one is told of no order.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::union::UnionExec;
 
 use super::walk::{Names, computed, fold_up, reads_any};
 use super::{
     join_order_suffix, offset_sort, outer_join_constants, time_of_day, weakened_top_k, window_order,
 };
 use crate::operators::FenceExec;
-use crate::plan::{Expr, Plan, map_children, window_exprs};
+use crate::plan::prelude::*;
 
 /// Each names the columns of a node whose claims are not to be believed.
 const SOURCES: &[fn(&Plan) -> Vec<String>] = &[

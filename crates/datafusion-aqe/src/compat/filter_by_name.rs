@@ -1,17 +1,12 @@
 //! DataFusion moves a filter down a plan by the names of its columns, and so to the wrong column if two
 //! have one name (apache/datafusion#25296). Such a filter is fenced, and such a dynamic filter is off.
 
-use datafusion::common::Result;
 use datafusion::config::OptimizerOptions;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use itertools::Itertools;
 
 use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_any};
 use crate::operators::FenceExec;
-use crate::plan::{Expr, Plan, filter, nodes};
+use crate::plan::filter;
+use crate::plan::prelude::*;
 
 pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan> {
     fold_up(plan, |node, inputs: Vec<Names>| {

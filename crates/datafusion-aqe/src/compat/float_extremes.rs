@@ -2,21 +2,18 @@
 //! value that it starts from (apache/datafusion#24432). These compare floats as a sort does.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrowNativeTypeOp, ArrowPrimitiveType};
-use datafusion::arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::{Float16Type, Float32Type, Float64Type};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature,
 };
-use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 use crate::plan::aggregate::Extreme;
-use crate::plan::{Plan, bare};
+use crate::plan::prelude::*;
 
 pub(super) fn in_total_order(node: &Plan) -> Result<Option<Plan>> {
     let is_at_risk = |call: &AggregateFunctionExpr| {

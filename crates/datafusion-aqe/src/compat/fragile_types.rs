@@ -8,12 +8,9 @@
 //! Whether a query meets these depends on each batch that its plan makes, so only DataFusion's own
 //! plan is sure to succeed where stock does. Most such columns are [widened](super::widened_types) first.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::physical_plan::projection::ProjectionExec;
-
 use crate::operators::only_retypes;
-use crate::plan::expr::{any_expression, columns_of};
-use crate::plan::{Plan, as_plain_filter, is_flat, nodes};
+use crate::plan::expr::any_expression;
+use crate::plan::prelude::*;
 
 /// Whether such a column goes further than a filter directly above its source.
 pub(crate) fn are_carried_by(plan: &Plan) -> bool {

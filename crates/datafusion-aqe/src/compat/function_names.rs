@@ -4,12 +4,10 @@
 //! that a user replaced is still there under its aliases, and so may take its name back
 //! (apache/datafusion#23697).
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
-use itertools::Itertools;
+
+use crate::common::*;
 
 /// Gives every function name in `rebuilt` the meaning that it has in `original`.
 pub(crate) fn restore(original: &SessionState, rebuilt: &mut SessionState) {

@@ -1,13 +1,8 @@
 //! DataFusion takes grouping sets to be as sorted as their input, though each set fills some columns
 //! with NULL (apache/datafusion#24421). A group can come out twice, or an ORDER BY be ignored.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::AggregateExec;
-
 use crate::operators::FenceExec;
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 
 pub(super) fn hidden(node: &Plan) -> Result<Option<Plan>> {
     let sets = node.downcast_ref::<AggregateExec>().filter(|it| it.group_expr().has_grouping_set());

@@ -5,11 +5,10 @@
 //! n <> 0 AND 10 / n > 2   =>   n <> 0 AND CASE (n <> 0) IS NOT FALSE WHEN true THEN 10 / n > 2 END
 //! ```
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, case, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, case, lit};
 
 use super::logical::Scope;
+use crate::common::*;
 
 pub(super) fn bound(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
     use LogicalPlan::{Aggregate, Sort, Window};

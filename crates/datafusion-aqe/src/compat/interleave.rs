@@ -1,13 +1,7 @@
 //! DataFusion's rules may interleave a union, then repartition a branch, and fail on their own work
 //! with `can_interleave` (apache/datafusion#21826). The plan is then made again without interleaving.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
-use datafusion::physical_plan::union::UnionExec;
-
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
 
 pub(crate) fn optimized(
     raw: Plan,

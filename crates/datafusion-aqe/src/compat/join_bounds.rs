@@ -1,10 +1,7 @@
 //! A hash join takes -0.0 for 0.0, but its dynamic filter does not. And that filter's bounds on a
 //! dictionary of integers make the join index an array by it, which fails. Such a filter is off.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::physical_plan::joins::HashJoinExec;
-
-use crate::plan::{Plan, is_exact, nodes};
+use crate::plan::prelude::*;
 
 pub(super) fn are_sure(plan: &Plan) -> bool {
     let is_sure = |key: DataType| match key {

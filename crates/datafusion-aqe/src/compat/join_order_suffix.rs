@@ -1,16 +1,11 @@
 //! A join claims its probe side's order and then its build side's, though each probe row that ties
 //! with the last starts the build side's order again (apache/datafusion#25052).
 
-use std::sync::Arc;
-
-use datafusion::common::{JoinType, Result};
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::joins::SortMergeJoinExec;
 
 use crate::operators::FenceExec;
-use crate::plan::expr::as_column;
-use crate::plan::{Plan, is_exact};
+use crate::plan::prelude::*;
 
 pub(super) fn hidden(node: &Plan) -> Result<Option<Plan>> {
     let is_at_risk = |join: &&HashJoinExec| {

@@ -5,21 +5,14 @@
 //! Integers are read as floats, which is as fast, and checked. From the first value that a float does
 //! not prove whole, the scan reads them as decimals instead.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Schema, SchemaRef};
-use datafusion::common::{Result, exec_err};
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::arrow::datatypes::Float64Type;
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, JsonOpener, JsonSource};
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use crate::plan::prelude::*;
 use crate::plan::source::{as_bare_file_scan, is_json_array};
 use crate::plan::text_source::{Reading, opened_by};
-use crate::plan::{Plan, batch_of};
 
 /// From here on, floats lack some integers.
 const LEAST_ROUNDED: f64 = (1u64 << 53) as f64;

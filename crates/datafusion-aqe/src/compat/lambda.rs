@@ -1,15 +1,10 @@
 //! DataFusion merges projections without renumbering the parameters of their lambdas
 //! (apache/datafusion#24372).
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_plan::projection::ProjectionExec;
-
 use crate::plan::expr::any_expression;
+use crate::plan::filter;
 use crate::plan::lambda::{as_unportable, portable};
-use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, project_as};
+use crate::plan::prelude::*;
 
 /// `node`, ready for DataFusion's rules to merge it with the projections that we put beneath it.
 pub(super) fn with_portable_lambdas(node: &Plan) -> Result<Option<Plan>> {

@@ -2,11 +2,10 @@
 //! names of its input's, such as `cents * 100 AS cents` (apache/datafusion#25414). Where it would, the
 //! plan stays as it was.
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::Expr;
 
 use super::logical::{Rewritten, Stock};
+use crate::common::*;
 
 pub(super) fn keeping_computed_columns(plan: LogicalPlan, stock: Stock) -> Rewritten {
     let written = matches!(plan, LogicalPlan::Projection(_)).then(|| plan.clone());

@@ -1,13 +1,10 @@
 //! A top-k directly over an operator that needs sorted input hands its limit on to that operator's own
 //! sort, which then drops rows that the operator needs (apache/datafusion#24927).
 
-use datafusion::common::Result;
 use datafusion::physical_plan::InputOrderMode;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::walk::over_fences;
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 
 pub(super) fn stopped(node: &Plan) -> Result<Option<Plan>> {
     let top_k = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some());

@@ -1,23 +1,20 @@
 //! Puts the mends that need SQL's meaning among a session's logical rules.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::DFSchema;
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use itertools::Itertools;
 
 use super::{
     correlation, dropped_casts, empty_scalars, false_keys, guards_in_calls, leaf_projections,
     not_in, null_safe_joins, null_structs, one_row_subqueries, set_operations, signed_zeros,
     simplifier, sliding_floats, zero_equality,
 };
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;

@@ -1,13 +1,10 @@
 //! DataFusion pushes a projection through a sort-merge join without moving the columns of the join's
 //! filter (apache/datafusion#24414).
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 
 use crate::operators::FenceExec;
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 
 pub(super) fn fenced(node: &Plan) -> Result<Option<Plan>> {
     let join = node.downcast_ref::<SortMergeJoinExec>().filter(|join| join.filter().is_some());

@@ -1,14 +1,9 @@
 //! A sort-merge join fails on keys that it cannot compare, and only once it meets a row. It also takes
 //! -0.0 for 0.0 but sorts them apart, which puts any later key out of order. Such a join is hashed.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode, SortMergeJoinExec};
-use itertools::Itertools;
 
-use crate::plan::{Plan, bare, is_exact};
+use crate::plan::prelude::*;
 
 pub(crate) fn can_merge(keys: &[DataType]) -> bool {
     use DataType::*;

@@ -66,11 +66,10 @@ mod window_order;
 mod window_top_k;
 mod zero_equality;
 
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 
-use crate::plan::{Plan, replace_nodes};
+use crate::plan::prelude::*;
+use crate::plan::replace_nodes;
 
 /// Gives a replacement for a node, if it needs one.
 type Mend = fn(&Plan) -> Result<Option<Plan>>;

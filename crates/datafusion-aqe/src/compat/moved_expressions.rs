@@ -2,23 +2,14 @@
 //! the expression meets rows that were to be removed first. Such a node is fenced, and a dynamic
 //! filter on such a column is off.
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
 use datafusion::config::OptimizerOptions;
-use datafusion::physical_expr::split_conjunction;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::aggregates::AggregateMode;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::union::UnionExec;
-use itertools::Itertools;
 
 use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_any};
 use crate::operators::{KeyFilterExpr, is_passthrough};
-use crate::plan::expr::{any_expression, as_column, columns_of};
-use crate::plan::{Expr, Plan};
+use crate::plan::expr::any_expression;
+use crate::plan::prelude::*;
 use crate::safety::{can_fail, is_one_of, operator_can_fail, tells_zeros_apart};
 
 #[derive(Default)]

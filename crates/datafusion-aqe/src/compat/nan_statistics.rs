@@ -6,20 +6,16 @@
 //! skip by them reads the column to find out, once for each version of a file.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::datatypes::Float64Type;
 use datafusion::common::stats::Precision;
-use datafusion::common::{ColumnStatistics, Result, TableReference};
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::common::{ColumnStatistics, TableReference};
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::datasource::physical_plan::{
-    FileScanConfig, FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
+    FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::cache::default_cache::DefaultCache;
@@ -30,14 +26,10 @@ use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
-use itertools::Itertools;
-use parking_lot::Mutex;
 
-use crate::plan::expr::columns_of;
+use crate::plan::prelude::*;
 use crate::plan::source::{as_bare_file_scan, as_parquet, files};
-use crate::plan::{Plan, values_of};
+use crate::plan::values_of;
 
 /// It holds only verdicts, so sessions can share it. This is room for some 80,000 columns of files.
 static FINDINGS: LazyLock<DefaultCache<FileColumn, Findings>> =

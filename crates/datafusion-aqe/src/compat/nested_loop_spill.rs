@@ -5,18 +5,13 @@
 //! Our rules plan such a join only if its held side fits. The pool may refuse it all the same: others
 //! can take the room first, and DataFusion counts a shared buffer once for each column.
 
-use std::sync::Arc;
-
-use datafusion::common::{JoinType, Result};
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::operators::{OverdraftExec, StageReadExec};
 use crate::plan::join::is_join;
-use crate::plan::source::as_memory_scan;
-use crate::plan::{Plan, map_children, nodes, replace_nodes};
+use crate::plan::prelude::*;
+use crate::plan::replace_nodes;
 use crate::safety::is_known;
 
 /// An optimized `plan` with an [`OverdraftExec`] over each join that needs one.

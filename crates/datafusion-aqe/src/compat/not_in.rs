@@ -6,17 +6,13 @@
 //! x IN s   =>   EXISTS (s where y = x) OR NULL AND (EXISTS (s where y IS NULL) OR x IS NULL AND EXISTS (s))
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, ExprSchema, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, ExprSchema};
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, col, exists, lit,
-};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder, col, exists, lit};
 
 use super::one_row_subqueries::has_more_than;
+use crate::common::*;
 
 const ITEM: &str = "__aqe_item";
 

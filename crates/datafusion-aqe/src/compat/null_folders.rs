@@ -1,17 +1,14 @@
 //! A partitioned write puts a NULL into the folder of whatever value lies beneath it, often `0` or the
 //! empty string (apache/datafusion#24951). Here it gets the folder that every reader takes for NULL.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::array::StringArray;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{cast, is_null};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{Result, exec_err};
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::StreamExt;
 use object_store::path::Path;
+
+use crate::plan::prelude::*;
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// DataFusion refuses that name as a value, so it is given this one, which no table holds.

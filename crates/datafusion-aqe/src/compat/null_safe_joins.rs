@@ -3,13 +3,13 @@
 //! stays a filter while its rules run, and becomes keys after them.
 
 use datafusion::common::NullEquality::{NullEqualsNothing, NullEqualsNull};
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{Expr, Join, JoinType, binary_expr};
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 
 use super::logical::{Rewritten, Stock};
+use crate::common::*;
 
 /// No rule adds to the condition of a semi, anti or mark join.
 fn may_get_keys(join: &Join) -> bool {

@@ -1,23 +1,19 @@
 //! A field of a NULL struct is whatever value lies beneath it, as after `nullif` or past the end of a
 //! list. Here it is NULL.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use datafusion::arrow::array::StructArray;
 use datafusion::arrow::compute::{is_null, nullif};
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr as LogicalExpr, LogicalPlan, ScalarFunctionImplementation, Volatility,
-    create_udf, when,
+    ColumnarValue, Expr as LogicalExpr, ScalarFunctionImplementation, Volatility, create_udf, when,
 };
 use datafusion::physical_expr::ScalarFunctionExpr;
 
 use super::logical::Scope;
 use super::walk::with_row_expressions;
-use crate::plan::{Expr, Plan};
+use crate::plan::prelude::*;
 
 const MASKED: &str = "with_null_fields";
 /// Functions are compared by address, and a join may rely on two reads of a field being equal.

@@ -3,14 +3,9 @@
 //!
 //! A sort above an OFFSET is pushed beneath it as a top-k that forgets the skipped rows (#24958).
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::plan::{Plan, bare, with_child};
+use crate::plan::prelude::*;
 
 pub(super) fn next_to_its_sort(node: &Plan) -> Result<Option<Plan>> {
     let Some(limit) = bare::<GlobalLimitExec>(node).filter(|it| it.skip() > 0) else {

@@ -8,18 +8,15 @@
 //! EXISTS (SELECT 1 FROM s OFFSET 2)              =>   (SELECT count(*) FROM s) > 2
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{
-    Distinct, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, lit, scalar_subquery,
+    Distinct, Expr, FetchType, LogicalPlanBuilder, SkipType, lit, scalar_subquery,
 };
 
 use super::correlation::{is_by_equalities, refuse};
 use super::logical::{Rewritten, Stock};
 use super::not_in::has_condition_with;
+use crate::common::*;
 
 pub(super) fn as_scalar_subqueries(plan: LogicalPlan) -> Rewritten {
     if !has_condition_with(&plan, |it| matches!(it, Expr::Exists(_) | Expr::InSubquery(_))) {

@@ -1,12 +1,10 @@
 //! DataFusion takes a constant on the optional side of an outer join to be constant after it, though it
 //! is NULL in each row without a partner. It then drops that column from an ORDER BY.
 
-use datafusion::common::JoinType;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::joins::{NestedLoopJoinExec, SortMergeJoinExec};
 
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 
 pub(super) fn padded(node: &Plan) -> Vec<String> {
     let kind = node.downcast_ref::<HashJoinExec>().map(|join| *join.join_type());

@@ -5,15 +5,13 @@
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::DiskManager;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
-use futures::stream::{self, BoxStream, StreamExt};
-use parking_lot::Mutex;
+use futures::stream::{BoxStream, StreamExt};
 
+use crate::common::*;
 use crate::stage::read_file;
 
 /// What DataFusion calls the files that `max_spill_file_size_bytes` ends.

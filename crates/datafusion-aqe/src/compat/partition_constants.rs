@@ -2,15 +2,10 @@
 //! union's branch. A top-k then shares its bound on the other keys across partitions, and one branch's
 //! rows drop another's winners. The sort is not told of such constants.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::physical_expr::AcrossPartitions;
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::operators::FenceExec;
-use crate::plan::{Plan, only_child, window_exprs, with_child};
+use crate::plan::prelude::*;
 
 pub(super) fn hidden_from_sort(node: &Plan) -> Result<Option<Plan>> {
     let of_sort = node.downcast_ref::<SortExec>().map(|sort| &sort.expr()[..]);

@@ -2,16 +2,13 @@
 //! write `10:30` as `10%3A30`, and the query finds no rows. If a table has such a folder, the test
 //! becomes `(month = 2) IS TRUE`, for which DataFusion reads the value of each.
 
-use std::collections::HashSet;
-
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, TableScan};
-use futures::TryStreamExt;
+use datafusion::logical_expr::{Expr, TableScan};
 use percent_encoding::percent_decode_str;
+
+use crate::common::*;
 
 /// `None` if `plan` needs no change.
 pub(crate) async fn mended(

@@ -1,14 +1,10 @@
 //! A task context in which `RepartitionExec` can spill without hanging (apache/datafusion#24883).
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::common::config::ConfigNonZeroUsize;
-use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
-use datafusion::execution::runtime_env::RuntimeEnv;
 
 use super::packed_files::packing;
+use crate::common::*;
 use crate::memory::copy_of;
 
 /// `RepartitionExec` can hang when it spills: two of its inputs each open a file, and its reader

@@ -2,14 +2,8 @@
 //! and then turns the list back. With `DISTINCT` it forgets to. Such a call sorts its values itself, so
 //! [`Call::all_of`] gives it as it was written.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use itertools::Itertools;
-
 use crate::plan::aggregate::Call;
-use crate::plan::{Plan, bare};
+use crate::plan::prelude::*;
 
 pub(super) fn as_written(node: &Plan) -> Result<Option<Plan>> {
     let is_at_risk = |own: &&AggregateExec| {

@@ -6,21 +6,17 @@
 //! a ANTI JOIN b ON all   =>   (a, row_number() AS copy) ANTI JOIN (b by all: count(*) AS copies) ON all AND copy <= copies
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, NullEquality};
+use datafusion::common::DFSchema;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, cast,
-    col, lit,
+    Expr, ExprFunctionExt, Join, JoinConstraint, JoinType, LogicalPlanBuilder, cast, col, lit,
 };
 
 use super::logical::Rewritten;
 use super::signed_zeros;
+use crate::common::*;
 
 const COPY: &str = "__aqe_copy";
 const COPIES: &str = "__aqe_copies";

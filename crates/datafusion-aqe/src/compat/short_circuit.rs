@@ -4,30 +4,16 @@
 //! A condition is evaluated as DataFusion does it, which is fastest. If that fails, each part is
 //! evaluated on only the rows that the parts before it leave open.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{and_kleene, filter_record_batch, or_kleene};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, internal_err};
-use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{ColumnarValue, Operator};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, case, lit, not};
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::expressions::{CaseExpr, case, lit, not};
 use datafusion::physical_expr_common::utils::scatter;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{
-    HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
-};
-use itertools::Itertools;
+use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
 
 use super::walk::with_row_expressions;
-use crate::plan::expr::{binary, columns_of};
-use crate::plan::{Expr, Plan, as_plain_filter, bare, filter, replace_nodes, values_of};
+use crate::plan::prelude::*;
+use crate::plan::{filter, replace_nodes, values_of};
 use crate::safety::can_fail;
 
 /// Past this, all parts that can fail go behind one copy of all guards, which keeps planning linear.

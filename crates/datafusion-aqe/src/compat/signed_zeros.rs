@@ -2,25 +2,15 @@
 //! filter does take them as equal, and its answer depends on which rows it meets first. Such a key is
 //! sorted with 0.0 for both.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
-use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, LogicalPlan, Operator, WindowFrameUnits, WindowFunctionDefinition,
+    ColumnarValue, ExprSchemable, WindowFrameUnits, WindowFunctionDefinition,
 };
-use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::{Expr as LogicalExpr, lit};
 use datafusion::scalar::ScalarValue;
 
 use super::logical::{Rewritten, Scope, map_keeping_names};
-use crate::plan::{Expr, Plan, bare};
+use crate::plan::prelude::*;
 
 pub(super) fn in_sort_keys(node: &Plan) -> Result<Option<Plan>> {
     let Some(sort) = bare::<SortExec>(node) else { return Ok(None) };

@@ -1,11 +1,11 @@
 //! Expressions that DataFusion simplifies into something else. Each is written in another way first.
 
-use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, lit};
 
 use super::logical::Scope;
+use crate::common::*;
 
 /// `s = 'a' AND 'a' = s` is taken for a contradiction (apache/datafusion#24763).
 pub(super) fn with_constant_last(expr: &Expr, _: &Scope) -> Result<Option<Expr>> {

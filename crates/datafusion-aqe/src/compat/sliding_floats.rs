@@ -1,11 +1,8 @@
 //! A sliding `sum`, `avg` or variance subtracts the values that leave its frame, so after a NaN or an
 //! infinity it stays NaN. Here those are counted apart.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array};
-use datafusion::arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::arrow::array::Float64Array;
+use datafusion::arrow::datatypes::Float64Type;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -20,6 +17,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::debug_text::window_filter;
 use super::logical::Scope;
+use crate::common::*;
 use crate::plan::aggregate::Call;
 use crate::plan::{Plan, bare, is_wrapper, only_child, window_exprs};
 use crate::safety::is_one_of;

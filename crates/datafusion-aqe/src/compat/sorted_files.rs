@@ -3,12 +3,7 @@
 //! keeps only the order that its footers prove.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
-use datafusion::arrow::array::Array;
-use datafusion::common::{Result, ScalarValue};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -16,12 +11,11 @@ use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use futures::FutureExt;
 
+use crate::plan::prelude::*;
 use crate::plan::source::{as_bare_file_scan, as_parquet, cached_footer, files};
-use crate::plan::{Plan, is_exact, values_of};
+use crate::plan::values_of;
 
 pub(super) fn with_proven_order(
     node: &Plan,

@@ -1,19 +1,14 @@
 //! A sorted Parquet file names its sort keys by their places among the leaf columns. DataFusion gives
 //! their places among the top-level ones, so after a struct the file names another column as sorted.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::datasource::file_format::write::get_writer_schema;
 use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::file::metadata::SortingColumn;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 
-use crate::plan::expr::as_column;
-use crate::plan::{Plan, bare};
+use crate::plan::prelude::*;
 
 pub(super) fn by_leaf(node: &Plan) -> Result<Option<Plan>> {
     let has_nested = |exec: &&DataSinkExec| {

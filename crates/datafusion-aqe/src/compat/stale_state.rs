@@ -1,16 +1,12 @@
 //! `reset_state` leaves some of an earlier run's state in a plan, and clears some that is in use.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
+use crate::plan::prelude::*;
+use crate::plan::replace_nodes;
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, bare, replace_nodes};
 
 /// A copy that shares no execution state with `plan`, which may be run again or kept for printing.
 /// Other leaves are left alone: many cannot be rebuilt, and ours are read once.

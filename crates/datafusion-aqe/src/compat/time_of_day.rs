@@ -2,10 +2,8 @@
 //! its time of day.
 
 use datafusion::arrow::datatypes::DataType::{Time32, Time64};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_expr::expressions::CastExpr;
 
-use crate::plan::Expr;
+use crate::plan::prelude::*;
 
 pub(super) fn is_read_by(expr: &Expr) -> bool {
     let is_cast = |part: &Expr| {

@@ -2,11 +2,10 @@
 //! a join or an empty relation is lost, as is a LIMIT, and every row is changed (apache/datafusion#24654,
 //! #24998). A memory table also changes its rows as soon as it is planned, even by EXPLAIN (#24656).
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, not_impl_err};
-use datafusion::logical_expr::{
-    DmlStatement, Explain, LogicalPlan, LogicalPlanBuilder, WriteOp, lit,
-};
+use datafusion::common::not_impl_err;
+use datafusion::logical_expr::{DmlStatement, Explain, LogicalPlanBuilder, WriteOp, lit};
+
+use crate::common::*;
 
 fn as_change(plan: &LogicalPlan) -> Option<&DmlStatement> {
     match plan {

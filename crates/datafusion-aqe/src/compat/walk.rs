@@ -1,23 +1,11 @@
 //! What the mends share: following a column's name up a plan, and rebuilding the nodes at risk.
 
-use std::collections::HashSet;
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::OptimizerOptions;
-use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::filter::FilterExecBuilder;
 
 use crate::operators::FenceExec;
-use crate::plan::{Expr, Plan, bare, map_children, project_as};
+use crate::plan::prelude::*;
 
 pub(super) type Names = HashSet<String>;
 

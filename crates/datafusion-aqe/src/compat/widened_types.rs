@@ -6,25 +6,18 @@
 //! GROUP BY c over (a JOIN b)   =>   CAST(c AS its own type) over GROUP BY c over (a JOIN CAST(c AS text) of b)
 //! ```
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::can_cast_types;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::Column;
 use datafusion::common::metadata::FieldMetadata;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, Result};
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, WriteOp, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, Projection, WriteOp, cast};
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use itertools::Itertools;
 
 use super::fragile_types::{is_fragile, is_fragile_type};
 use super::logical::map_keeping_names;
+use crate::common::*;
 use crate::operators::{StreamExec, StreamOperator, Transform};
 use crate::plan::expr::as_column;
 use crate::plan::source::as_file_scan;

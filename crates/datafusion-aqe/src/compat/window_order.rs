@@ -1,13 +1,11 @@
 //! DataFusion takes a `min`, `max` or `count` over a frame to come out sorted. But a running one is NULL
 //! until its first value, and a sliding one may go either way.
 
-use std::sync::Arc;
-
 use datafusion::logical_expr::SetMonotonicity;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_plan::WindowExpr;
 
-use crate::plan::{Plan, window_exprs};
+use crate::plan::prelude::*;
 
 pub(super) fn misstated(node: &Plan) -> Vec<String> {
     let calls = window_exprs(node).unwrap_or_default().iter();

@@ -5,19 +5,17 @@ mod value;
 
 use std::any::Any;
 use std::collections::BTreeSet;
-use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
-use std::time::Instant;
 
-use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
-use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::{config_datafusion_err, config_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use url::Url;
 
 pub(crate) use scale::Scale;
 use value::OptionValue;
 
 use crate::byte_size::ByteSize;
+use crate::common::*;
 use crate::report::QueryListener;
 
 /// How much of a query is held back to be measured.

@@ -1,27 +1,19 @@
 //! The plan node that users see.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::{Result, Statistics};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
+use datafusion::common::Statistics;
+use datafusion::physical_expr::EquivalenceProperties;
 
 use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType, reset_plan_states};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
-    StatisticsArgs, StatisticsContext, displayable,
-};
-use futures::TryStreamExt;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext, displayable};
 
 use super::journal::Journal;
 use super::outlets::Outlets;
 use super::run;
 use super::statement::{Query, Statement};
+use crate::plan::no_expressions;
 use crate::plan::order::promised_order;
-use crate::plan::{Plan, no_expressions, nodes};
+use crate::plan::prelude::*;
 use crate::report::QueryReport;
 use crate::write::Delegation;
 

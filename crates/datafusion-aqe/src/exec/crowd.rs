@@ -3,11 +3,10 @@
 //! Dividing a query among cores costs shuffles and memory, and gains nothing if no core is idle. A long
 //! query keeps all cores, since it may outlast the crowd.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use crate::config::AdaptiveOptions;
-use crate::plan::source::{as_file_scan, as_memory_scan, is_remote_scan};
-use crate::plan::{Plan, leaves};
+use crate::plan::leaves;
+use crate::plan::prelude::*;
+use crate::plan::source::is_remote_scan;
 use crate::rules::estimator::estimate;
 use crate::stats::estimate::Certainty;
 

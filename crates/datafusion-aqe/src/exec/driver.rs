@@ -1,14 +1,9 @@
 //! Runs what the rules ask for.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_plan::collect;
-use futures::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::crowd;
@@ -16,7 +11,7 @@ use super::journal::Journal;
 use super::statement::Query;
 use crate::backend::{self, Backend, Opened};
 use crate::memory::{Admission, Broker, Claim};
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
 use crate::report::{Decision, DecisionKind, QueryEvent};
 use crate::rules::resolve::resolve_query;
 use crate::rules::scan::foreign::is_foreign_scan;

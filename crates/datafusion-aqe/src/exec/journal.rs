@@ -1,12 +1,7 @@
 //! The record of one run of a statement. It outlives the run, and holds none of its data.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::OnceLock;
 
-use datafusion::execution::TaskContext;
-use itertools::Itertools;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -15,8 +10,8 @@ use super::statement::{PlanningTime, Statement};
 use super::tasks::task_groups;
 use crate::config::AdaptiveOptions;
 use crate::memory::{QueryMemory, QueryPool};
-use crate::plan::Plan;
 use crate::plan::names::TableNames;
+use crate::plan::prelude::*;
 use crate::report::{
     Decision, Declined, Failure, FallBackCause, PlanNode, QueryEvent, QueryReport, QueryStatus,
     Quoting, Reading, StageReport, StaticReason, Usage,

@@ -1,15 +1,10 @@
 //! Gives one run's rows out through several partitions, which may be read side by side or in turn.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::{Stream, stream};
-use parking_lot::Mutex;
+use futures::Stream;
 
+use crate::common::*;
 use crate::operators::SharedStream;
 
 #[derive(Default)]

@@ -1,16 +1,7 @@
 //! One run of a query, from its raw plan to its last batch.
 
-use std::sync::{Arc, Weak};
-use std::time::Instant;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
 use super::crowd;
@@ -20,7 +11,8 @@ use super::statement::Query;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of, described};
 use crate::memory::{Broker, Claim, Place, QueryPool};
-use crate::plan::{Plan, nodes, relabel};
+use crate::plan::prelude::*;
+use crate::plan::relabel;
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
 use crate::write::Delegation;

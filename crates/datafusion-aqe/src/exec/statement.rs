@@ -1,15 +1,12 @@
 //! What planning leaves for each run of a statement.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-
-use datafusion::common::Result;
+use std::sync::OnceLock;
 
 use crate::config::AdaptiveOptions;
 use crate::plan::names::TableNames;
-use crate::plan::source::{as_file_scan, table_columns};
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
+use crate::plan::source::table_columns;
 use crate::report::StaticReason;
 use crate::rules::optimizer::FragmentOptimizer;
 

@@ -1,13 +1,10 @@
 //! Reads the tasks of a plan that has run, to show where its time went.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use datafusion::physical_plan::metrics::MetricValue;
 
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::join::is_join;
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
 use crate::report::{TaskGroup, TaskReport};
 use crate::stats::Size;
 

@@ -2,25 +2,13 @@
 //! with someone else's operator on top. It reports the statement's real end and holds it to its memory
 //! limit. In all else, downcasts too, it passes for the node that it wraps.
 
-use std::collections::HashSet;
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics};
+use datafusion::common::Statistics;
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_plan::execution_plan::{InvariantLevel, replace_children_if_necessary};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::statistics::ChildStats;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
-    InputDistributionRequirements, PlanProperties, StatisticsArgs,
-};
-use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
+use datafusion::physical_plan::{InputDistributionRequirements, StatisticsArgs};
 
 use super::AdaptiveExec;
 use super::journal::{Ending, Journal};
@@ -28,7 +16,7 @@ use super::statement::Statement;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::described;
 use crate::memory::QueryMemory;
-use crate::plan::{Expr, Plan, bare, nodes};
+use crate::plan::prelude::*;
 use crate::report::QueryReport;
 use crate::write::{Care, Write, WriteWatch};
 

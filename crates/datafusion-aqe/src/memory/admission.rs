@@ -5,15 +5,10 @@
 //! reading, or its whole lane stands still, as when it runs a query inside itself, it gives that place
 //! up and goes on without. So no wait is for ever.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
-
-use itertools::Itertools;
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::shares;
+use crate::common::*;
 
 /// The parts into which a pool is divided.
 const PARTS: usize = 1024;

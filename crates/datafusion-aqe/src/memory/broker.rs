@@ -1,14 +1,11 @@
 //! One ledger for all the queries that share a pool. The pool itself knows what is in use, but not
 //! what has been planned on.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
-use parking_lot::Mutex;
+use datafusion::execution::memory_pool::MemoryLimit;
 
 use super::admission::Admission;
 use super::shares::{self, Share};
+use crate::common::*;
 
 /// Memory that no query depends on.
 pub(crate) trait Reclaim: Send + Sync {

@@ -1,10 +1,6 @@
 //! Gives a task another pool.
 
-use std::sync::Arc;
-
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use crate::common::*;
 
 pub(crate) fn copy_of(ctx: &TaskContext) -> TaskContext {
     TaskContext::new(

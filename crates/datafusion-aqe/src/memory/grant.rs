@@ -1,13 +1,7 @@
 //! Memory for hash tables, which DataFusion cannot spill, set aside before their joins are planned.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
-use parking_lot::Mutex;
-
 use super::{Broker, Claim, shares};
+use crate::common::*;
 
 /// One query's way to its broker.
 #[derive(Debug, Clone)]

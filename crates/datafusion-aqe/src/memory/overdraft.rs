@@ -1,17 +1,12 @@
 //! A pool that lets some consumers take more than is left, where a refusal would fail the query.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
-use parking_lot::Mutex;
+use datafusion::execution::memory_pool::MemoryLimit;
 
 use super::query_pool::whole_pool;
 use super::{Broker, Claim};
+use crate::common::*;
 
 /// What the inner pool refuses a borrower is not charged, and is repaid first.
 #[derive(Debug)]

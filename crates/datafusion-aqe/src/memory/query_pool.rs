@@ -1,18 +1,11 @@
 //! One query's view of the session's pool: it counts what the query holds, and enforces its limit.
 
-use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
-
-use datafusion::common::{Result, resources_datafusion_err};
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::common::resources_datafusion_err;
+use datafusion::execution::memory_pool::MemoryLimit;
 
 use super::{Broker, with_pool};
 use crate::byte_size::ByteSize;
+use crate::common::*;
 
 #[derive(Debug)]
 pub(crate) struct QueryPool {

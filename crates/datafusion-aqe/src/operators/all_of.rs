@@ -7,23 +7,14 @@
 //! That order may bring a condition a row that it fails on. From then on those that can fail come last,
 //! as written, and each meets only the rows that pass all before it.
 
-use std::fmt;
-use std::sync::Arc;
-use std::time::Instant;
-
-use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::array::{BooleanBufferBuilder, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
-use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
-use itertools::Itertools;
-use parking_lot::Mutex;
 
 use super::predicate_methods;
-use crate::plan::expr::{columns_of, passing_rows, substitute};
-use crate::plan::{Expr, batch_of};
+use crate::plan::expr::passing_rows;
+use crate::plan::prelude::*;
 
 /// Every condition is measured again on one batch in this many, since the data may change.
 const BATCHES_TO_MEASURE_AGAIN: usize = 64;

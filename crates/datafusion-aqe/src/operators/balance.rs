@@ -4,24 +4,15 @@
 //! shuffle evens that out as a side effect. A broadcast join has none, so without this node all the
 //! work above the scan would stay on the one core that has the rows.
 
-use std::fmt;
-use std::sync::Arc;
 use std::task::Poll;
 
-use datafusion::common::{Result, Statistics, internal_err};
-use datafusion::config::ConfigOptions;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::Partitioning;
+use datafusion::common::Statistics;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
-    PlanProperties, StatisticsArgs,
-};
-use futures::stream;
+use datafusion::physical_plan::{ChildStats, StatisticsArgs};
 
 use super::SharedStream;
-use crate::plan::{Expr, Plan, no_expressions};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 
 pub(crate) struct BalanceExec {
     input: Plan,

@@ -3,24 +3,16 @@
 //! It compares only the first bytes of each row's sort key and keeps all that tie on them, so it may
 //! keep too many rows, and never too few.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::BatchCoalescer;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use itertools::Itertools;
 
 use super::sort_key::{KeyEncoder, Prefix, prefix_of};
 use super::stream::{StreamOperator, Transform};
+use crate::plan::prelude::*;
+use crate::plan::relabel;
 use crate::plan::window::Window;
-use crate::plan::{Expr, relabel};
 use crate::stage::data_size;
 
 /// Candidates are weeded out when they have grown by half, and fill at least this many batches.

@@ -1,15 +1,9 @@
 //! `ExpandExec`: repeats the states of the finest groups once for each grouping set.
 
-use std::fmt;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_plan::aggregates::{PhysicalGroupBy, evaluate_group_by};
+use datafusion::physical_plan::aggregates::evaluate_group_by;
 
 use super::stream::{StreamOperator, Transform};
-use crate::plan::batch_of;
+use crate::plan::prelude::*;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Expand {

@@ -1,18 +1,13 @@
 //! A node that written filters and projections cannot be pushed through.
 
-use datafusion::common::{Result, Statistics, internal_err};
-use datafusion::config::ConfigOptions;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::common::Statistics;
 use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::StatisticsArgs;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::statistics::ChildStats;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
-};
-use std::fmt;
-use std::sync::Arc;
 
-use crate::plan::{Expr, Plan, no_expressions};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 
 #[derive(Debug)]
 pub(crate) struct FenceExec {

@@ -1,22 +1,15 @@
 //! The expression that evaluates runtime filters, a batch at a time.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::array::{BooleanBufferBuilder, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
-use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use itertools::Itertools;
 
 use super::backoff::Backoff;
 use super::predicate_methods;
-use crate::plan::Expr;
-use crate::plan::expr::as_column;
+use crate::plan::prelude::*;
 use crate::stats::estimate::ColumnEstimate;
 use crate::stats::keys::KeySet;
 

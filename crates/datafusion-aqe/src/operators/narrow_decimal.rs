@@ -3,21 +3,14 @@
 //! If a batch's operands all fit in 64 bits, no result can overflow 128. Any other batch goes to
 //! Arrow's checked kernel.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, AsArray, Decimal128Array, RecordBatch};
+use datafusion::arrow::array::Decimal128Array;
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::numeric::{add, mul, sub};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, FieldRef, Schema};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, ScalarValue, internal_err};
-use datafusion::logical_expr::{ColumnarValue, Operator};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::arrow::datatypes::Decimal128Type;
+use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr_common::datum::apply;
 
-use crate::plan::Expr;
+use crate::plan::prelude::*;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NarrowDecimalExpr {

@@ -1,17 +1,10 @@
 //! The nodes that keep a nested-loop join from spilling.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::memory_pool::MemoryLimit;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::TryStreamExt;
 
 use crate::memory::{Overdraft, with_pool};
-use crate::plan::{Plan, no_expressions};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 
 #[derive(Debug)]
 pub(crate) struct OverdraftExec {

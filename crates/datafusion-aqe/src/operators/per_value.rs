@@ -3,24 +3,16 @@
 //! Parquet's reader gives all rows of a dictionary entry the same 16-byte view, so no text is compared
 //! to find them. It rests on columns whose views hardly repeat.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{
-    Array, AsArray, BooleanArray, RecordBatch, StringViewArray, UInt32Array,
-};
+use datafusion::arrow::array::{StringViewArray, UInt32Array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use hashbrown::HashTable;
 
 use super::backoff::Backoff;
 use super::predicate_methods;
-use crate::plan::expr::{passing_rows, substitute};
-use crate::plan::{Expr, batch_of};
+use crate::plan::expr::passing_rows;
+use crate::plan::prelude::*;
 use crate::stats::keys::mix;
 
 const LEAST_ROWS_FOR_A_VALUE: usize = 4;

@@ -1,15 +1,9 @@
 //! The marker on a copy of a shared subplan. It is replaced before the plan runs.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::{Result, internal_err};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::plan::{Expr, Plan, no_expressions};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 use crate::stage::Stage;
 use crate::stats::sharing_cost::SharingCost;
 

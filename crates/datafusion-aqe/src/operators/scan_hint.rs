@@ -1,17 +1,10 @@
 //! Predicates that a Parquet scan gets beside the filter above it, which still decides every row.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 
 use super::predicate_methods;
-use crate::plan::Expr;
 use crate::plan::expr::passing_rows;
+use crate::plan::prelude::*;
 
 /// Skipping to a run of rows costs about as much as decoding this many.
 const ROWS_FOR_A_SKIP: usize = 32;

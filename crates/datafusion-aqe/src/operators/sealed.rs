@@ -4,25 +4,13 @@
 //! again. And they judge co-partitioning by label and count alone, so they would join such a read
 //! with an unrelated one and lose rows. Nothing above a seal learns how it is partitioned.
 
-use std::collections::{HashSet, VecDeque};
-use std::fmt;
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::VecDeque;
 
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, internal_err};
-use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
-use datafusion::physical_expr::Partitioning;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
-};
-use futures::TryStreamExt;
-use parking_lot::Mutex;
+use datafusion::execution::async_try_stream;
 
 use crate::memory::{MemoryGrant, with_pool};
-use crate::plan::{Plan, leaf_methods, leaf_properties, relabel};
+use crate::plan::prelude::*;
+use crate::plan::{leaf_methods, leaf_properties, relabel};
 use crate::report::TaskReport;
 use crate::stage::fixed_size;
 use crate::stats::estimate::Estimate;

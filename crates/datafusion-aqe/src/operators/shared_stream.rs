@@ -1,13 +1,8 @@
 //! A stream that several readers take turns at. Each batch goes to one of them.
 
-use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::StreamExt;
-use parking_lot::Mutex;
+use crate::common::*;
 
 #[derive(Default)]
 pub(crate) struct SharedStream {

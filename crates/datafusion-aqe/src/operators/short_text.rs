@@ -2,18 +2,11 @@
 //!
 //! Arrow's comparison branches on each row's length, and mispredicts if the column has a few values.
 
-use std::fmt;
-use std::sync::Arc;
+use datafusion::arrow::array::StringViewArray;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::expressions::{Column, InListExpr};
 
-use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringViewArray};
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, ScalarValue, internal_err};
-use datafusion::logical_expr::{ColumnarValue, Operator};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, Literal};
-
-use crate::plan::Expr;
+use crate::plan::prelude::*;
 use crate::stats::keys::test_each;
 
 const LONGEST_INLINE: usize = 12;

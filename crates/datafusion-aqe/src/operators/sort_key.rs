@@ -1,13 +1,11 @@
 //! Sort keys as bytes that compare as the rows do.
 
-use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::compute::kernels::cmp::distinct;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{Row, RowConverter, Rows, SortField};
-use datafusion::common::Result;
-use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+
+use crate::plan::prelude::*;
 
 /// Sixteen bytes of a key. Of two keys that are equal before them, the smaller sorts earlier.
 pub(super) type Prefix = u128;

@@ -1,22 +1,15 @@
 //! `SortedGroupsExec`: a whole aggregate over rows that are sorted by its keys. It holds one group at a
 //! time, and its functions meet each group's rows in order.
 
-use std::fmt;
-
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute::{concat, take_arrays};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use itertools::Itertools;
 
 use super::sort_key::changes;
 use super::stream::{StreamOperator, Transform};
 use crate::plan::aggregate::Call;
-use crate::plan::{Expr, batch_of};
+use crate::plan::prelude::*;
 
 /// A smaller group is no more than a batch on its way, and goes on even if the pool refuses it.
 const LARGE_GROUP_BYTES: usize = 1 << 20;

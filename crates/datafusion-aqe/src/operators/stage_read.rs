@@ -1,32 +1,20 @@
 //! `StageReadExec`: the leaf that stands for a stage in the rest of the plan.
 
-use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
 use std::task::Poll;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::{Result, Statistics, internal_err};
-use datafusion::config::ConfigOptions;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::Partitioning;
+use datafusion::physical_plan::StatisticsArgs;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
-};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
-use parking_lot::Mutex;
+use futures::Stream;
 
 use crate::byte_size::ByteSize;
 use crate::memory::MemoryGrant;
-use crate::plan::{Expr, Plan, leaf_methods, leaf_properties};
+use crate::plan::prelude::*;
+use crate::plan::{leaf_methods, leaf_properties};
 use crate::stage::{Holds, ReadSpec, Remainder, Slice, Stage, data_size, load, piece_of};
 use crate::stats::Size;
 use crate::stats::estimate::Estimate;

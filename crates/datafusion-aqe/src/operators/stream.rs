@@ -1,29 +1,18 @@
 //! The plan node for each of our operators that turns one stream of batches into another.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, internal_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_expr::projection::ProjectionMapping;
-use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning};
-use datafusion::physical_expr::{LexOrdering, OrderingRequirements};
+use datafusion::physical_expr::{Distribution, EquivalenceProperties};
+use datafusion::physical_plan::InputDistributionRequirements;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
-    InputDistributionRequirements, PlanProperties,
-};
-use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::plan::{Expr, Plan, no_expressions};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 use crate::stats::estimate::Estimate;
 
 /// It displays what follows its name in a plan.

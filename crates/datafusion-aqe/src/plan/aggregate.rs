@@ -1,22 +1,17 @@
 //! An aggregate as DataFusion plans it: a half that makes states, under a half that merges them.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::logical_expr::sort_properties::SortProperties;
 use datafusion::logical_expr::{AggregateUDF, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
-use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use itertools::Itertools;
+use datafusion::physical_plan::aggregates::AggregateMode;
 
 use super::expr::column_names;
-use super::{Expr, Plan, as_final_aggregate, bare, is_wrapper, with_child};
+use super::is_wrapper;
+use crate::plan::prelude::*;
 use crate::report::{Role, Subject};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

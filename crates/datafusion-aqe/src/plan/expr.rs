@@ -1,20 +1,11 @@
 //! Questions about physical expressions, and moving them between schemas.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use itertools::Itertools;
 
 use super::lambda::portable;
-use super::{Expr, Plan};
+use crate::plan::prelude::*;
 
 pub(crate) fn column(schema: &Schema, index: usize) -> Expr {
     Arc::new(Column::new(schema.field(index).name(), index))

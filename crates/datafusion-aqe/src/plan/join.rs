@@ -1,20 +1,14 @@
 //! One description for DataFusion's four join operators.
 
-use std::sync::Arc;
-
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
+use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
 use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode,
-    SortMergeJoinExec,
+    CrossJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use itertools::Itertools;
 
-use super::expr::{as_column, column, columns_of, over_kept};
-use super::{Expr, Plan, is_wrapper, select};
+use super::expr::over_kept;
+use super::{is_wrapper, select};
+use crate::plan::prelude::*;
 use crate::report::{Role, Subject};
 
 /// A pair of columns that a join compares, by position in each input.

@@ -4,13 +4,9 @@
 //! the input changes, so a wider one collides with them. Only their order matters: numbered after
 //! any possible column, they can go anywhere.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::expressions::LambdaVariable;
 
-use super::Expr;
+use crate::plan::prelude::*;
 
 const PAST_ALL_COLUMNS: usize = 1_000_000;
 

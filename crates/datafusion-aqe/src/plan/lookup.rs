@@ -2,17 +2,9 @@
 //!
 //! Every pair that passes the condition is found by at least one lookup. Others may be found too.
 
-use std::sync::Arc;
+use datafusion::physical_expr::expressions::{CaseExpr, Column, case};
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{JoinSide, Result, ScalarValue};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, Literal, case};
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use itertools::Itertools;
-
-use super::expr::{binary, columns_of, substitute};
-use super::{Expr, is_exact, is_flat};
+use crate::plan::prelude::*;
 
 /// Each branch of an OR takes an index of its own.
 const MOST_BRANCHES: usize = 8;

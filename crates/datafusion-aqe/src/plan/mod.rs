@@ -7,6 +7,7 @@ pub(crate) mod lambda;
 pub(crate) mod lookup;
 pub(crate) mod names;
 pub(crate) mod order;
+pub(crate) mod prelude;
 pub(crate) mod scan;
 pub(crate) mod source;
 pub(crate) mod table_scan;

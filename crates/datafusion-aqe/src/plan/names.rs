@@ -1,13 +1,8 @@
 //! The names of a query's tables, which a physical plan keeps only for files.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::SchemaRef;
-use itertools::Itertools;
-
-use super::source::{as_file_scan, as_memory_scan};
+use super::leaves;
 use super::table_scan::TableScanExec;
-use super::{Plan, leaves};
+use crate::plan::prelude::*;
 
 /// What stays the same in a leaf when DataFusion's rules rebuild it.
 #[derive(Debug, PartialEq)]

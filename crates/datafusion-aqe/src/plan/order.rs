@@ -3,17 +3,11 @@
 //! A raw plan also claims the orders of its joins' probe sides, which a swap or a stage will not
 //! keep. Only an ORDER BY is a promise, and only for the keys that it names.
 
-use std::sync::Arc;
-
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
-use super::{Plan, only_child, with_child};
+use crate::plan::prelude::*;
 
 pub(crate) fn promised_order(raw: &Plan) -> Option<LexOrdering> {
     down_to_its_sort(raw)?.output_ordering().cloned()

@@ -1,21 +1,13 @@
 //! One description of a file scan, which each rule that changes a scan fills in.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{
-    FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource,
-};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, FileSource};
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 
-use super::expr::{column, columns_of, constant_value, substitute};
+use super::expr::constant_value;
 use super::source::{as_bare_file_scan, files, table_columns};
-use super::{Expr, Plan};
+use crate::plan::prelude::*;
 
 #[derive(Clone)]
 pub(crate) struct Scan {

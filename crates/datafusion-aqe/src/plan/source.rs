@@ -1,28 +1,23 @@
 //! What can be known about a plan's leaves without reading them.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::TreeNode;
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
 #[cfg(feature = "parquet")]
 use datafusion::datasource::physical_plan::ParquetSource;
-use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, FileScanConfig, JsonSource};
+use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, JsonSource};
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::functions_table::generate_series::{Empty, GenericSeriesState, TimestampValue};
 use datafusion::logical_expr::ExpressionPlacement;
 use datafusion::physical_plan::memory::LazyMemoryExec;
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::projection::ProjectionExpr;
 use object_store::memory::InMemory;
 use url::Url;
 
-use super::expr::as_column;
 use super::names::TableNames;
 use super::table_scan::TableScanExec;
 use super::text_source::TextSource;
-use super::{Expr, Plan, bare, is_wrapper, nodes, select};
+use super::{is_wrapper, select};
 use crate::compat::debug_text::start_of_debug;
+use crate::plan::prelude::*;
 
 pub(crate) fn as_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()

@@ -1,20 +1,15 @@
 //! A provider's scan as one leaf. Our rules do not look inside it, since its operators may depend on
 //! each other in ways that only the provider knows. It is opened just before DataFusion's rules run.
 
-use std::fmt;
-use std::sync::Arc;
-
 use datafusion::catalog::{ScanArgs, TableProvider};
-use datafusion::common::{Result, Statistics, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::common::Statistics;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr as LogicalExpr;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs, StatisticsContext,
-};
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
-use super::{Plan, leaf_methods, nodes, replace_nodes};
+use super::{leaf_methods, replace_nodes};
+use crate::plan::prelude::*;
 use crate::table::Allows;
 
 /// The call to `TableProvider::scan` that gave a plan. It had no limit.

@@ -1,22 +1,15 @@
 //! A scan of CSV or JSON that opens its files in another way.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::physical_plan::{FileOpener, FileScanConfig, FileSource};
+use datafusion::datasource::physical_plan::{FileOpener, FileSource};
 use datafusion::datasource::projection::{ProjectionOpener, SplitProjection};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::projection::ProjectionExprs;
-use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::file_compression_type::FileCompressionType;
 use object_store::ObjectStore;
 
-use super::{Expr, Plan};
+use crate::plan::prelude::*;
 
 /// How one partition of a scan reads.
 #[derive(Clone)]

@@ -1,11 +1,8 @@
 //! What a window's functions compute, for those that the rules know.
 
 use std::any::Any;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::arrow::array::Int64Array;
 use datafusion::functions_window::cume_dist::CumeDist;
 use datafusion::functions_window::lead_lag::WindowShift;
 use datafusion::functions_window::nth_value::NthValue;
@@ -13,20 +10,17 @@ use datafusion::functions_window::ntile::Ntile;
 use datafusion::functions_window::rank::Rank;
 use datafusion::functions_window::row_number::RowNumber;
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
-use datafusion::physical_expr::PhysicalSortExpr;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
     StandardWindowFunctionExpr,
 };
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
-use itertools::Itertools;
 
 use super::expr::{column_names, key_names};
-use super::{Expr, Plan, bare, is_wrapper, only_child, window_exprs};
+use super::is_wrapper;
 use crate::compat::debug_text::window_filter;
+use crate::plan::prelude::*;
 use crate::report::{Role, Subject};
 
 /// A `lag` or `lead` that reaches further is left to DataFusion.

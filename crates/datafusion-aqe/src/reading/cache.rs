@@ -2,24 +2,16 @@
 //!
 //! An entry is one whole column of one row group, of one version of a file in one instance of a store.
 
-use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use datafusion::arrow::array::{ArrayData, ArrayRef};
-use datafusion::arrow::datatypes::FieldRef;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::arrow::array::ArrayData;
 use datafusion::execution::cache::cache_manager::CacheManager;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::future::{BoxFuture, Shared, WeakShared};
-use futures::{FutureExt, TryFutureExt};
+use futures::future::{Shared, WeakShared};
 use moka::sync::Cache;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
-use parking_lot::Mutex;
 
+use crate::common::*;
 use crate::memory::{Broker, Reclaim, shares};
 use crate::stage::tasks::spawn;
 

@@ -1,32 +1,24 @@
 //! Reads a row group from the column cache, and has DataFusion decode what is not there.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch};
+use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::compute::{filter, filter_record_batch};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::RowGroupAccess;
-use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder, ParquetSource};
-use datafusion::execution::TaskContext;
+use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::future::try_join_all;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use itertools::Itertools;
 
 use super::cache::{Column, Key};
 use super::exec::{self, Batches};
 use super::parts::{Group, Part, Scan};
 use crate::operators::ScanHintExpr;
-use crate::plan::expr::{columns_of, over_kept, passing_rows};
+use crate::plan::expr::{over_kept, passing_rows};
+use crate::plan::prelude::*;
 use crate::plan::source::as_parquet;
-use crate::plan::{Expr, batch_of};
 
 /// A scan that wants less of a row group than one row in this many is a lookup.
 const ROWS_FOR_EACH_LOOKED_UP: usize = 4;

@@ -4,31 +4,20 @@
 //! in order. It goes deeper whenever its reader has to wait, as far as its memory and the store allow.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
+use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::datasource::source::DataSource;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::future::{BoxFuture, Shared, ready};
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
+use futures::future::{Shared, ready};
+use futures::stream::BoxStream;
 
 use super::cached_part;
 use super::pace::Pace;
 use super::parts::{Part, Scan};
 use super::source::Source;
 use crate::memory::{shares, size_of_pool};
-use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, no_expressions};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 use crate::stage::tasks::spawn;
 
 /// The row groups that wait for their turn. One may always, whatever its size.

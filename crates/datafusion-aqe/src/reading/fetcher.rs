@@ -2,22 +2,15 @@
 //!
 //! Each request is a task that ends by itself, so no paused scan holds a connection or a permit.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::VecDeque;
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, Result, exec_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
-use futures::future::{BoxFuture, Shared, try_join_all};
-use futures::{FutureExt, TryFutureExt};
-use itertools::Itertools;
+use futures::future::{Shared, try_join_all};
 use object_store::path::Path;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::pace::{MOST_REQUESTS, Pace};
+use crate::common::*;
 use crate::memory::shares::{self, KEPT_AFTER_READING};
 use crate::memory::size_of_pool;
 use crate::stage::tasks::spawn;

@@ -12,16 +12,9 @@ mod parts;
 mod source;
 mod warm_up;
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
+use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetFileReaderFactory};
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::execution::TaskContext;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::future::BoxFuture;
-use parking_lot::Mutex;
 
 pub(crate) use cache::forget_dead_runtimes;
 pub(crate) use exec::{Manner, ReadAheadExec};
@@ -30,7 +23,6 @@ pub(crate) use parts::OnOpen;
 
 use crate::config::AdaptiveOptions;
 use crate::memory::Broker;
-use crate::plan::Plan;
 use crate::plan::names::TableNames;
 use crate::plan::source::{
     as_bare_file_scan, as_parquet, files, has_own_parquet_reader, is_remote,
@@ -39,6 +31,8 @@ use crate::stats::traffic::Traffic;
 use cache::ColumnCache;
 use fetcher::Fetcher;
 use source::Source;
+
+use crate::plan::prelude::*;
 
 /// What the scans of one query share.
 pub(crate) struct Reads {

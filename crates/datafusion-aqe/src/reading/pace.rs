@@ -1,12 +1,8 @@
 //! Each store's delay and rate, as its requests have shown them. They outlive the query.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use datafusion::datasource::physical_plan::FileScanConfig;
-use parking_lot::Mutex;
-
+use crate::common::*;
 use crate::plan::source::is_remote;
 
 pub(super) const MOST_REQUESTS: u32 = 64;

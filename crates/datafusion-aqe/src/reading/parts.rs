@@ -1,11 +1,5 @@
 //! Divides a file into the parts that are opened apart: one for each row group that may be read.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::physical_plan::parquet::{
     PagePruningAccessPlanFilter, ParquetAccessPlan, ParquetFileMetrics, ParquetRowSelection,
     RowGroupAccess, RowGroupAccessPlanFilter, apply_file_schema_type_coercions,
@@ -15,15 +9,14 @@ use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_optimizer::pruning::{FilePruner, PruningPredicateBuilder};
-use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
 use super::cache::Version;
 use super::source::{Footer, Source};
 use crate::failure::StoreFailure;
-use crate::plan::expr::columns_of;
+use crate::plan::prelude::*;
 use crate::plan::source::as_parquet;
-use crate::plan::{Expr, is_exact, values_of};
+use crate::plan::values_of;
 
 /// On a file whose footer was not at hand when its scan was planned: the rows to read of it, or `None`.
 #[derive(Clone)]

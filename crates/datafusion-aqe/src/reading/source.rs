@@ -1,24 +1,17 @@
 //! The readers that DataFusion's decoder gets. They wrap the scan's own.
 
-use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
-
 use bytes::Bytes;
-use datafusion::common::Result;
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
 use object_store::{GetOptions, ObjectStore};
 
 use super::cache::ColumnCache;
 use super::fetcher::{Fetcher, Request, changed};
+use crate::common::*;
 use crate::compat::debug_text::may_decrypt;
 use crate::stats::traffic::Traffic;
 

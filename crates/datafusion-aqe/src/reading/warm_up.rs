@@ -1,17 +1,11 @@
 //! Fetches the start of a scan whose turn comes later, while the stages before it run.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
-use futures::{FutureExt, StreamExt, stream};
-use itertools::Itertools;
 
 use super::Reads;
 use super::pace::Pace;
 use super::parts::Scan;
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::plan::source::files;
 use crate::stage::tasks::spawn;
 

@@ -1,15 +1,11 @@
 //! The report as one self-contained page.
 
-use std::collections::HashMap;
-use std::time::Duration;
-
-use datafusion::common::{DataFusionError, Result};
-use itertools::Itertools;
 use minijinja::{Environment, Value, context};
 
 use super::graph::graph;
 use super::units::{count, size, time};
 use super::{Decision, PlanNode, QueryReport, TaskGroup, TaskReport, Usage, median};
+use crate::common::*;
 
 /// A task is marked if it takes this many times its group's median, and a visible part of the query.
 const STRAGGLER_RATIO: f64 = 2.5;

@@ -1,9 +1,9 @@
 //! The report as versioned JSON.
 
-use datafusion::common::{DataFusionError, Result, exec_err};
 use serde::{Deserialize, Serialize};
 
 use super::QueryReport;
+use crate::common::*;
 
 /// Raised only when a field changes its meaning. Adding a field does not change it.
 const VERSION: u32 = 1;

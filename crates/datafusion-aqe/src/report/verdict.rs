@@ -1,13 +1,9 @@
 //! A report's first lines: where the time went, why, and what to try.
 
-use std::fmt;
-use std::time::Duration;
-
-use itertools::Itertools;
-
 use super::causes::{Facts, time_of};
 use super::units::{count, size, time};
 use super::{PlanNode, QueryReport, Usage};
+use crate::common::*;
 
 const COSTLIEST_SHOWN: usize = 3;
 /// A query that ends sooner needs no advice.

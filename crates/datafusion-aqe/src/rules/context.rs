@@ -1,25 +1,17 @@
 //! What every rule may know of the query that it plans.
 
 use std::num::NonZero;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::sync::LazyLock;
 
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Measure;
 use super::optimizer::FragmentOptimizer;
-use super::rule::Site;
-use crate::config::AdaptiveOptions;
 use crate::memory::{Account, Claim, JoinMemory, MemoryGrant, shares};
 use crate::operators::SealedExec;
-use crate::plan::Plan;
-use crate::report::{Decision, Declined, Objection, Quoting};
-use crate::stats::estimate::{Certainty, Estimate};
+use crate::report::{Declined, Quoting};
+use crate::rules::prelude::*;
 
 /// What a backend can do.
 #[derive(Debug, Clone, Copy)]

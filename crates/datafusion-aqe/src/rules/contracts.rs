@@ -1,10 +1,8 @@
 //! The checks that DataFusion's planner makes around its rules. It keeps them private.
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Result, internal_err};
 use datafusion::physical_plan::execution_plan::InvariantLevel;
 
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
 
 /// A rule may only find that a column holds no NULL.
 pub(super) fn check_schema(before: &Schema, after: &Schema) -> Result<()> {

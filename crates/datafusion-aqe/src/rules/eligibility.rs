@@ -1,34 +1,26 @@
 //! Whether a plan is adapted at all.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
-use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
-use itertools::Itertools;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use super::costs::{PAIRS_WORTH_SPARING, ROWS_WORTH_SKIPPING};
-use super::estimator::estimate;
 use super::exchange::exchange_keys;
 use super::recursion::{has_recursion, may_be_endless, outside_recursions};
-use super::rule::{Listed, Site};
+use super::rule::Listed;
 use super::scan::skipping::rows_skipped;
 use super::{
     AFTER_DATAFUSION, AFTER_INPUTS, BEFORE_INPUTS, Capabilities, LAST, ON_FRAGMENT, ON_QUERY,
     ON_SCANS,
 };
 use crate::compat::fragile_types;
-use crate::config::AdaptiveOptions;
 use crate::plan::join::{JoinNode, is_join};
-use crate::plan::source::{as_file_scan, as_memory_scan, is_remote, is_remote_scan, stored_bytes};
-use crate::plan::{Plan, as_plain_filter, is_flat, leaves, nodes};
+use crate::plan::leaves;
+use crate::plan::source::{is_remote, is_remote_scan, stored_bytes};
 use crate::report::StaticReason;
+use crate::rules::prelude::*;
 use crate::stage::data_size;
-use crate::stats::estimate::Certainty;
 
 /// Planning recurses, and estimates each subplan once for each ancestor that runs as a stage.
 const MAX_DEPTH: usize = 160;

@@ -7,27 +7,12 @@
 //! a JOIN empty   =>   empty            a LEFT JOIN empty   =>   a, with NULLs
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{JoinSide, JoinType, Result, ScalarValue};
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::union::UnionExec;
 
-use super::PlanningContext;
-use super::rule::{Outcome, Rule, Site};
 use crate::operators::is_passthrough;
-use crate::plan::expr::column;
-use crate::plan::{Plan, project_as, window_exprs};
-use crate::report::{Decision, DecisionKind, Role, Subject};
+use crate::rules::prelude::*;
 
 pub(super) struct EmptyInput {
     /// Of a union.

@@ -1,33 +1,23 @@
 //! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
 //! say nothing of the work behind a result, which is what decides what to run first.
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
-use datafusion::common::{JoinSide, JoinType, ScalarValue};
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::physical_expr::split_conjunction;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
-use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::aggregates::AggregateInputMode;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
-use itertools::Itertools;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use super::selectivity::kept_share;
 use crate::operators::{
     KeyFilterExpr, ReuseExec, SealedExec, StageReadExec, StreamExec, is_passthrough, only_retypes,
     sorts_or_windows,
 };
-use crate::plan::expr::{as_column, columns_of};
 use crate::plan::join::JoinNode;
-use crate::plan::source::{as_file_scan, stored_bytes};
-use crate::plan::{Expr, Plan, as_plain_filter, nodes, window_exprs};
+use crate::plan::source::stored_bytes;
+use crate::rules::prelude::*;
 use crate::stats::cardinality::{JoinFacts, JoinSize};
-use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate, MAX_ROWS};
+use crate::stats::estimate::MAX_ROWS;
 use crate::stats::keys::integer;
 
 const GUESSED_LIST_LENGTH: f64 = 10.0;

@@ -1,19 +1,14 @@
 //! Makes a fragment whose joins are decided ready to run.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use datafusion::common::Result;
-
-use super::estimator::estimate;
 use super::layout::coalesce;
 use super::runner::{on_every_node, on_root, on_topmost};
-use super::{AFTER_DATAFUSION, LAST, ON_FRAGMENT, ON_SCANS, PlanningContext};
+use super::{AFTER_DATAFUSION, LAST, ON_FRAGMENT, ON_SCANS};
 use crate::compat::after_rules;
 use crate::plan::source::{is_remote_scan, keeps_request_open};
 use crate::plan::window::takes_rows_as_they_come;
-use crate::plan::{Plan, nodes};
-use crate::report::{Decision, DecisionKind};
+use crate::rules::prelude::*;
 
 /// For this process, with as many partitions as its size calls for.
 pub(crate) async fn prepare(context: &Arc<PlanningContext>, fragment: Plan) -> Result<Plan> {

@@ -1,8 +1,6 @@
 //! Whether a kind of rewrite may be made: its option, and what it needs of the backend.
 
-use super::PlanningContext;
-use crate::config::AdaptiveOptions;
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::prelude::*;
 
 /// The objection of its option, if that is off.
 pub(super) fn turned_off(kind: DecisionKind, options: &AdaptiveOptions) -> Option<Objection> {

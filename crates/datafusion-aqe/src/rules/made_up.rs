@@ -1,26 +1,16 @@
 //! Facts for the rules' tests, which stand in for running anything.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use parking_lot::Mutex;
 
 use super::optimizer::FragmentOptimizer;
-use super::{Capabilities, DecisionLog, Measure, PlanningContext};
-use crate::config::AdaptiveOptions;
+use super::{Capabilities, DecisionLog, Measure};
 use crate::operators::StageReadExec;
-use crate::plan::Plan;
-use crate::report::{Decision, Declined, StageReport};
+use crate::report::{Declined, StageReport};
+use crate::rules::prelude::*;
 use crate::stage::{Chunk, Stage, StageOutcome, StageSpec};
-use crate::stats::estimate::{Certainty, Estimate};
 use crate::stats::keys::KeySet;
 use crate::stats::{Sample, Size};
 

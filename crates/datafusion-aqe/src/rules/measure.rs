@@ -1,13 +1,8 @@
 //! All that a rule may do to learn something. The driver implements it, and so do made-up facts.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 
-use super::PlanningContext;
-use crate::plan::Plan;
+use crate::rules::prelude::*;
 use crate::stage::{Stage, StageOutcome, StageSpec};
 use crate::stats::Sample;
 use crate::stats::keys::KeySet;

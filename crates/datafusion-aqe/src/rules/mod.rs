@@ -22,6 +22,7 @@ mod measure;
 mod narrow;
 pub(crate) mod optimizer;
 mod peek;
+mod prelude;
 mod reader;
 mod recursion;
 mod region;

@@ -7,32 +7,17 @@
 //! lower(city) LIKE '%ham%'   =>   tested once for each city      price * (1 - discount)   =>   in 64 bits
 //! ```
 
-use std::sync::Arc;
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::{Column, InListExpr, LikeExpr};
+use datafusion::physical_plan::filter::FilterExecBuilder;
+use datafusion::physical_plan::projection::ProjectionExpr;
 
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, Literal};
-use datafusion::physical_expr::{Partitioning, ScalarFunctionExpr, split_conjunction};
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use itertools::Itertools;
-
-use super::PlanningContext;
 use super::costs::ROWS_WORTH_TUNING;
-use super::estimator::estimate;
-use super::rule::{Outcome, Rule, Site};
 use super::scan::skipping::rows_skipped;
-use crate::config::AdaptiveOptions;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
-use crate::plan::expr::columns_of;
-use crate::plan::source::as_file_scan;
-use crate::plan::{Expr, Plan, as_plain_filter, bare, leaves, only_child};
-use crate::report::{Decision, DecisionKind, Role, Subject};
-use crate::safety::{can_fail, is_movable};
+use crate::plan::leaves;
+use crate::rules::prelude::*;
+use crate::safety::is_movable;
 
 /// The one text column that `part` reads, if testing it takes longer than looking its view up.
 fn costly_text_of(part: &Expr, schema: &Schema) -> Option<usize> {

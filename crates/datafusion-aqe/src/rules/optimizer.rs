@@ -1,12 +1,7 @@
 //! Turns a raw plan into one that can run, with the session's own rules.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::execution_plan::InvariantLevel;
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 
 use super::Capabilities;
@@ -15,12 +10,12 @@ use super::scan::skipping::has_many_small_files;
 use crate::compat::nested_loop_spill::keep_joins_in_memory;
 use crate::compat::stale_state::fresh;
 use crate::compat::{self, interleave};
-use crate::config::AdaptiveOptions;
 use crate::operators::{FenceExec, IndexJoinExec};
 use crate::plan::names::TableNames;
-use crate::plan::source::{as_file_scan, is_remote};
+use crate::plan::source::is_remote;
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, bare, is_wrapper, nodes, only_child, replace_nodes};
+use crate::plan::{is_wrapper, replace_nodes};
+use crate::rules::prelude::*;
 use crate::stats::keys::KeyValues;
 
 pub(crate) type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;

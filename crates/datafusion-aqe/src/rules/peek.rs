@@ -1,21 +1,12 @@
 //! What the rules for aggregates and windows share: whether they may apply, and a look at the first
 //! rows of their input. Those rows are kept, so the input is read once.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Result, internal_datafusion_err};
-
-use super::PlanningContext;
 use super::costs::ROWS_WORTH_A_LOOK;
 use super::estimator::combinations;
-use super::subplan::{Peeked, Rows, Subplan, is_plain_scan};
-use crate::config::AdaptiveOptions;
-use crate::plan::expr::columns_of;
-use crate::plan::{Expr, Plan, is_exact, is_flat, values_of};
-use crate::report::Objection;
+use super::subplan::{Peeked, Rows, is_plain_scan};
+use crate::plan::values_of;
+use crate::rules::prelude::*;
 use crate::stats::Sample;
-use crate::stats::estimate::{Certainty, Estimate};
 use crate::stats::spread::Spread;
 
 pub(super) const SMALL_SAMPLE: usize = 8192;

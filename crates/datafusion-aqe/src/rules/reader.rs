@@ -1,17 +1,12 @@
 //! What the operators above a plan will do with its rows.
 
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::aggregates::AggregateMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use itertools::Itertools;
 
-use super::Demand;
 use super::window::top_n::{UpperBound, upper_bounds};
 use crate::plan::aggregate::Extreme;
-use crate::plan::expr::{as_column, columns_of};
 use crate::plan::window::{Ranking, Window, WindowCall};
-use crate::plan::{Expr, Plan, as_plain_filter, only_child, window_exprs};
+use crate::rules::prelude::*;
 use crate::safety::has_movable_expressions;
 
 #[derive(Debug, Clone)]

@@ -7,18 +7,10 @@
 //! a JOIN Recursive   =>   a JOIN Sealed: DataFusion's plan for the recursion
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 
 use super::reader::Reader;
-use super::rule::{Outcome, Rule, Site};
-use super::{Demand, PlanningContext};
-use crate::plan::{Plan, nodes};
-use crate::stats::estimate::Estimate;
+use crate::rules::prelude::*;
 
 pub(super) fn has_recursion(plan: &Plan) -> bool {
     nodes(plan).any(|node| node.is::<RecursiveQueryExec>())

@@ -1,17 +1,13 @@
 //! Walks a raw plan and decides its joins, aggregates and windows, running whatever that takes.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 
 use super::reader::Reader;
 use super::runner::{on_every_node, on_node, on_root};
-use super::{AFTER_INPUTS, BEFORE_INPUTS, BEFORE_REGIONS, Demand, ON_QUERY, PlanningContext};
-use crate::plan::{Plan, only_child};
+use super::{AFTER_INPUTS, BEFORE_INPUTS, BEFORE_REGIONS, ON_QUERY};
+use crate::rules::prelude::*;
 use crate::stage::tasks::side_by_side;
 
 /// A whole query's last fragment.

@@ -1,17 +1,11 @@
 //! What a rule is.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 
+use super::Capabilities;
 use super::reader::Reader;
-use super::{Capabilities, PlanningContext};
-use crate::config::AdaptiveOptions;
-use crate::plan::Plan;
-use crate::report::{Decision, Figure, Objection, Quantity};
+use crate::report::Figure;
+use crate::rules::prelude::*;
 use crate::stats::spread::Spread;
 
 /// A rewrite of one node. A value of the type is a place where it applies.

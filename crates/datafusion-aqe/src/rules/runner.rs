@@ -1,17 +1,11 @@
 //! Applies lists of rules: it tests each one's option and needs, and reports what came of it.
 
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, internal_datafusion_err};
-use itertools::Itertools;
-
-use super::PlanningContext;
 use super::contracts::check_schema;
 use super::reader::Reader;
-use super::rule::{Listed, Outcome, Rule, Site};
-use crate::plan::{Plan, map_children, nodes};
+use super::rule::Listed;
+use crate::rules::prelude::*;
 use crate::stage::tasks::side_by_side;
 
 async fn apply(rule: Box<dyn Rule>, node: Plan, context: Arc<PlanningContext>) -> Result<Outcome> {

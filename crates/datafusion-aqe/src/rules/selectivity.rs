@@ -1,18 +1,11 @@
 //! Rules of thumb for the share of rows that a predicate keeps. They only choose what to measure.
 
-use std::ops::RangeInclusive;
-
-use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+    InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NotExpr,
 };
-use datafusion::physical_expr::split_conjunction;
-use itertools::Itertools;
 
 use crate::operators::{IndexedExpr, KeyFilterExpr};
-use crate::plan::Expr;
-use crate::plan::expr::as_column;
-use crate::stats::estimate::ColumnEstimate;
+use crate::rules::prelude::*;
 use crate::stats::keys::integer;
 
 const ONE_VALUE: f64 = 0.1;

@@ -8,25 +8,14 @@
 //!   SortExec                =>     FastSortExec
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use itertools::Itertools;
 
-use super::PlanningContext;
-use super::estimator::estimate;
 use super::peek::is_large;
-use super::rule::{Outcome, Rule, Site};
 use super::scan::skipping::top_k_skips_most;
 use crate::memory::shares;
 use crate::operators::{FastSortExec, StageReadExec};
 use crate::plan::expr::{column_names, key_names};
-use crate::plan::{Plan, bare, is_flat};
-use crate::report::{Decision, DecisionKind, Role, Subject};
+use crate::rules::prelude::*;
 
 /// A smaller heap stays in cache.
 const ROWS_OF_SLOW_HEAP: usize = 16_384;

@@ -1,23 +1,14 @@
 //! A part of the plan with its estimate: a finished stage, or a plan that has yet to run.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-
-use super::estimator::{combinations, estimate};
+use super::empty;
+use super::estimator::combinations;
 use super::peek::SMALL_SAMPLE;
-use super::{PlanningContext, empty};
 use crate::operators::{StageReadExec, is_passthrough};
-use crate::plan::expr::columns_of;
 use crate::plan::source::is_scan;
-use crate::plan::{Expr, Plan, as_plain_filter, nodes};
+use crate::rules::prelude::*;
 use crate::safety::is_repeatable;
 use crate::stage::tasks::side_by_side;
 use crate::stage::{Shuffle, Stage, StageOutcome, StageSpec};
-use crate::stats::estimate::Estimate;
 use crate::stats::spread::Spread;
 use crate::stats::{Sample, Size};
 

@@ -1,19 +1,12 @@
 //! Runs scalar subqueries first, and fills their slots, which any stage of the query may then read.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
 use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::scalar_subquery::{ScalarSubqueryExec, ScalarSubqueryLink};
 
+use super::empty;
 use super::resolve::resolve;
-use super::rule::{Outcome, Rule, Site};
-use super::subplan::Subplan;
-use super::{Demand, PlanningContext, empty};
-use crate::plan::Plan;
+use crate::rules::prelude::*;
 use crate::stage::tasks::side_by_side;
 
 pub(super) struct RunSubqueries {

@@ -1,14 +1,9 @@
 //! The least memory in which a query can get on: its scans' buffers, and one task of each operator.
 
-use datafusion::physical_plan::sorts::sort::SortExec;
-
-use super::PlanningContext;
-use super::estimator::estimate;
 use super::scan::rows_of_largest_group;
 use super::scan::skipping::rows_skipped;
 use crate::plan::join::JoinNode;
-use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, as_final_aggregate, nodes, window_exprs};
+use crate::rules::prelude::*;
 
 /// A row group is held as it is stored, beside its pages and the batches on their way up.
 const COPIES_IN_A_SCAN: f64 = 1.5;

@@ -1,16 +1,13 @@
 //! Reports on a session's queries, and `EXPLAIN ADAPTIVE`.
 
-use std::sync::Arc;
-
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::SessionContext;
 #[cfg(feature = "sql")]
-use datafusion::{common::Result, prelude::DataFrame};
+use datafusion::prelude::DataFrame;
+use datafusion::prelude::SessionContext;
 
 use crate::backend;
 use crate::config::AdaptiveOptions;
 use crate::exec::{AdaptiveExec, WholeExec, unwatched_report};
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::report::QueryReport;
 use crate::rules::eligibility;
 

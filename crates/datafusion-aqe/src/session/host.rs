@@ -14,17 +14,15 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
-use datafusion::physical_plan::{ExecutionPlanProperties, displayable};
-use itertools::Itertools;
+use datafusion::physical_plan::displayable;
 
-use crate::plan::{Plan, is_wrapper, nodes, only_child, with_child};
+use crate::plan::is_wrapper;
+use crate::plan::prelude::*;
 use crate::rules::optimizer::{Rule, finished_before_wrappers, static_plan};
 
 /// Declares that a physical rule of yours is right on any part of a plan, and not only on the whole.

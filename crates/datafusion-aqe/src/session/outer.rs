@@ -3,14 +3,9 @@
 //! Whoever puts an operator of their own at a plan's root may search the plan for it after the run,
 //! as Delta Lake does for its row counts, and for its other operators further down.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::AggregateExec;
-
 use super::tables::Scans;
 use crate::plan::join::is_join;
-use crate::plan::{Plan, map_children, nodes};
+use crate::plan::prelude::*;
 use crate::safety::is_foreign;
 
 /// All of `query`, unless someone else's operator lies above its joins and aggregates. Then the

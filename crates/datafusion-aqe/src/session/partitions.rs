@@ -1,16 +1,10 @@
 //! How many partitions DataFusion's own plan would have. A caller may count on that number.
 
-use std::sync::Arc;
-
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::plan::expr::as_column;
-use crate::plan::{Plan, as_final_aggregate};
+use crate::plan::prelude::*;
 use crate::rules::optimizer::Rule;
 
 /// `rules` are all DataFusion's.

@@ -2,21 +2,17 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use async_trait::async_trait;
 use datafusion::catalog::{CatalogProviderList, Session};
+use datafusion::common::DFSchema;
 use datafusion::common::display::{PlanType, StringifiedPlan};
-use datafusion::common::{DFSchema, Result};
 use datafusion::config::TableOptions;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::registry::ExtensionTypeRegistryRef;
-use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, WindowUDF};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_plan::explain::ExplainExec;
 use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -31,7 +27,7 @@ use crate::compat::{partition_folders, unfiltered_changes, widened_types};
 use crate::config::AdaptiveOptions;
 use crate::exec::{Cause, Statement, WholeExec};
 use crate::plan::names::TableNames;
-use crate::plan::{Expr, Plan};
+use crate::plan::prelude::*;
 use crate::report::StaticReason;
 use crate::rules::optimizer::Rule;
 use crate::write::with_careful_inner_sinks;

@@ -1,19 +1,10 @@
 //! The physical optimizer rule that puts an [`AdaptiveExec`] over a raw plan.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use itertools::Itertools;
-use parking_lot::Mutex;
 
 use super::host::{Inspection, is_datafusions};
 use super::outer::{adaptable_parts, with_part};
@@ -25,8 +16,8 @@ use crate::compat::{after_rules, mend_statement};
 use crate::config::AdaptiveOptions;
 use crate::exec::{AdaptiveExec, Cause, PlanningTime, Query, Statement, WholeExec};
 use crate::memory::size_of_pool;
+use crate::plan::prelude::*;
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, nodes, with_child};
 use crate::report::StaticReason;
 use crate::rules::eligibility;
 use crate::rules::estimator::estimate;

@@ -1,18 +1,12 @@
 //! Puts a write's sink at the root, with the order that its statement or table asks for and no other.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::plan::order::promised_order;
-use crate::plan::{Plan, bare, only_child, with_child};
+use crate::plan::prelude::*;
 use crate::write::unordered_copy;
 
 /// What only the logical plan tells of a write.

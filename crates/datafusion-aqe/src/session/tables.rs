@@ -1,19 +1,11 @@
 //! Watches DataFusion plan each table's scan, to learn its name, its time and what it allows.
 
-use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
-use parking_lot::Mutex;
+use datafusion::logical_expr::{Expr, TableType};
 
+use crate::common::*;
 use crate::compat::debug_text::type_name;
 use crate::plan::names::TableNames;
 use crate::plan::source::{as_file_scan, as_memory_scan};

@@ -1,17 +1,11 @@
 //! Makes a batch hold only its own rows, so that its size is true and it pins nothing else.
 
-use std::sync::Arc;
-
 use arrow_select::dictionary::garbage_collect_any_dictionary;
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, StructArray, UInt64Array,
-    make_array,
-};
+use datafusion::arrow::array::{GenericByteViewArray, StructArray, UInt64Array, make_array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{ByteViewType, DataType};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::ByteViewType;
 
-use crate::plan::batch_of;
+use crate::plan::prelude::*;
 
 /// Waste under this many bytes is cheaper to keep than to copy away.
 const SLACK: usize = 256;

@@ -1,19 +1,14 @@
 //! Gathers the keys of a finished stage. Each task takes a share of the rows, and their sets are merged.
 
-use std::collections::HashSet;
 use std::pin::pin;
-use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::Accumulator;
-use futures::TryStreamExt;
-use itertools::Itertools;
 
 use super::tasks::side_by_side;
 use super::{ReadSpec, Slice, Stage, StageStore, load};
-use crate::plan::{is_flat, values_of};
+use crate::plan::prelude::*;
+use crate::plan::values_of;
 use crate::stats::keys::{KeySet, KeyValues, MOST_LISTED, MOST_PRUNED_BY};
 
 const MOST_ROWS_TO_LIST: usize = 4096;

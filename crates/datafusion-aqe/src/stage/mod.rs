@@ -13,13 +13,6 @@ mod store;
 pub(crate) mod tasks;
 pub(crate) mod writer;
 
-use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-
 pub(crate) use compact::{compact, data_size, fixed_size};
 pub(crate) use object::is_stage_store_error;
 pub(crate) use partitioner::{Shuffle, interleave};
@@ -29,6 +22,7 @@ pub(crate) use runner::{RemoteMetrics, StageOutcome, StageRunner, StageSpec, Tas
 pub(crate) use spill::read_file;
 pub(crate) use store::{Chunk, StageStore};
 
+use crate::common::*;
 use crate::stats::keys::{self, KeyProfile};
 use crate::stats::{Sample, Size};
 

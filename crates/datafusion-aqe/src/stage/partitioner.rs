@@ -1,13 +1,11 @@
 //! Divides rows by the hash of their keys. DataFusion's partitioner has a fixed seed, so it cannot
 //! split its own output again, and makes a slice of each batch for each partition.
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave_record_batch;
-use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::compact::data_size;
-use crate::plan::{Expr, batch_of};
+use crate::plan::prelude::*;
 use crate::stats::keys::{KeyProfiler, hash_keys, partition_of, spread_nulls};
 
 /// How a stage's rows are divided.

@@ -1,16 +1,11 @@
 //! Which rows of a stage a task reads, and loading them.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::common::{DataFusionError, Result, internal_err};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
+use futures::Stream;
 
 use super::Stage;
 use super::store::Chunk;
+use crate::common::*;
 use crate::stats::Size;
 
 /// Spilled batches are fetched about this much at a time.

@@ -4,19 +4,14 @@
 //! may need the same permit or connection. So such a stream is not paused. It runs on into the stage
 //! store until it ends, is dropped or has a reader, and from then on it streams as in stock.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::tasks::spawn;
 use super::writer::{TaskOutput, TaskWriter};
 use super::{Slice, StageStore, load};
+use crate::common::*;
 use crate::plan::relabel;
 
 /// What a stream may keep from others while no one polls it.

@@ -1,25 +1,19 @@
 //! Runs a stage in this process, as tokio tasks: one for each partition of its plan.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::Poll;
-use std::time::Instant;
 
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::metrics::MetricsSet;
-use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tracing::Instrument;
 
 use super::tasks::spawn_all;
 use super::writer::{TaskOutput, TaskWriter};
 use super::{Holds, Remainder, Shuffle, Stage, StageStore};
-use crate::plan::{Plan, relabel};
+use crate::plan::prelude::*;
+use crate::plan::relabel;
 use crate::report::{StageReport, TaskReport};
 use crate::stats::keys::KeyProfile;
 

@@ -1,25 +1,21 @@
 //! Stage output outside memory. Each batch is one Arrow IPC stream, so that it can be read alone,
 //! and many are written end to end in one file or object.
 
-use std::fmt;
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use datafusion::common::{Result, exec_err, resources_err};
+use datafusion::common::resources_err;
+use datafusion::execution::DiskManager;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter};
-use datafusion::execution::{DiskManager, TaskContext};
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::object::{ObjectTarget, StageObject, store_error};
 use super::tasks::spawn_blocking;
 use crate::byte_size::ByteSize;
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 
 /// An object is sent once it is this large.

@@ -1,22 +1,13 @@
 //! Where a query's stage output lives: in memory while the pool allows, and spilled after that.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Weak};
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use futures::FutureExt;
 use futures::future::OptionFuture;
-use itertools::Itertools;
-use parking_lot::Mutex;
 
 use super::Stage;
 use super::compact::compact;
 use super::object::ObjectTarget;
 use super::spill::{Extent, SpillTarget, Spiller};
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 use crate::memory::{Account, Broker, Claim, shares};
 use crate::stats::Size;

@@ -1,12 +1,11 @@
 //! Running work as tokio tasks, which are cancelled when they are dropped.
 
 use datafusion::common::runtime::{SpawnedTask, trace_future};
-use datafusion::common::{DataFusionError, Result};
-use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio::task::JoinError;
 use tracing::Instrument;
+
+use crate::common::*;
 
 pub(crate) fn join_error(error: JoinError) -> DataFusionError {
     DataFusionError::ExecutionJoin(Box::new(error))

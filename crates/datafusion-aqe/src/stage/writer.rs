@@ -1,15 +1,9 @@
 //! Stores what one task of a stage produces.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryReservation;
-
 use super::partitioner::{Partitioner, Shuffle};
 use super::spill::Spiller;
 use super::store::{Chunk, StageStore};
+use crate::common::*;
 use crate::report::TaskReport;
 use crate::stats::Size;
 use crate::stats::keys::KeyProfiler;

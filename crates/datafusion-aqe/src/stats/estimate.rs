@@ -1,9 +1,6 @@
 //! What we believe about a plan's output.
 
-use std::ops::RangeInclusive;
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Schema};
+use crate::common::*;
 
 /// Taken for a source that says nothing of its size. Look-ahead corrects it.
 const UNKNOWN_ROWS: f64 = 200_000.0;

@@ -1,13 +1,10 @@
 //! How rows fall into groups, judged from a sample.
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use itertools::Itertools;
 
 use super::Sample;
 use super::keys::hash_keys;
-use crate::plan::Expr;
+use crate::plan::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Spread {

@@ -4,17 +4,9 @@
 //! partitions are written as they come. The rows of the others are gathered in the stage store, and
 //! written a few partitions at a time.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
-use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::metrics::MetricBuilder;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use tokio::sync::Semaphore;
 
 use super::Write;
@@ -22,6 +14,7 @@ use super::files::Files;
 use super::folders::Folders;
 use super::series::{Series, finish_all};
 use super::sink::{file_config, row_group_rows};
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 use crate::memory::shares;
 use crate::report::{Decision, DecisionKind, Role, Subject};

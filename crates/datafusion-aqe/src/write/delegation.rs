@@ -3,15 +3,11 @@
 //! A task leaves its files in a hidden folder, and gives their names as its rows. Only one attempt's
 //! rows reach the client, which publishes those files and deletes all others.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
-use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::izip;
 use object_store::path::Path;
@@ -22,8 +18,7 @@ use super::series::BYTES_FOR_A_LANE;
 use super::sink::{file_config, unordered_copy};
 use super::staging::Staging;
 use crate::memory::copy_of;
-use crate::plan::expr::column;
-use crate::plan::{Expr, Plan};
+use crate::plan::prelude::*;
 use crate::report::Objection;
 
 /// S3 copies no larger object in one request.

@@ -1,20 +1,13 @@
 //! The files of one write.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, internal_err};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::TaskContext;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use object_store::path::Path;
 use tokio::sync::mpsc;
 
 use super::sink::{file_config, write_file};
 use super::size::Sizer;
 use super::staging::Staging;
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 use crate::memory::{Overdraft, QueryMemory, shares, with_pool};
 use crate::stage::tasks::spawn;

@@ -1,17 +1,12 @@
 //! Finds the partition of each row of a partitioned write.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::{HashMap, Result};
+use datafusion::common::HashMap;
 use datafusion::datasource::physical_plan::{FileGroup, FileSinkConfig};
-use datafusion::execution::TaskContext;
-use itertools::Itertools;
 use object_store::path::Path;
 
 use super::sink::folder_of;
+use crate::common::*;
 use crate::compat::null_folders;
 
 pub(super) struct Folders {

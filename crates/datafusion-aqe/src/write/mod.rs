@@ -17,22 +17,14 @@ mod staging;
 #[cfg(feature = "cluster")]
 mod task;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-
-use datafusion::arrow::array::{RecordBatch, UInt64Array};
-use datafusion::common::Result;
+use datafusion::arrow::array::UInt64Array;
 use datafusion::config::ExecutionOptions;
 use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execute_input_stream;
 use datafusion::physical_plan::metrics::{
     ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
-use futures::{StreamExt, stream};
 
 pub(crate) use delegation::Delegation;
 pub(crate) use publish::{with_careful_inner_sinks, with_careful_sinks};
@@ -43,13 +35,14 @@ pub(crate) use {sink::writes_alike, task::WriteFilesExec};
 use crate::compat::fragile_types;
 use crate::config::AdaptiveOptions;
 use crate::memory::QueryMemory;
-use crate::plan::{Plan, bare};
 use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
 use crate::rules::DecisionLog;
 use files::Files;
 use publish::{all_or_nothing, is_for_files, write_through};
 use sink::{as_file_sink, file_config};
 use staging::Staging;
+
+use crate::plan::prelude::*;
 
 /// The metric of the time that a write did not spend waiting for its rows.
 pub(crate) const WRITE_TIME: &str = "write_time";

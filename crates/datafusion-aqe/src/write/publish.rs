@@ -1,19 +1,9 @@
 //! Makes a write to files all or nothing.
 
-use std::fmt;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::object_store::ObjectStoreRegistry;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use url::Url;
 
@@ -22,7 +12,8 @@ use super::staging::Staging;
 use crate::compat::debug_text::type_name;
 use crate::compat::null_folders;
 use crate::memory::copy_of;
-use crate::plan::{Plan, bare, map_children, replace_nodes};
+use crate::plan::prelude::*;
+use crate::plan::replace_nodes;
 use crate::stage::tasks::spawn_detached;
 
 /// Whether it is one of DataFusion's sinks for files. Anyone else's has its own way to commit.

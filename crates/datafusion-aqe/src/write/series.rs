@@ -1,17 +1,12 @@
 //! Writes rows to one file after another, each of about the size that is wanted.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::TryStreamExt;
 use futures::future::try_join_all;
 use object_store::path::Path;
 
 use super::files::{ClosedFile, Files, OpenFile};
 use super::sink::{is_compressed_text, table_folder};
 use super::size::Density;
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 use crate::stage::data_size;
 use crate::stats::Size;

@@ -1,13 +1,6 @@
 //! Uses DataFusion's file sinks one file at a time.
 
-use std::fmt;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::file_format::json::JsonSink;
 #[cfg(feature = "parquet")]
@@ -15,14 +8,11 @@ use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
 use object_store::path::Path;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::plan::prelude::*;
 use crate::stage::tasks::join_error;
 
 /// `None` for a format whose sink is private, or someone else's.

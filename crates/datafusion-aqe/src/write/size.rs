@@ -3,21 +3,16 @@
 //! A writer shows its file's size only at the end. So the first file goes by a sample that is encoded
 //! into memory, and each later one by the file before it.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::TaskContext;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::sink::{
     is_compressed_text, not_a_file_sink, row_group_rows, unordered_copy, write_file,
 };
+use crate::common::*;
 use crate::stats::Size;
 
 const SAMPLE_BYTES: usize = 8 << 20;

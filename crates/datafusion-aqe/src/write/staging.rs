@@ -4,16 +4,7 @@
 //! folder, and is renamed. On an object store each is an upload that is left incomplete, and no old
 //! object is touched until it is completed.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::DataFusionError;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
-use itertools::Itertools;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
@@ -21,10 +12,10 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
     UploadPart,
 };
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use url::Url;
 
+use crate::common::*;
 use crate::compat::null_folders::true_path;
 use crate::stage::tasks::spawn_detached;
 

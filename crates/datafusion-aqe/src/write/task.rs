@@ -1,20 +1,8 @@
 //! `WriteFilesExec`: a task's side of a [delegated](super::delegation) write.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{RecordBatch, StringArray, UInt64Array, new_null_array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::arrow::array::{StringArray, UInt64Array, new_null_array};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{MetricBuilder, MetricsSet};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
-};
-use futures::{TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::sync::oneshot;
@@ -26,7 +14,8 @@ use crate::byte_size::ByteSize;
 use crate::config::AdaptiveOptions;
 use crate::failure::StoreFailure;
 use crate::memory::QueryMemory;
-use crate::plan::{Plan, batch_of, leaf_properties, no_expressions, relabel, with_child};
+use crate::plan::prelude::*;
+use crate::plan::{leaf_properties, no_expressions, relabel};
 use crate::report::{Decision, Declined, Quantity};
 use crate::rules::DecisionLog;
 use crate::stage::tasks::spawn_detached;

@@ -2,14 +2,9 @@
 //! codec theirs.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
-use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::common::exec_datafusion_err;
 use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::union::UnionExec;
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt,
     PhysicalProtoConverterExtension, to_proto::serialize_physical_expr_with_converter,
@@ -19,7 +14,6 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{
     self, PhysicalExprNode, PhysicalExtensionExprNode, PhysicalExtensionNode, PhysicalPlanNode,
 };
-use itertools::Itertools;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -33,8 +27,7 @@ use crate::operators::{
     NarrowDecimalExpr, OverdraftExec, PerValueExpr, RuntimeFilter, SealedExec, ShortTextExpr,
     StageReadExec, StreamExec, is_passthrough,
 };
-use crate::plan::expr::column;
-use crate::plan::{Expr, Plan, map_children, only_child, project_as};
+use crate::plan::prelude::*;
 use crate::safety::is_foreign;
 use crate::stage::StageStore;
 use crate::stats::keys::KeySet;

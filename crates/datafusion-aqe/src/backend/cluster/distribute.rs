@@ -1,21 +1,13 @@
 //! Prepares a fragment for a cluster. Its scans are divided, DataFusion's rules optimize it, and
 //! wherever they have put an exchange it is cut into stages.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::union::UnionExec;
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use itertools::Itertools;
 
 use super::ClusterBackend;
 use super::task_inputs::{in_one_task_if_shared, needs_stage};
 use crate::operators::StageReadExec;
-use crate::plan::Plan;
-use crate::plan::source::{as_file_scan, as_memory_scan, is_json_array};
+use crate::plan::prelude::*;
+use crate::plan::source::is_json_array;
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::rules::fragment::{with_known_values, with_our_operators, with_scans_rewritten};

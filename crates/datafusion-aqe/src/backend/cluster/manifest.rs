@@ -1,14 +1,9 @@
 //! Tells another process where a stage's batches lie in the stage store.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err};
-use itertools::Itertools;
+use datafusion::common::exec_datafusion_err;
 use serde::{Deserialize, Serialize};
 
+use crate::common::*;
 use crate::operators::StageReadExec;
 use crate::stage::object::{ObjectTarget, StageObject};
 use crate::stage::spill::{Extent, encode_for_store};

@@ -4,15 +4,12 @@
 //! those of a name that is not equally common in both plans get nothing.
 
 use std::hash::Hash;
-use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::physical_plan::metrics::{Count, Metric, MetricValue, Time};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::operators::SealedExec;
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
 use crate::stage::RemoteMetrics;
 
 /// Each node's name, with its totals. Labels are left out, since they name files.

@@ -12,17 +12,9 @@ mod task_inputs;
 mod wire;
 mod write;
 
-use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::sync::atomic::Ordering;
 
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
@@ -37,8 +29,6 @@ use super::{Backend, Opened};
 use crate::config::AdaptiveOptions;
 use crate::memory::{Broker, JoinMemory};
 use crate::operators::StageReadExec;
-use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, only_child};
 use crate::rules::estimator::estimate;
 use crate::rules::fragment::for_this_process;
 use crate::rules::{PlanningContext, empty};
@@ -48,6 +38,8 @@ use crate::stats::traffic::Traffic;
 use crate::write::{Delegation, WriteFilesExec};
 use distribute::staged;
 use sendable::unsendable_in;
+
+use crate::plan::prelude::*;
 
 /// Gets tasks to the machines of a cluster.
 #[async_trait]

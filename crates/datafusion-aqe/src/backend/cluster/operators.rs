@@ -1,12 +1,8 @@
 //! How our operators travel. Each becomes the node of DataFusion's that has the same input and
 //! expressions, which DataFusion encodes, and a few settings.
 
-use std::sync::Arc;
-
-use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::aggregates::AggregateMode;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use serde::{Deserialize, Serialize};
@@ -17,8 +13,8 @@ use crate::operators::{
     StreamOperator, TableKind,
 };
 use crate::plan::aggregate::Call;
+use crate::plan::prelude::*;
 use crate::plan::window::Window;
-use crate::plan::{Plan, only_child, with_child};
 use crate::stats::estimate::Estimate;
 use crate::write::WriteFilesExec;
 

@@ -1,19 +1,12 @@
 //! The client's side of a job: write it to the store, have it run, and read its results.
 
-use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, LazyLock};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Result, config_err};
-use datafusion::config::{ConfigEntry, ConfigOptions};
-use datafusion::execution::TaskContext;
+use datafusion::common::config_err;
+use datafusion::config::ConfigEntry;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
-use parking_lot::Mutex;
 use url::Url;
 
 use super::ClusterConnection;
@@ -25,7 +18,7 @@ use super::wire::{self, Job, Task, TaskResult, Ticket, Work, from_bytes, to_byte
 use crate::config::AdaptiveOptions;
 use crate::memory::Broker;
 use crate::operators::{SealedExec, StageReadExec};
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::stage::object::StageObject;
 use crate::stage::writer::TaskOutput;
 use crate::stage::{Shuffle, Stage, StageOutcome, StageStore, TaskOutcome};

@@ -4,17 +4,10 @@
 //! read other rows. So a scan is sent only if it is known to arrive whole, or if the user's own
 //! codec encodes it.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
 use datafusion::config::ParquetEncryptionOptions;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
-use datafusion::datasource::physical_plan::{
-    ArrowSource, CsvSource, FileScanConfig, JsonSource, ParquetSource,
-};
+use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, JsonSource, ParquetSource};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::TaskContext;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
@@ -30,8 +23,8 @@ use super::codec::Converter;
 use super::operators::taken_apart;
 use crate::compat::debug_text::{self, start_of_debug, type_name};
 use crate::operators::{SealedExec, StageReadExec, only_retypes};
-use crate::plan::source::{as_file_scan, as_memory_scan, files, is_json_array, label};
-use crate::plan::{Plan, nodes, window_exprs};
+use crate::plan::prelude::*;
+use crate::plan::source::{files, is_json_array, label};
 use crate::report::{Decision, DecisionKind, Declined, Objection};
 use crate::write::writes_alike;
 

@@ -1,14 +1,11 @@
 //! An executor's side of a job: one attempt at one task.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use datafusion::execution::TaskContext;
+use datafusion::common::exec_datafusion_err;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalPlanDecodeContext};
-use futures::TryStreamExt;
 use futures::future::{Either, select};
 use url::Url;
 
@@ -17,6 +14,7 @@ use super::manifest::{Manifest, Written};
 use super::metrics::TaskMetrics;
 use super::wire::{self, Job, Product, Task, TaskResult, Ticket, Work, from_bytes, to_bytes};
 use crate::byte_size::ByteSize;
+use crate::common::*;
 use crate::compat::after_rules;
 use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::config::AdaptiveOptions;

@@ -1,23 +1,16 @@
 //! Which partitions of a finished plan each of its tasks needs, and where it has to be cut so that
 //! tasks share nothing.
 
-use std::ops::Range;
-
-use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::Distribution;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::joins::{NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::union::UnionExec;
 
 use crate::operators::{IndexJoinExec, SealedExec, StageReadExec, is_passthrough};
 use crate::plan::join::JoinSpec;
-use crate::plan::{Plan, nodes};
+use crate::plan::prelude::*;
 use crate::safety::has_movable_expressions;
 
 fn partitions(plan: &Plan) -> usize {

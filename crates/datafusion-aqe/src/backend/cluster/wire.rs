@@ -1,18 +1,16 @@
 //! What a client and its tasks write for each other. It lasts no longer than a query, and both
 //! ends must be the same release.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray};
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::arrow::array::{Int64Array, StringArray};
+use datafusion::common::exec_datafusion_err;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::Manifest;
 use super::metrics::TaskMetrics;
+use crate::common::*;
 use crate::stage::Shuffle;
 use crate::stats::keys::{KeyProfiler, KeySet, hash_keys};
 

@@ -3,17 +3,13 @@
 //! Every task that has rows for a folder makes a file there. So unless those are known to be large, the
 //! rows are first stored by their folders, and given to as few tasks as their size calls for.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_plan::{ExecutionPlanProperties, collect};
-use itertools::Itertools;
+use datafusion::physical_plan::collect;
 
 use super::ClusterBackend;
 use super::distribute::run;
 use super::sendable::check_sink;
 use crate::operators::StageReadExec;
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::report::{Decision, DecisionKind, Objection, Role, Subject};
 use crate::rules::PlanningContext;
 use crate::rules::estimator::{combinations, estimate};

@@ -7,25 +7,16 @@ mod outline;
 mod role;
 mod text;
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::{Result, internal_err};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs, StatisticsContext,
-};
-use itertools::Itertools;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 pub(super) use outline::Outline;
 
 use super::AdaptiveExec;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::names::{TableNames, listed};
-use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, no_expressions, nodes};
+use crate::plan::no_expressions;
+use crate::plan::prelude::*;
 use crate::report::{Quoting, Role, StageReport};
 use crate::stage::RemoteMetrics;
 

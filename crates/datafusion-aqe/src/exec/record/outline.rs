@@ -1,13 +1,11 @@
 //! A recorded plan as a report's list of nodes, with their numbers and their decisions.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::physical_plan::metrics::MetricValue;
 
 use super::RecordedExec;
+use crate::common::*;
 use crate::plan::names::as_written;
 use crate::report::{Decision, NodeHandle, PlanNode, Role};
 use crate::write::WRITE_TIME;

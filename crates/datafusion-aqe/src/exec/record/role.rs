@@ -1,22 +1,12 @@
 //! What an operator does, in the words of the query: its tables and columns.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, LikeExpr};
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_expr::expressions::{Column, LikeExpr};
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use itertools::Itertools;
 
 use super::RecordedExec;
 use crate::operators::{
@@ -25,7 +15,7 @@ use crate::operators::{
 use crate::plan::expr::any_expression;
 use crate::plan::join::is_join;
 use crate::plan::names::{as_written, listed};
-use crate::plan::{Expr, Plan, window_exprs};
+use crate::plan::prelude::*;
 use crate::report::Role;
 
 impl Role {

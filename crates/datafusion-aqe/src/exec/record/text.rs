@@ -1,15 +1,9 @@
 //! An operator's line in a plan, without values from tables.
 
-use std::fmt;
-
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::DisplayFormatType;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::plan::source::as_file_scan;
-use crate::plan::{Plan, only_child};
+use crate::plan::prelude::*;
 use crate::report::Quoting;
 use crate::safety::is_foreign;
 

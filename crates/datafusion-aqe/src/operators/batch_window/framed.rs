@@ -5,28 +5,20 @@
 //! that are dropped.
 
 use std::cmp::Ordering;
-use std::ops::Range;
-use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, Int64Array, PrimitiveArray,
-    UInt64Array, make_comparator,
+    ArrowNativeTypeOp, ArrowPrimitiveType, Int64Array, PrimitiveArray, UInt64Array, make_comparator,
 };
 use datafusion::arrow::compute::{SortOptions, concat, take};
-use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Float64Type, Int64Type, Schema, UInt64Type,
-};
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::arrow::datatypes::{Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::Sum;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion_functions_aggregate_common::utils::DecimalAverager;
-use itertools::Itertools;
 
 use super::functions::{Function, SortedRows};
 use crate::plan::aggregate::Extreme;
-use crate::plan::{Expr, is_flat};
+use crate::plan::prelude::*;
 
 /// Which of a window's frames a function has.
 #[derive(Clone, Copy)]

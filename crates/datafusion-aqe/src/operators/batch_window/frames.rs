@@ -1,17 +1,14 @@
 //! Finds the rows in each row's frame. Both ends only ever move forward.
 
 use std::cmp::Ordering;
-use std::ops::Range;
 
-use datafusion::arrow::array::{Array, ArrayRef, make_comparator, new_null_array};
+use datafusion::arrow::array::{make_comparator, new_null_array};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::numeric::{add, sub};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
-use datafusion::physical_expr::PhysicalSortExpr;
-use itertools::Itertools;
 
 use super::functions::SortedRows;
+use crate::plan::prelude::*;
 
 /// For each row of `rows` from the first that is wanted. One that ends with `rows` may go on.
 pub(super) fn frames(

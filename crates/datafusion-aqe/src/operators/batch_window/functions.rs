@@ -1,26 +1,17 @@
 //! The window functions. Each carries its state from one batch to the next.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, RecordBatch,
-    Scalar, UInt64Array,
-};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::array::{ArrowPrimitiveType, PrimitiveArray, Scalar, UInt64Array};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{nullif, take};
 use datafusion::arrow::datatypes::UInt64Type;
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::WindowExpr;
-use itertools::Itertools;
 
 use crate::operators::RowsRead;
+use crate::plan::prelude::*;
 use crate::plan::window::Ranking;
-use crate::plan::{Expr, is_flat};
 
 pub(super) struct SortedRows {
     pub batch: RecordBatch,

@@ -5,28 +5,23 @@ mod framed;
 mod frames;
 mod functions;
 
-use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{RecordBatch, new_empty_array};
+use datafusion::arrow::array::new_empty_array;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::compute::kernels::numeric::add;
-use datafusion::arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef, UInt64Type};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
-use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::arrow::datatypes::{Float64Type, UInt64Type};
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use itertools::Itertools;
 
 use super::sort_key::changes;
 use super::stream::{StreamOperator, Transform};
 use super::{FastSortExec, RowsRead};
 use crate::plan::window::{Ranking, Window, WindowCall};
-use crate::plan::{Expr, Plan, bare, batch_of, is_flat, relabel, values_of};
+use crate::plan::{relabel, values_of};
 use crate::stage::compact;
 use framed::Frame;
 use functions::{Function, PartitionSize, SortedRows};
+
+use crate::plan::prelude::*;
 
 #[derive(Debug, Clone)]
 pub(crate) struct BatchWindow {

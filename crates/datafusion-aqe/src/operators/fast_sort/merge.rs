@@ -1,15 +1,12 @@
 //! Merges sorted streams, a batch of each at a time.
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::arrow::row::Rows;
-use datafusion::common::Result;
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 
 use super::sorter::{PREFIX_BYTES, Place, sort};
 use super::{Batches, Job};
+use crate::common::*;
 
 struct Cursor {
     rest: Batches,

@@ -9,30 +9,16 @@ mod merge;
 mod runs;
 mod sorter;
 
-use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
-use datafusion::common::{Result, internal_err};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::LexOrdering;
+use datafusion::common::tree_node::TreeNodeIterator;
 use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
-};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
+use futures::stream::BoxStream;
 
 use super::sort_key::KeyEncoder;
-use crate::plan::{Expr, Plan, bare};
+use crate::plan::prelude::*;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 

@@ -1,16 +1,12 @@
 //! Keeps a sort within its memory: what does not fit is sorted and spilled as a run.
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::Count;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::merge::merged;
 use super::sorter::Sorter;
 use super::{Batches, Job};
+use crate::common::*;
 use crate::config::AdaptiveOptions;
 use crate::plan::relabel;
 use crate::stage::spill::{Extent, SpillTarget, Spiller};

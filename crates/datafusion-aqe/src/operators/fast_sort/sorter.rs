@@ -1,14 +1,10 @@
 //! Sorts rows that are in memory, by the first bytes of their keys that tell any of them apart.
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{concat, interleave_record_batch};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::Rows;
-use datafusion::common::Result;
-use itertools::Itertools;
 
 use crate::operators::sort_key::{Prefix, prefix_after};
-use crate::plan::batch_of;
+use crate::plan::prelude::*;
 use crate::stage::data_size;
 
 /// A longer stretch is halved first, so that no one step is long and a limit spares most of them.

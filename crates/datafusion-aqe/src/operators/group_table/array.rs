@@ -1,17 +1,13 @@
 //! Finds an integer key's group by its place in an array, whose pages are made as they are needed.
 
-use std::collections::HashMap;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, Int64Array};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::array::Int64Array;
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::cast::as_int64_array;
-use datafusion::common::{Result, resources_err};
+use datafusion::common::resources_err;
 
 use super::table::Table;
+use crate::common::*;
 
 pub(super) const PAGE_BITS: u8 = 10;
 const PAGE: usize = 1 << PAGE_BITS;

@@ -5,21 +5,12 @@ mod array;
 mod dictionary;
 mod table;
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
-use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::logical_expr::{EmitTo, GroupsAccumulator, Operator};
-use datafusion::physical_expr::expressions::{CastExpr, lit};
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, aggregate_expressions};
+use datafusion::physical_plan::aggregates::{AggregateMode, aggregate_expressions};
 use datafusion::physical_plan::empty::EmptyExec;
-use itertools::Itertools;
 
 pub(crate) use array::can_index_array;
 pub(crate) use dictionary::has_cheap_codes;
@@ -28,9 +19,9 @@ pub(crate) use table::TableKind;
 use super::NarrowDecimalExpr;
 use super::stream::{StreamOperator, Transform};
 use crate::plan::aggregate::Call;
-use crate::plan::expr::binary;
-use crate::plan::{Expr, Plan, batch_of, with_child};
 use table::{Recurrence, Table};
+
+use crate::plan::prelude::*;
 
 #[derive(Debug, Clone)]
 pub(crate) struct GroupTable {

@@ -1,19 +1,14 @@
 //! The ways to number groups.
 
-use std::collections::HashSet;
-use std::fmt;
-use std::ops::RangeInclusive;
-
-use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute::{partition, take_arrays};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::array::ArrayTable;
 use super::dictionary;
+use crate::common::*;
 use crate::stats::keys::hash_keys;
 
 #[derive(Clone, PartialEq)]

@@ -1,12 +1,9 @@
 //! What a join's indexes would find, judged by building and searching them on samples.
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::physical_plan::joins::utils::JoinFilter;
-
 use super::index::Index;
 use super::pairs::{Inputs, Pairs};
 use crate::plan::lookup::{Comparison, Lookup};
+use crate::plan::prelude::*;
 
 const ENOUGH_PAIRS: usize = 16_384;
 const MOST_PAIRS_TO_TEST: usize = 2048;

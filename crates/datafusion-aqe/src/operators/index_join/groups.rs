@@ -1,12 +1,10 @@
 //! Numbers the distinct keys of a join's held side, and finds the numbers of other rows.
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::SortOptions;
-use datafusion::common::{NullEquality, Result};
 use datafusion::physical_plan::joins::utils::JoinKeyComparator;
 use hashbrown::HashTable;
 
+use crate::common::*;
 use crate::stats::keys::hash_keys;
 
 struct Group {

@@ -6,16 +6,13 @@
 //! The expressions meet rows here that they do not meet as written. One that fails on some row is
 //! not used, which only finds more pairs, and the condition then decides those as written.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::buffer::{BooleanBuffer, ScalarBuffer};
-use datafusion::common::Result;
-use datafusion::logical_expr::Operator;
+use datafusion::arrow::buffer::ScalarBuffer;
 
 use super::entries::{Entries, Entry, Search};
 use super::groups::Groups;
 use super::ranks::ranks_of;
-use crate::plan::Expr;
 use crate::plan::lookup::{Comparison, Lookup, has_exact_rank};
+use crate::plan::prelude::*;
 
 const NOT_INDEXED: u32 = u32::MAX;
 /// The most that an index takes for a row: an entry, its position, and a group of its own.

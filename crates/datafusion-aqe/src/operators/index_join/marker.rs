@@ -3,17 +3,10 @@
 //! It has its condition's value. So DataFusion's rules treat the join as any other, and the marker
 //! is all that has to travel to a cluster.
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 
-use crate::plan::Expr;
 use crate::plan::aggregate::Extreme;
+use crate::plan::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cluster", derive(serde::Serialize, serde::Deserialize))]

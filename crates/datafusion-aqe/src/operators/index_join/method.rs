@@ -1,23 +1,16 @@
 //! How a marked join runs, read from DataFusion's optimized node.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result, internal_err};
-use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
-use itertools::Itertools;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
+use datafusion::physical_plan::joins::{NestedLoopJoinExec, PartitionMode};
 
 use super::marker::IndexedExpr;
 use crate::plan::aggregate::Extreme;
-use crate::plan::expr::as_column;
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{
     Comparison, Lookup, has_exact_rank, left_to_test, only_side, over_input,
 };
-use crate::plan::{Expr, Plan, is_exact};
+use crate::plan::prelude::*;
 
 /// Its left input is held, and its right streams.
 #[derive(Debug)]

@@ -15,35 +15,26 @@ mod ranks;
 mod stream;
 mod table;
 
-use std::fmt;
-use std::sync::Arc;
-
-use datafusion::common::{DataFusionError, Result, internal_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
+use datafusion::execution::async_try_stream;
+use datafusion::physical_plan::InputDistributionRequirements;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::LimitStream;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
-    InputDistributionRequirements, PlanProperties,
-};
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryFutureExt};
-use parking_lot::Mutex;
+use futures::future::Shared;
 
 pub(crate) use forecast::Forecast;
 pub(crate) use index::INDEX_BYTES_PER_ROW;
 pub(crate) use marker::{IndexPlan, IndexedExpr};
 pub(crate) use method::{lookups_of, rank_by};
 
-use crate::plan::{Plan, no_expressions, replace_nodes};
+use crate::plan::{no_expressions, replace_nodes};
 use method::Method;
 use probe::Joining;
 use table::Table;
+
+use crate::plan::prelude::*;
 
 type PendingTable = Shared<BoxFuture<'static, Result<Arc<Table>, Arc<DataFusionError>>>>;
 

@@ -1,15 +1,11 @@
 //! Pairs of rows by their numbers: testing them, and copying their columns.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use datafusion::arrow::array::{UInt32Array, new_null_array};
 use datafusion::arrow::compute::{is_not_null, take};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{JoinSide, Result};
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::joins::utils::ColumnIndex;
 
-use crate::plan::batch_of;
 use crate::plan::expr::passing_rows;
+use crate::plan::prelude::*;
 
 #[derive(Default)]
 pub(super) struct Pairs {

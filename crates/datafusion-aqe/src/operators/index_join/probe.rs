@@ -1,17 +1,14 @@
 //! Joins one streamed batch with the table, a bounded number of pairs at a time. The streamed rows
 //! keep their order, as they do in a hash join.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{RecordBatch, UInt32Array, UInt32Builder};
-use datafusion::common::{JoinType, Result};
+use datafusion::arrow::array::{UInt32Array, UInt32Builder};
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count};
-use itertools::Itertools;
 
 use super::entries::Search;
 use super::method::Method;
 use super::pairs::{Inputs, Pairs, Picked};
 use super::table::Table;
+use crate::common::*;
 
 /// What all streamed batches of one partition share.
 pub(super) struct Joining {

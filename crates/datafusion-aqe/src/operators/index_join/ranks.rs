@@ -1,14 +1,14 @@
 //! Values as 64-bit integers that compare as the values do in SQL. Nothing is added to them or
 //! divided, so no bound can overflow.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int8Type, Int16Type,
-    UInt8Type, UInt16Type, UInt32Type, UInt64Type, i256,
+    Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int8Type, Int16Type, UInt8Type,
+    UInt16Type, UInt32Type, UInt64Type, i256,
 };
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::common::{Result, internal_err};
+
+use crate::common::*;
 
 /// Wide decimals that differ may have the same rank. A NULL has any.
 pub(super) fn ranks_of(values: &ArrayRef) -> Result<ScalarBuffer<i64>> {

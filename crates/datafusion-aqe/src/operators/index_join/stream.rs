@@ -1,15 +1,11 @@
 //! One partition of an indexed join.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{DataFusionError, JoinType, Result};
-use datafusion::execution::{SendableRecordBatchStream, TryEmitter};
+use datafusion::execution::TryEmitter;
 use datafusion::physical_plan::metrics::RecordOutput;
-use futures::TryStreamExt;
 
 use super::pairs::{Inputs, Picked};
 use super::probe::{Joining, Probe};
+use crate::common::*;
 
 type Output = TryEmitter<RecordBatch, DataFusionError>;
 

@@ -1,17 +1,13 @@
 //! A join's held side, with an index for each of its lookups.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::AcqRel;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::common::{Result, resources_err};
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::memory_pool::MemoryReservation;
-use futures::TryStreamExt;
+use datafusion::common::resources_err;
 
 use super::index::Index;
 use super::method::Method;
+use crate::common::*;
 use crate::stage::data_size;
 
 pub(super) struct Table {

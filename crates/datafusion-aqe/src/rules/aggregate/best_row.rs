@@ -7,28 +7,17 @@
 //!       first_value(b ORDER BY t)
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
 use datafusion::functions_aggregate::first_last::{FirstValue, LastValue};
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::{Operator, WindowFrame};
-use datafusion::physical_expr::PhysicalSortExpr;
-use datafusion::physical_expr::expressions::lit;
+use datafusion::logical_expr::WindowFrame;
+use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, create_window_expr};
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
-use itertools::Itertools;
 
 use super::is_movable;
 use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
-use crate::plan::expr::{binary, column};
-use crate::plan::{Expr, Plan, filter, project_as};
-use crate::report::{Decision, DecisionKind, Role};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
+use crate::plan::filter;
 use crate::rules::peek::{is_large, is_plain_key, is_sortable};
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 
 /// Its value, and the order in which that comes first.
 fn as_first(Call { function, filter }: &Call) -> Option<(Expr, Vec<PhysicalSortExpr>)> {

@@ -10,31 +10,19 @@
 //!       count(*)
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalSortExpr;
-use datafusion::physical_expr::expressions::{CastExpr, case, lit};
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
-use itertools::Itertools;
+use datafusion::physical_expr::expressions::case;
 
 use super::finest_first::expanded_states;
 use super::{is_candidate, twice, unchanged};
 use crate::memory::shares;
 use crate::operators::TableKind;
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::{binary, column};
-use crate::plan::{Expr, Plan};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::exchange;
 use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek};
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::rules::subplan::Peeked;
-use crate::rules::{PlanningContext, exchange};
-use crate::safety::{can_fail, can_regroup};
+use crate::safety::can_regroup;
 
 /// DataFusion numbers grouping sets with one bit for each key.
 const MOST_KEYS: usize = 63;

@@ -9,27 +9,13 @@
 //!   a LEFT JOIN b ON k     =>     a LEFT JOIN (by k: count(v) AS n) ON k
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
-use datafusion::physical_expr::expressions::{CastExpr, lit};
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
-use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
-
 use super::{counts_rows, grouped_by, twice};
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::{as_column, column, substitute};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
-use crate::plan::{Expr, Plan, bare};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
 use crate::rules::peek::is_plain_key;
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::subplan::{Subplan, is_plain_scan};
-use crate::safety::{can_fail, is_movable};
+use crate::rules::prelude::*;
+use crate::rules::subplan::is_plain_scan;
+use crate::safety::is_movable;
 
 /// Below this, the sample costs more than a smaller join saves.
 const ROWS_WORTH_A_SAMPLE: usize = 1_000_000;

@@ -9,23 +9,12 @@
 //!                                        GroupTable: states by a, b
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
-use datafusion::physical_plan::union::UnionExec;
-
 use super::{is_candidate, task_memory, unchanged};
 use crate::operators::{Expand, GroupTable, StreamExec, TableKind};
-use crate::plan::Plan;
 use crate::plan::aggregate::Aggregate;
-use crate::plan::expr::column;
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::estimator::estimate;
+use crate::rules::empty;
 use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek};
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::{PlanningContext, empty};
+use crate::rules::prelude::*;
 use crate::safety::can_regroup;
 
 /// Below these, the rows do not shrink enough to pay for a further table. If no set has all keys, the

@@ -9,27 +9,16 @@
 //!                                         Sort by k, t
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
 use datafusion::functions_aggregate::string_agg::StringAgg;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use itertools::Itertools;
 
 use super::is_movable;
 use crate::operators::{SortedGroups, StreamExec};
-use crate::plan::Plan;
 use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::estimator::estimate;
 use crate::rules::exchange::{has_list_states, may_outgrow};
 use crate::rules::peek::{is_plain_key, is_sortable};
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::{Demand, PlanningContext};
+use crate::rules::prelude::*;
 use crate::safety::can_regroup;
 
 fn makes_list(call: &Call) -> bool {

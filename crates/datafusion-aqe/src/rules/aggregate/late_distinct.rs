@@ -6,23 +6,13 @@
 //! DISTINCT(a) ANTI JOIN b   =>   DISTINCT(a ANTI JOIN b)
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::{JoinType, Result};
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use crate::plan::aggregate::Aggregate;
-use crate::plan::expr::{as_column, column};
 use crate::plan::join::JoinNode;
-use crate::plan::{Plan, is_flat, project_as};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
 use crate::rules::peek::is_large;
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::subplan::{Subplan, is_plain_scan};
+use crate::rules::prelude::*;
+use crate::rules::subplan::is_plain_scan;
 
 /// Copies of each row, from which they are better removed first.
 const MANY_COPIES: f64 = 2.0;

@@ -10,21 +10,12 @@ pub(super) mod pivot;
 pub(super) mod table;
 mod twice;
 
-use std::sync::Arc;
-
 pub(super) use twice::{can_run_twice, counts_rows};
 
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
-
-use super::estimator::estimate;
 use super::peek::is_large;
-use super::rule::{Outcome, Site};
-use super::{Demand, PlanningContext};
 use crate::memory::shares;
 use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
-use crate::plan::{Expr, Plan};
-use crate::report::Objection;
+use crate::rules::prelude::*;
 use crate::safety::has_movable_expressions;
 
 /// Whether the aggregate may be rewritten, and its input is worth a look.

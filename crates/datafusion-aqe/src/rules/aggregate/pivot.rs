@@ -8,24 +8,14 @@
 //!       sum(CASE WHEN c = 2 THEN v END)    =>     by k, c: sum(v) AS s
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Literal, case};
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
-use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
+use datafusion::physical_expr::expressions::{CaseExpr, case};
 
 use super::{grouped_by, is_candidate, twice};
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::{column, columns_of, substitute};
-use crate::plan::{Expr, Plan, bare, with_child};
-use crate::report::{Decision, DecisionKind, Objection};
+use crate::rules::exchange;
 use crate::rules::peek::{LARGE_SAMPLE, is_plain_key, peek};
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::{PlanningContext, exchange};
-use crate::safety::{can_fail, has_movable_expressions, operator_can_fail};
+use crate::rules::prelude::*;
+use crate::safety::{has_movable_expressions, operator_can_fail};
 
 /// A further key costs about as much as this many conditions.
 const LEAST_CONDITIONS: usize = 6;

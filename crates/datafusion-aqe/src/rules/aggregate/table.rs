@@ -8,27 +8,14 @@
 //!   Partial by k    =>     GroupTable: Partial, by runs
 //! ```
 
-use std::ops::RangeInclusive;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
-
 use super::{is_candidate, task_memory, twice};
-use crate::config::AdaptiveOptions;
 use crate::operators::{GroupTable, StreamExec, TableKind, can_index_array, has_cheap_codes};
 use crate::plan::aggregate::Aggregate;
-use crate::plan::expr::as_column;
-use crate::plan::{Plan, as_final_aggregate};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::estimator::estimate;
+use crate::rules::exchange;
 use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::rules::subplan::is_plain_scan;
-use crate::rules::{PlanningContext, exchange};
 use crate::safety::can_regroup;
-use crate::stats::estimate::Estimate;
 use crate::stats::spread::Spread;
 
 /// A table saves a few nanoseconds a row, and the look takes about a millisecond.

@@ -1,17 +1,11 @@
 //! Functions that can be computed over parts of a group, and then over the parts' results.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::Result;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{Literal, case, cast, is_not_null, lit};
+use datafusion::physical_expr::expressions::{case, cast, is_not_null};
 
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::column;
-use crate::plan::{Expr, Plan, project_as};
+use crate::rules::prelude::*;
 use crate::safety::is_sure_extreme;
 
 fn is_count(function: &AggregateFunctionExpr) -> bool {

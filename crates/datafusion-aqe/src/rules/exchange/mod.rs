@@ -12,27 +12,18 @@
 
 mod tasks;
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::AggregateExec;
-
 use super::aggregate::stops_early;
-use super::estimator::estimate;
+use super::empty;
 use super::layout::{Layout, partitions_for};
 use super::peek::{LARGE_SAMPLE, SMALL_SAMPLE, peek};
-use super::subplan::{Subplan, is_plain_scan};
+use super::subplan::is_plain_scan;
 use super::window::is_sorted_again;
-use super::{PlanningContext, empty};
 use crate::memory::shares;
 use crate::plan::aggregate::{Aggregate, is_sorted_by};
-use crate::plan::{Plan, as_final_aggregate, nodes, only_child, window_exprs};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::stats::estimate::{Certainty, Estimate};
 pub(super) use tasks::exchange_keys;
 use tasks::{GroupTasks, overhead_of};
+
+use crate::rules::prelude::*;
 
 /// A partition is hot if one core would take this many times as long over it as all over the input.
 const HOT_LOAD: f64 = 1.5;

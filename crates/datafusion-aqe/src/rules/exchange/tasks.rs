@@ -1,22 +1,16 @@
 //! An aggregate, or windows that share their partitions, as an operator that the layout can divide.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, internal_datafusion_err, resources_err};
+use datafusion::common::resources_err;
 use datafusion::physical_expr::Distribution;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 
 use crate::byte_size::ByteSize;
 use crate::operators::StreamExec;
-use crate::plan::expr::{as_column, column, column_names, key_names};
+use crate::plan::expr::{column_names, key_names};
 use crate::plan::window::unpartitioned;
-use crate::plan::{Expr, Plan, as_final_aggregate, nodes, only_child, window_exprs, with_child};
-use crate::report::{Decision, DecisionKind, Role, Subject};
+use crate::rules::empty;
 use crate::rules::layout::{KeyedOperator, Load, Task};
-use crate::rules::{PlanningContext, empty};
+use crate::rules::prelude::*;
 use crate::stage::{ReadSpec, Shuffle, Stage};
 
 /// The keys that an aggregate or window needs its input partitioned by.

@@ -13,17 +13,11 @@
 //!   shuffle(small)                 large
 //! ```
 
-use std::ops::RangeInclusive;
-
-use datafusion::config::ConfigOptions;
-
 use super::out_of_core::hash_table_need;
-use crate::config::AdaptiveOptions;
 use crate::memory::shares;
-use crate::report::Objection;
 use crate::rules::Machine;
 use crate::rules::costs::BYTES_FOR_UNIT_COST;
-use crate::stats::estimate::Estimate;
+use crate::rules::prelude::*;
 
 /// A table this small is built before a shuffle would be set up.
 const NEGLIGIBLE_ROWS: usize = 131_072;

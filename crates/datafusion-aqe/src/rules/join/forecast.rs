@@ -1,18 +1,9 @@
 //! Foresees skew before anything is shuffled.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{JoinSide, Result};
-use itertools::Itertools;
-
 use super::skew_split::{self, Shuffled};
 use super::{Join, SIDES, Sides};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::Demand;
 use crate::rules::layout::{Load, skew};
-use crate::rules::subplan::Subplan;
-use crate::stats::estimate::Estimate;
+use crate::rules::prelude::*;
 use crate::stats::keys::{KeyProfile, hash_keys, partition_of, spread_nulls};
 use crate::stats::{Sample, Size};
 

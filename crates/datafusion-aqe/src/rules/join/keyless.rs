@@ -7,18 +7,10 @@
 //! NestedLoopJoin on a < b   =>   HashJoin on 0 = 0, filter a < b
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
-
 use super::{SIDES, Sides};
-use crate::plan::expr::column;
 use crate::plan::join::JoinKey;
-use crate::plan::{Plan, select};
-use crate::rules::subplan::Subplan;
+use crate::plan::select;
+use crate::rules::prelude::*;
 
 const KEY: &str = "#constant_key";
 

@@ -18,29 +18,18 @@ mod shuffled;
 mod skew_split;
 mod tasks;
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, JoinType, Result};
-use datafusion::physical_expr::Partitioning;
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::union::UnionExec;
 
-use super::subplan::{Rows, Subplan};
-use super::{Demand, PlanningContext, empty};
+use super::empty;
+use super::subplan::Rows;
 use crate::operators::{BalanceExec, StageReadExec};
 use crate::plan::join::{JoinMethod, JoinSpec};
-use crate::plan::source::as_file_scan;
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, nodes};
-use crate::report::{Decision, DecisionKind, Objection, Subject};
-use crate::stats::estimate::Estimate;
 use broadcast::is_dense;
 pub(super) use pairs::{Nearest, forecast};
 use room::Room;
+
+use crate::rules::prelude::*;
 pub(super) use room::is_roomy_for;
 
 const SIDES: [JoinSide; 2] = [JoinSide::Left, JoinSide::Right];

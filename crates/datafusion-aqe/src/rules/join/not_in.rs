@@ -8,19 +8,14 @@
 //! l.k NOT IN (r.k)   =>   nothing, or:   (l where k IS NOT NULL) ANTI JOIN r ON l.k = r.k
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::expressions::{is_not_null, is_null};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 
 use super::{Join, Room};
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
-use crate::plan::expr::column;
-use crate::plan::{Plan, select};
-use crate::report::{Decision, DecisionKind, Role, Subject};
-use crate::rules::subplan::Subplan;
-use crate::rules::{PlanningContext, empty};
+use crate::plan::select;
+use crate::rules::empty;
+use crate::rules::prelude::*;
 
 impl Join {
     pub(super) async fn not_in(mut self, mut left: Subplan, right: Subplan) -> Result<Plan> {

@@ -1,16 +1,11 @@
 //! Whether a join's hash table fits in the pool, and setting its memory aside if so.
 
-use datafusion::common::Result;
-
 use super::Join;
 use super::out_of_core::hash_table_need;
 use crate::memory::{JoinMemory, MemoryGrant};
-use crate::plan::is_flat;
-use crate::rules::PlanningContext;
-use crate::rules::subplan::Subplan;
+use crate::rules::prelude::*;
 use crate::stage::data_size;
 use crate::stats::Size;
-use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 
 const MARGIN_FOR_A_GUESS: usize = 8;
 

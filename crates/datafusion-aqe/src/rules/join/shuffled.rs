@@ -7,21 +7,13 @@
 //! a JOIN b   =>   Sealed: tasks over StageRead(a by key) and StageRead(b by key)
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::{JoinSide, Result, ScalarValue};
-use datafusion::physical_expr::expressions::lit;
-
 use super::tasks::JoinTasks;
 use super::{Room, Sides};
 use crate::memory::{MemoryGrant, shares};
-use crate::plan::expr::column;
 use crate::plan::join::JoinMethod;
-use crate::plan::{Plan, project_as};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::PlanningContext;
 use crate::rules::costs::cost_to_hash;
 use crate::rules::layout::{Layout, partitions_for};
+use crate::rules::prelude::*;
 
 /// Tasks need no more than this each to be efficient, however large the pool.
 const AMPLE_TASK_BYTES: usize = 256 << 20;

@@ -1,18 +1,13 @@
 //! A join as a keyed operator: what each of its tasks hashes, and how a partition is split.
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, JoinType, Result, internal_err};
-use itertools::Itertools;
-
 use super::out_of_core::{hash_table_need, pieces_to_fit, side_of, side_that_fits};
 use super::skew_split::{self, Pieces, Shuffled};
 use super::{Join, SIDES};
-use crate::plan::expr::column;
 use crate::plan::join::{JoinMethod, JoinSpec};
-use crate::plan::{Plan, select};
-use crate::report::{Decision, DecisionKind, Subject};
+use crate::plan::select;
 use crate::rules::empty;
 use crate::rules::layout::{KeyedOperator, Load, Task};
+use crate::rules::prelude::*;
 use crate::stage::{ReadSpec, Shuffle, Stage};
 
 /// What a task computes from its two reads.

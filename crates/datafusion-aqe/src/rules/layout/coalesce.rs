@@ -7,13 +7,9 @@
 //! [0] [1] [2] [3] [4] [5]   =>   [0..4] [4..6]
 //! ```
 
-use std::ops::Range;
-
-use crate::config::AdaptiveOptions;
-use crate::report::{DecisionKind, Objection};
 use crate::rules::Machine;
 use crate::rules::gate::turned_off;
-use crate::stats::estimate::{Certainty, Estimate};
+use crate::rules::prelude::*;
 
 /// The size to merge up to, for a shuffle of `total` bytes.
 pub(crate) fn target_size(total: usize, options: &AdaptiveOptions, machine: Machine) -> usize {

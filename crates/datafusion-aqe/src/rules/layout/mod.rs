@@ -13,13 +13,7 @@ pub(crate) mod coalesce;
 mod parts;
 pub(super) mod skew;
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
-use itertools::Itertools;
-
-use super::PlanningContext;
-use crate::plan::Plan;
-use crate::report::{Decision, DecisionKind, Subject};
+use crate::rules::prelude::*;
 use crate::stage::{ReadSpec, Shuffle, Stage};
 use crate::stats::Size;
 

@@ -1,13 +1,9 @@
 //! Builds the plans for a layout's tasks, and shuffles again the partitions that are too large.
 
-use datafusion::common::{Result, internal_datafusion_err};
-use itertools::Itertools;
-
 use super::{KeyedOperator, Layout, Load, Task, partitions_for};
 use crate::operators::StageReadExec;
-use crate::plan::Plan;
 use crate::rules::fragment::optimize;
-use crate::rules::subplan::Subplan;
+use crate::rules::prelude::*;
 use crate::stage::Stage;
 
 const MAX_DIVISIONS: u64 = 4;

@@ -4,9 +4,7 @@
 //! the median of all is itself skewed.
 
 use super::Load;
-use crate::config::AdaptiveOptions;
-use crate::report::{Decision, DecisionKind, Objection, Subject};
-use crate::rules::PlanningContext;
+use crate::rules::prelude::*;
 
 /// Which partitions are over both skew limits.
 pub(crate) fn skewed(loads: &[Load], options: &AdaptiveOptions) -> Vec<bool> {

@@ -1,27 +1,17 @@
 //! Builds the plan for a chosen tree of joins.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::{JoinSide, Result, internal_datafusion_err};
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use datafusion::physical_plan::projection::ProjectionExec;
-use futures::future::BoxFuture;
-use itertools::Itertools;
+use datafusion::physical_plan::joins::utils::ColumnIndex;
 
 use super::{JoinInput, Region};
 use crate::compat::filter_by_name::filter_in_place;
 use crate::compat::merge_join_keys::can_merge;
 use crate::compat::short_circuit::with_sure_short_circuits;
-use crate::plan::expr::{as_column, column, columns_of};
+use crate::plan::filter;
 use crate::plan::join::{JoinKey, JoinSpec};
-use crate::plan::{Expr, Plan, bare, filter, project_as};
+use crate::rules::empty;
 use crate::rules::join::Join;
+use crate::rules::prelude::*;
 use crate::rules::reorder::{ColumnId, JoinStep, Tree, over_columns};
-use crate::rules::subplan::Subplan;
-use crate::rules::{Demand, empty};
-use crate::safety::can_fail;
-use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 
 impl Region {
     /// The region's output, in its written columns.

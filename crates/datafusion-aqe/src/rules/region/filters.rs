@@ -1,20 +1,12 @@
 //! Offers the keys of a region's finished inputs to its other inputs.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use itertools::Itertools;
-
 use super::{JoinInput, Region};
 use crate::operators::RuntimeFilter;
-use crate::plan::expr::column;
-use crate::report::{Decision, DecisionKind, Objection, Quantity, Role, Subject};
-use crate::rules::Demand;
 use crate::rules::join::broadcast::is_dense;
+use crate::rules::prelude::*;
 use crate::rules::reorder::{ColumnId, KeyLink, RelationSet};
 use crate::rules::runtime_filter::{self, push_down};
-use crate::rules::subplan::{Rows, Subplan};
-use crate::stats::estimate::Estimate;
+use crate::rules::subplan::Rows;
 
 /// A finished input is copied for a filter only if that at least halves it.
 const WORTH_COPYING: f64 = 0.5;

@@ -1,22 +1,16 @@
 //! A relation of a region, or several that are joined already.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use datafusion::common::Result;
-
 use super::lookahead;
 use crate::memory::Claim;
 use crate::plan::source::{is_remote_scan, keeps_request_open};
-use crate::plan::{Plan, as_final_aggregate, as_plain_filter, nodes};
+use crate::rules::prelude::*;
 use crate::rules::reorder::{ColumnId, RelationSet};
 use crate::rules::resolve::resolve;
 use crate::rules::scan::skipping::rows_skipped;
 use crate::rules::selectivity::share_within_bounds;
-use crate::rules::subplan::{Rows, Subplan, can_sample, is_plain_scan};
-use crate::rules::{Demand, PlanningContext, empty, estimator};
+use crate::rules::subplan::{Rows, can_sample, is_plain_scan};
+use crate::rules::{empty, estimator};
 use crate::safety::is_repeatable;
-use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 use crate::stats::keys::KeySet;
 
 /// A remote scan that overruns starts again, so it gets a margin that makes that rare.

@@ -4,12 +4,9 @@
 //! others. The input that would cost most to hold is never started, so that it gets every filter
 //! and streams. One that nothing has shrunk yet only gains by waiting.
 
-use itertools::Itertools;
-
 use crate::config::Scale;
-use crate::rules::Demand;
 use crate::rules::costs::cost_to_hash;
-use crate::stats::estimate::{Certainty, Estimate};
+use crate::rules::prelude::*;
 
 /// So little work that running it at once, beside the others, beats waiting for a filter.
 const SMALL_WORK: usize = 131_072;

@@ -19,30 +19,22 @@ mod nearest;
 mod order;
 mod searched;
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::{Result, internal_datafusion_err};
-use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use itertools::Itertools;
 
 use super::costs::cost_to_hash;
+use super::empty;
 use super::join::broadcast::{self, is_dense};
 use super::join::is_roomy_for;
 use super::reader::{Reader, Use};
 use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin, flatten};
-use super::{Demand, PlanningContext, empty};
-use crate::plan::Plan;
 use crate::plan::join::JoinNode;
-use crate::rules::rule::{Outcome, Rule, Site};
 use crate::stage::tasks::{side_by_side, spawn};
-use crate::stats::estimate::{Certainty, Estimate};
 use input::JoinInput;
 use keys::MissingKeys;
 use lookahead::{Candidate, Choice};
 use order::WrittenOrder;
+
+use crate::rules::prelude::*;
 
 /// Hashed inputs run together if they cost at most this many times the cheapest.
 const ROUND_COST_RATIO: f64 = 3.0;

@@ -7,11 +7,8 @@
 //! by t.id: max(q.at) over (trades t JOIN quotes q ON sym AND q.at <= t.at)   needs one quote a trade
 //! ```
 
-use datafusion::common::{JoinSide, JoinType};
-use itertools::Itertools;
-
 use super::{JoinInput, Region};
-use crate::plan::expr::columns_of;
+use crate::plan::prelude::*;
 use crate::rules::join::Nearest;
 use crate::rules::peek::is_plain_key;
 use crate::rules::reader::Use;

@@ -1,13 +1,9 @@
 //! Gives the search for a join order its numbers, and reports the order that ran.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use super::{JoinInput, Region};
-use crate::report::{Decision, DecisionKind, Figure, Objection, Quantity, Role, Subject};
+use crate::report::Figure;
+use crate::rules::prelude::*;
 use crate::rules::reorder::{ColumnId, JoinGraph, Operand, RelationSet, Search, Tree};
-use crate::rules::{Demand, PlanningContext};
-use crate::stats::estimate::ColumnEstimate;
 
 impl PlanningContext {
     pub(super) fn objection_to_reordering(&self) -> Option<Objection> {

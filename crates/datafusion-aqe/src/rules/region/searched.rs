@@ -1,19 +1,13 @@
 //! Measures how many pairs a range or an OR of equalities keeps, for the search for an order.
 //! Without a figure, it would take such a join for a cross product and put it last.
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use itertools::Itertools;
-
 use super::Region;
 use super::assemble::join_filter;
 use crate::operators::lookups_of;
-use crate::plan::expr::columns_of;
 use crate::plan::lookup::Lookup;
-use crate::report::DecisionKind;
 use crate::rules::costs::PAIRS_WORTH_SPARING;
 use crate::rules::join::forecast;
+use crate::rules::prelude::*;
 use crate::rules::reorder::{ColumnId, KeylessLink};
 use crate::stage::tasks::side_by_side;
 

@@ -1,24 +1,16 @@
 //! Takes a tree of joins, filters and plain projections apart into a [`JoinGraph`].
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{conjunction_opt, split_conjunction};
-use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
 
 use super::graph::{
     Attachment, Class, ColumnId, JoinGraph, KeyPair, Predicate, RelationSet, over_columns,
 };
 use crate::compat::filter_by_name::filter_by_position;
-use crate::plan::expr::{as_column, column, columns_of, substitute};
 use crate::plan::join::{JoinKey, JoinNode, JoinSpec};
-use crate::plan::{Expr, Plan, as_plain_filter, bare, only_child, project_as};
+use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
-use crate::safety::{can_fail, is_movable};
+use crate::safety::is_movable;
 
 pub(crate) struct Flattened {
     pub graph: JoinGraph,

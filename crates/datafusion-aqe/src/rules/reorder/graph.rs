@@ -1,19 +1,11 @@
 //! A region of joins as relations, classes of equal columns, and predicates.
 
-use std::collections::HashMap;
 use std::ops::BitOr;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{JoinType, NullEquality, Result};
-use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::expressions::case;
-use itertools::Itertools;
-use parking_lot::Mutex;
 
-use crate::plan::Expr;
-use crate::plan::expr::{binary, column, columns_of, substitute};
-use crate::safety::can_fail;
+use crate::rules::prelude::*;
 
 /// A column of one of the relations. Expressions in the graph use it as their column index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

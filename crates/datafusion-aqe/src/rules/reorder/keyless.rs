@@ -1,11 +1,9 @@
 //! The pairs of a region's relations that only a condition joins.
 
 use datafusion::physical_expr::conjunction;
-use itertools::Itertools;
 
 use super::graph::{ColumnId, JoinGraph, RelationSet};
-use crate::plan::Expr;
-use crate::plan::expr::columns_of;
+use crate::plan::prelude::*;
 
 pub(crate) struct KeylessLink {
     pub relations: RelationSet,

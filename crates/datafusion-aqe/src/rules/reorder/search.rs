@@ -1,17 +1,10 @@
 //! Finds the cheapest tree of joins: exactly for a few inputs, and greedily for more.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, JoinType};
-use itertools::Itertools;
-
 use super::graph::{ColumnId, JoinGraph, RelationSet};
 use crate::rules::costs::hashing_cost;
+use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
 use crate::stats::cardinality::{JoinFacts, JoinSize};
-use crate::stats::estimate::{Certainty, ColumnEstimate, Estimate};
 
 /// The exact search takes up to 3 to this power steps.
 const MAX_EXACT: usize = 9;

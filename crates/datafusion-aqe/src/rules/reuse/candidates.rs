@@ -2,20 +2,13 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
 
 use super::fuse_scan::table_hash;
 use crate::plan::expr::any_expression;
 use crate::plan::join::JoinNode;
-use crate::plan::source::as_file_scan;
-use crate::plan::{Expr, Plan, as_final_aggregate, as_plain_filter, window_exprs};
 use crate::rules::costs::ROWS_WORTH_TUNING;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::Site;
+use crate::rules::prelude::*;
 
 /// A subplan's operators and tables, apart from its filters and projections.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -6,20 +6,13 @@
 //! sum(v) where p,  sum(v) where q   =>   sum(CASE WHEN p THEN v END), sum(CASE WHEN q THEN v END) where p OR q
 //! ```
 
-use std::sync::Arc;
-
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::Sum;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::case;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use itertools::Itertools;
 
 use super::view::{Fused, position_or_push};
-use crate::plan::expr::{column, columns_of};
-use crate::plan::{Expr, nodes};
+use crate::plan::prelude::*;
 use crate::rules::aggregate::counts_rows;
 use crate::rules::subplan::is_plain_scan;
 use crate::safety::has_floats;

@@ -4,10 +4,7 @@
 //! goes through all of them. So copies that keep much of a large table run apart.
 
 use super::view::Fused;
-use crate::plan::Plan;
-use crate::report::Objection;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::Site;
+use crate::rules::prelude::*;
 use crate::rules::scan::skipping::rows_skipped;
 use crate::rules::subplan::can_sample;
 use crate::stats::sharing_cost::{SharingCost, Work};

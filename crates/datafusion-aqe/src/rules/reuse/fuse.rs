@@ -6,24 +6,18 @@
 //!
 //! All copies are fused in one pass, so the plan grows with the sum of their conditions.
 
-use std::sync::Arc;
-
-use datafusion::common::JoinSide;
-use datafusion::physical_expr::{conjunction_opt, split_conjunction};
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use datafusion::physical_plan::union::UnionExec;
-use itertools::{Itertools, izip};
+use datafusion::physical_expr::conjunction_opt;
+use datafusion::physical_plan::joins::utils::ColumnIndex;
+use datafusion::physical_plan::projection::ProjectionExpr;
+use itertools::izip;
 
 use super::fuse_aggregate::fuse_aggregates;
 use super::fuse_scan::fuse_scans;
 use super::view::{Fused, View, position_or_push};
 use crate::compat::debug_text::are_same_calls;
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
-use crate::plan::expr::{column, columns_of, substitute};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
-use crate::plan::{Expr, Plan, as_final_aggregate, as_plain_filter, window_exprs};
-use crate::safety::can_fail;
+use crate::rules::prelude::*;
 
 /// The copies must be repeatable.
 pub(super) fn fuse(copies: &[&Plan]) -> Option<Fused> {

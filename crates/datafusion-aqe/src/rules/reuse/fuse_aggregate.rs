@@ -1,19 +1,15 @@
 //! Fuses aggregates with the same groups. Their inputs may differ only by conditions on the
 //! group keys, which keep or drop whole groups, or [by any](super::conditional) if there are no keys.
 
-use std::sync::Arc;
-
-use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use itertools::{Itertools, izip};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_plan::aggregates::AggregateMode;
+use itertools::izip;
 
 use super::conditional::{conditions_as_columns, only_where};
 use super::fuse::fuse;
 use super::view::{Fused, View, position_or_push};
-use crate::plan::expr::as_column;
-use crate::plan::{Expr, Plan};
-use crate::safety::{aggregate_can_fail, can_fail, has_floats};
+use crate::rules::prelude::*;
+use crate::safety::{aggregate_can_fail, has_floats};
 
 /// An aggregate function of a copy, over the fused input.
 struct Call<'a> {

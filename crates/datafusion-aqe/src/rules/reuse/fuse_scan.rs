@@ -1,18 +1,13 @@
 //! Fuses scans of one table. Scans that print alike may read different things, so sameness is
 //! judged by the table's own schema object, and by its files or buffers.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig};
-use itertools::Itertools;
+use datafusion::datasource::physical_plan::CsvSource;
 
 use super::view::{Fused, View};
-use crate::plan::Plan;
+use crate::plan::prelude::*;
 use crate::plan::scan::Scan;
-use crate::plan::source::{as_file_scan, as_memory_scan, files, table_columns};
+use crate::plan::source::{files, table_columns};
 use crate::plan::table_scan::TableScanExec;
 
 /// Equal for scans that may be of the same table.

@@ -21,12 +21,6 @@ mod shared;
 mod view;
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use itertools::Itertools;
 
 use candidates::{Candidate, Shape, find_candidates};
 use cost::{TOO_COSTLY, sharing_cost};
@@ -36,12 +30,10 @@ use view::{Fused, View};
 
 use crate::compat::fragile_types;
 use crate::operators::{ReuseExec, SharedPlan};
+use crate::plan::is_wrapper;
 use crate::plan::names::TableNames;
-use crate::plan::{Plan, as_final_aggregate, is_wrapper, map_children, nodes};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::PlanningContext;
 use crate::rules::gate::turned_off;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::safety::is_repeatable;
 use crate::stats::sharing_cost::SharingCost;
 

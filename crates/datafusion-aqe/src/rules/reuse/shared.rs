@@ -1,24 +1,14 @@
 //! Runs a shared subplan for the first of its copies that needs it, if that still pays.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-
 use super::TOO_COSTLY;
 use crate::operators::{FenceExec, ReuseExec, SharedPlan, StageReadExec};
-use crate::plan::expr::column;
-use crate::plan::{Plan, as_final_aggregate, filter, nodes, project_as};
-use crate::report::{Decision, DecisionKind, Role, Subject};
-use crate::rules::estimator::estimate;
+use crate::plan::filter;
+use crate::rules::prelude::*;
 use crate::rules::reorder::flatten;
 use crate::rules::resolve::resolve;
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::subplan::{Subplan, can_sample, is_plain_scan};
-use crate::rules::{Demand, PlanningContext};
+use crate::rules::subplan::{can_sample, is_plain_scan};
 use crate::stage::Stage;
 use crate::stage::tasks::side_by_side;
-use crate::stats::estimate::Certainty;
 
 /// The rows of a shared join may take one part in so many of the look-ahead budget.
 const SHARED_JOINS_IN_BUDGET: usize = 4;

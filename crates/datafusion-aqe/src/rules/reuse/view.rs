@@ -1,10 +1,6 @@
 //! Where each copy's rows and columns lie in a fused plan's output.
 
-use datafusion::logical_expr::Operator;
-use itertools::Itertools;
-
-use crate::plan::expr::{binary, column, substitute};
-use crate::plan::{Expr, Plan};
+use crate::plan::prelude::*;
 
 /// A copy's output, as a part of a fused plan's.
 #[derive(Debug, Clone)]

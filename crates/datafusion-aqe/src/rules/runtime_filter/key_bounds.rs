@@ -1,13 +1,11 @@
 //! A runtime filter's keys as plain predicates, which any scan can understand.
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Column, ScalarValue};
+use datafusion::common::Column;
 use datafusion::logical_expr::{Expr as LogicalExpr, lit};
-use datafusion::physical_expr::expressions::CastExpr;
 
 use crate::operators::RuntimeFilter;
-use crate::plan::expr::as_column;
-use crate::plan::{is_exact, values_of};
+use crate::plan::prelude::*;
+use crate::plan::values_of;
 use crate::safety::can_fail;
 use crate::stats::keys::KeyValues;
 

@@ -19,10 +19,8 @@ pub(crate) use key_bounds::KeyBounds;
 pub(crate) use pushdown::{push_down, skip_only};
 pub(crate) use scan::is_narrower;
 
-use std::ops::RangeInclusive;
-
 use crate::operators::keys_in_reach;
-use crate::stats::estimate::{ColumnEstimate, Estimate};
+use crate::rules::prelude::*;
 use crate::stats::keys::KeySet;
 
 /// A filter that is expected to keep more than this does not pay for its copy of the rest.

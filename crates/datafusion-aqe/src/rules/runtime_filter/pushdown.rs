@@ -1,28 +1,15 @@
 //! Moves runtime filters down a raw plan, by column position, as near to the sources as is right.
 
-use std::sync::Arc;
-
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::union::UnionExec;
-use itertools::{Either, Itertools};
+use itertools::Either;
 
 use super::scan::skip_by_keys;
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
 use crate::operators::{KeyFilterExpr, ReuseExec, RuntimeFilter, is_passthrough};
-use crate::plan::bare;
-use crate::plan::expr::{as_column, binary, column, columns_of, substitute};
 use crate::plan::join::JoinNode;
 use crate::plan::source::reading_only_its_fields;
-use crate::plan::{
-    Expr, Plan, as_plain_filter, filter, leaves, map_children, only_child, window_exprs, with_child,
-};
-use crate::rules::estimator::estimate;
-use crate::safety::{can_fail, has_movable_expressions, operator_can_fail, tells_zeros_apart};
-use crate::stats::estimate::ColumnEstimate;
+use crate::plan::{filter, leaves};
+use crate::rules::prelude::*;
+use crate::safety::{has_movable_expressions, operator_can_fail, tells_zeros_apart};
 
 /// DataFusion tests the rest of a conjunction only on the survivors, if these are fewer than this.
 const SHORT_CIRCUIT_SHARE: f64 = 0.2;

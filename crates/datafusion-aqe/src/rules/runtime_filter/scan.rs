@@ -1,19 +1,11 @@
 //! Lets a file scan skip what cannot hold a runtime filter's keys.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{in_list, is_null, lit};
+use datafusion::physical_expr::expressions::{in_list, is_null};
 
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
-use crate::plan::expr::{as_column, binary};
 use crate::plan::scan::Scan;
-use crate::plan::{Expr, Plan};
-use crate::rules::estimator::estimate;
+use crate::rules::prelude::*;
 use crate::rules::scan::skipping::without_small_files;
-use crate::stats::estimate::Estimate;
 use crate::stats::keys::KeyValues;
 
 /// `leaf` without the Hive partitions that hold no key, and with a predicate by which it can skip

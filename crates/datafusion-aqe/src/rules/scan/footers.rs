@@ -1,9 +1,5 @@
 //! What the footers that planning has read say of a Parquet scan. Nothing is fetched.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
     PagePruningAccessPlanFilter, ParquetAccessPlan, ParquetFileMetrics, RowGroupAccess,
     RowGroupAccessPlanFilter,
@@ -13,10 +9,9 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use super::skipping::rows_of;
-use crate::plan::Expr;
 use crate::plan::scan::Scan;
 use crate::plan::source::cached_footer;
-use crate::rules::rule::Site;
+use crate::rules::prelude::*;
 
 /// A value takes about as long to decode as this many more bytes, however well it is packed.
 const BYTES_FOR_A_VALUE: f64 = 2.0;

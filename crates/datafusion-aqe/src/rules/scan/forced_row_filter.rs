@@ -6,25 +6,18 @@
 //!   scan of v, and of a where v > 7    =>      scan of v, a
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr as LogicalExpr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::physical_expr::{conjunction, create_physical_expr, split_conjunction};
-use itertools::Itertools;
+use datafusion::physical_expr::{conjunction, create_physical_expr};
 
 use super::row_filter::{LEAST_VALUES, MOST_DECODING, TOO_MANY_KEPT, Trial};
-use crate::plan::expr::columns_of;
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Expr, Plan};
-use crate::report::{Decision, DecisionKind, Objection, Quantity};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
 use crate::rules::peek::SMALL_SAMPLE;
+use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
-use crate::safety::{can_fail, is_movable};
+use crate::safety::is_movable;
 
 /// A row filter that keeps less, by a guess or by the sample, also spares the provider's own
 /// operators enough rows to pay.

@@ -10,35 +10,26 @@
 //! Any scan gets them through DataFusion's physical pushdown. A table that allows it is also scanned
 //! anew with them, since most providers choose their files or write their query only then.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr as LogicalExpr, TableProviderFilterPushDown};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::FilterExec;
-use itertools::Itertools;
 
 #[cfg(feature = "parquet")]
 use super::forced_row_filter;
 use super::key_filters;
 use crate::compat::filter_by_name::repeated_names;
 use crate::operators::RuntimeFilter;
-use crate::plan::source::{as_file_scan, as_memory_scan, files};
+use crate::plan::filter;
+use crate::plan::source::files;
 use crate::plan::table_scan::{TableRead, TableScanExec};
-use crate::plan::{Expr, Plan, as_plain_filter, filter, nodes, with_child};
-use crate::report::{Decision, DecisionKind, Objection, Quoting, Role, Subject};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::report::Quoting;
+use crate::rules::prelude::*;
 use crate::rules::runtime_filter::{KeyBounds, is_narrower};
 use crate::safety::{is_foreign, operator_can_fail};
-use crate::stats::estimate::Certainty;
 use crate::stats::keys::{MOST_LISTED, MOST_PRUNED_BY};
 
 /// A smaller table is read in the time that listing it again takes.

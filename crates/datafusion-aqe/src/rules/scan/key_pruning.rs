@@ -7,33 +7,20 @@
 //! keys {5, 6, 905}, row groups [0..99] [100..199] ... [900..999]   =>   the first and the last
 //! ```
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
-use datafusion::common::Result;
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use itertools::Itertools;
 
 use super::footers::Footers;
 use super::selection::{Selected, Selections};
 use super::{FilteredScan, hinted, key_filters};
 use crate::operators::{Hint, KeyFilterExpr, RuntimeFilter};
-use crate::plan::expr::as_column;
 use crate::plan::scan::Scan;
 use crate::plan::source::{as_bare_file_scan, table_columns};
-use crate::plan::{Expr, Plan};
 use crate::reading::OnOpen;
-use crate::report::{Decision, DecisionKind};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::stats::keys::KeySet;
 
 /// A selection of rows stops a top-k from skipping row groups, so it must be worth more than a little.

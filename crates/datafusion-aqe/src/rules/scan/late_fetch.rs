@@ -9,34 +9,21 @@
 //! top 10 by v of scan(v, a, b)   =>   last = top 10 by v of scan(v);   top 10 of scan(v, a, b) where v <= last
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{is_not_null, is_null, lit};
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, conjunction};
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use itertools::Itertools;
+use datafusion::physical_expr::conjunction;
+use datafusion::physical_expr::expressions::{is_not_null, is_null};
 
 use super::skipping::rows_read_by_top_k;
 use super::{FilteredScan, cost_of_waiting};
 use crate::operators::Hint;
 use crate::plan::aggregate::is_sorted_by;
-use crate::plan::expr::{binary, column, columns_of, over_kept, substitute};
+use crate::plan::expr::over_kept;
+use crate::plan::filter;
 use crate::plan::scan::{Scan, hiding_values};
 use crate::plan::source::reading;
-use crate::plan::{Expr, Plan, bare, filter, is_exact, is_flat, with_child};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::PlanningContext;
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
-use crate::rules::subplan::Subplan;
-use crate::safety::{can_fail, is_repeatable};
+use crate::safety::is_repeatable;
 
 /// With more winners, hardly a page could be left undecoded.
 const LEAST_ROWS_FOR_EACH_WINNER: usize = 2048;

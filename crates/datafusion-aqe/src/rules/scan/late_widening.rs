@@ -7,33 +7,21 @@
 //!                                   scan: d Decimal64
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::common::{Result, ScalarValue, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::common::Statistics;
 use datafusion::datasource::physical_plan::FileScanConfigBuilder;
 use datafusion::datasource::table_schema::TableSchema;
-use datafusion::logical_expr::Operator;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::Type as PhysicalType;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Literal, lit};
-use datafusion::physical_expr::{conjunction, split_conjunction};
-use itertools::Itertools;
+use datafusion::physical_expr::conjunction;
 
 use super::FilteredScan;
 use super::footers::Footers;
 use super::selection::selected_share;
-use crate::plan::expr::{as_column, binary, column, columns_of};
+use crate::plan::filter;
 use crate::plan::scan::Scan;
 use crate::plan::source::table_columns;
-use crate::plan::{Expr, Plan, filter, is_flat, project_as};
-use crate::report::{Decision, DecisionKind};
-use crate::rules::PlanningContext;
 use crate::rules::costs::ROWS_WORTH_TUNING;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
 
 const MOST_GUESSED_SHARE: f64 = 0.3;

@@ -22,21 +22,15 @@ pub(super) mod skipping;
 pub(super) mod split;
 pub(super) mod subquery;
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-#[cfg(feature = "parquet")]
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::physical_expr::{Distribution, split_conjunction};
+use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
-use super::rule::Site;
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
+use crate::plan::filter;
 use crate::plan::scan::Scan;
 use crate::plan::source::label;
 use crate::plan::window::takes_rows_as_they_come;
-use crate::plan::{Expr, Plan, as_plain_filter, filter};
-use crate::report::{Decision, DecisionKind, Role, Subject};
+use crate::rules::prelude::*;
 use crate::safety::is_known;
 
 /// A file scan, and the filter directly above it.

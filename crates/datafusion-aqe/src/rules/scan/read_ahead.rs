@@ -7,27 +7,20 @@
 //! scan   =>   ReadAhead over the scan
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
 use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::footers::Footers;
 use super::key_pruning::as_marked;
 use super::split::{bounding_operator, is_ordered_by};
 use super::{FilteredScan, has_free_layout, takes_any_layout};
-use crate::plan::expr::columns_of;
+use crate::plan::may_stop_early;
 use crate::plan::scan::Scan;
-use crate::plan::source::{as_file_scan, is_remote, is_remote_scan, table_columns};
+use crate::plan::source::{is_remote, is_remote_scan, table_columns};
 use crate::plan::table_scan::TableScanExec;
-use crate::plan::{Plan, as_plain_filter, map_children, may_stop_early, nodes, only_child};
 use crate::reading::{Manner, Reads};
-use crate::rules::PlanningContext;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 
 /// A scan whose filter skips more is a lookup, and fetches only pages.
 const LEAST_SHARE_TO_WARM_UP: f64 = 0.9;

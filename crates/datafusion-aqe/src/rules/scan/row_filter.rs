@@ -8,32 +8,19 @@
 //!   scan of v, a, b    =>       scan of v, and of a and b where v = 7
 //! ```
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::{conjunction, split_conjunction};
-use itertools::Itertools;
+use datafusion::physical_expr::conjunction;
 
 use super::footers::{ColumnCost, Footers};
 use super::selection::selected_share;
 use super::{FilteredScan, cost_of_waiting, hinted};
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
-use crate::plan::expr::{columns_of, passing_rows};
+use crate::plan::expr::passing_rows;
 use crate::plan::scan::Scan;
 use crate::plan::source::as_parquet;
-use crate::plan::{Expr, Plan, is_flat};
-use crate::report::{Decision, DecisionKind, Objection, Quantity};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
 use crate::rules::peek::SMALL_SAMPLE;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::rules::selectivity::{kept_share, share_within_bounds};
-use crate::safety::{can_fail, is_movable};
+use crate::safety::is_movable;
 
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
 pub(super) const LEAST_VALUES: usize = 2_000_000;

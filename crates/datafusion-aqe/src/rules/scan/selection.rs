@@ -1,17 +1,13 @@
 //! The rows that a Parquet scan is to read of each of its files.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use datafusion::common::{Result, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::common::Statistics;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use itertools::Itertools;
 
 use super::footers::Footers;
 use super::skipping::rows_of;
+use crate::common::*;
 use crate::plan::scan::Scan;
 
 #[derive(Clone)]

@@ -5,26 +5,17 @@
 //! [`is_sorted_by`](crate::plan::aggregate::is_sorted_by).
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
+use datafusion::common::Statistics;
 use datafusion::common::pruning::PrunableStatistics;
-use datafusion::common::{ScalarValue, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
-use datafusion::physical_plan::sorts::sort::SortExec;
-use itertools::Itertools;
 
 use super::FilteredScan;
-use crate::plan::expr::{as_column, column, substitute};
 use crate::plan::scan::Scan;
-use crate::plan::source::{as_file_scan, files, table_columns};
-use crate::plan::{Expr, Plan, nodes, only_child};
+use crate::plan::source::{files, table_columns};
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::Site;
+use crate::rules::prelude::*;
 
 /// Of more files than this, evenly spaced ones stand for the rest.
 const FILES_TRIED: usize = 32;

@@ -10,27 +10,20 @@
 //! [file]   =>   [file, first half of its rows] [file, second half]
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
 use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::footers::Footers;
 use super::selection::{Selected, Selections};
 use super::{FilteredScan, has_free_layout, replace_free_leaves};
 use crate::config::Scale;
 use crate::plan::join::is_join;
+use crate::plan::may_stop_early;
 use crate::plan::scan::Scan;
 use crate::plan::source::as_parquet;
-use crate::plan::{Plan, may_stop_early, window_exprs};
-use crate::rules::PlanningContext;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 
 /// Each piece decodes its columns' dictionaries again.
 const LEAST_PIECE_ROWS: usize = 48 << 10;

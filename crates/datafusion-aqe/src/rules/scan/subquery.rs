@@ -5,24 +5,13 @@
 //! Filter on day = (SELECT max(day) ...)   =>   the same, over a scan that skips as if for a constant
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_expr::split_conjunction;
 
 use super::FilteredScan;
-use crate::plan::expr::{columns_of, constant_value};
+use crate::plan::expr::constant_value;
 use crate::plan::scan::Scan;
-use crate::plan::{Expr, Plan};
-use crate::report::{Decision, DecisionKind, Quantity};
-use crate::rules::PlanningContext;
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
-use crate::rules::estimator::estimate;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::safety::{has_floats, is_movable};
 
 impl FilteredScan {

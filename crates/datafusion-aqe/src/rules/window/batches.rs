@@ -7,21 +7,13 @@
 //! BoundedWindowAggExec   =>   BatchWindowExec
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
 use datafusion::physical_plan::WindowExpr;
 
 use super::known;
 use crate::operators::{BatchWindow, StreamExec};
 use crate::plan::window::{WindowCall, is_whole_partition};
-use crate::plan::{Plan, only_child, window_exprs};
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::PlanningContext;
-use crate::rules::estimator::estimate;
 use crate::rules::peek::is_large;
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 
 pub(in crate::rules) struct InBatches {
     decision: Decision,

@@ -7,33 +7,22 @@
 //! Window: sum(v) OVER (PARTITION BY k)   =>   input JOIN (by k: sum(v)) ON k IS NOT DISTINCT FROM k
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result, ScalarValue};
-use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use itertools::Itertools;
+use datafusion::physical_plan::projection::ProjectionExpr;
 
 use super::{Candidate, is_sorted_again};
 use crate::memory::shares::KEPT_AFTER_READING;
 use crate::plan::aggregate::Call;
-use crate::plan::expr::{as_column, column, columns_of};
 use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
-use crate::plan::source::{as_file_scan, is_remote, stored_bytes};
+use crate::plan::source::{is_remote, stored_bytes};
 use crate::plan::window::{Window, WindowCall, is_whole_partition};
-use crate::plan::{Plan, nodes, project_as, with_child};
-use crate::report::{Decision, DecisionKind, Role};
 use crate::rules::aggregate::{can_run_twice, grouped_by};
 use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
-use crate::rules::rule::{Outcome, Rule, Site};
+use crate::rules::prelude::*;
 use crate::rules::runner::on_root;
-use crate::rules::subplan::{Subplan, is_plain_scan};
-use crate::rules::{AFTER_INPUTS, Demand, PlanningContext, exchange, resolve};
+use crate::rules::subplan::is_plain_scan;
+use crate::rules::{AFTER_INPUTS, exchange, resolve};
 
 /// Whether it gives the same value for a group as for a window.
 fn is_known(function: &AggregateFunctionExpr) -> bool {

@@ -4,15 +4,12 @@ pub(super) mod batches;
 pub(super) mod join_back;
 pub(super) mod top_n;
 
-use super::estimator::estimate;
 use super::exchange;
 use super::peek::is_large;
 use super::reader::Reader;
-use super::rule::Site;
 use crate::plan::aggregate::is_sorted_by;
-use crate::plan::expr::as_column;
 use crate::plan::window::Window;
-use crate::plan::{Plan, only_child, window_exprs};
+use crate::rules::prelude::*;
 use crate::safety::has_movable_expressions;
 
 fn known(plan: &Plan) -> Option<(Window, &Plan)> {

@@ -10,26 +10,15 @@
 //!                                   input
 //! ```
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use datafusion::common::Result;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
-use datafusion::physical_expr::{OrderingRequirements, split_conjunction};
-use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 
 use super::Candidate;
 use crate::operators::{BestRows, StreamExec};
-use crate::plan::expr::as_column;
 use crate::plan::window::{Ranking, Window, WindowCall};
-use crate::plan::{Expr, Plan, with_child};
-use crate::report::{Decision, DecisionKind, Objection};
 use crate::rules::aggregate::task_memory;
 use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, is_sortable, peek};
-use crate::rules::rule::{Outcome, Rule, Site};
-use crate::rules::{Demand, PlanningContext};
+use crate::rules::prelude::*;
 
 const MOST_SHARE_KEPT: f64 = 0.5;
 /// Each task keeps `k` rows of every group that it meets. That pays if it leaves this share or less.

@@ -4,13 +4,9 @@ mod patience;
 #[cfg(feature = "cluster")]
 mod shared;
 
-use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::future::try_join_all;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -21,6 +17,8 @@ use uuid::Uuid;
 
 use super::tasks::spawn_detached;
 use patience::Deletions;
+
+use crate::common::*;
 
 const STORE_ERROR: &str = "aqe.stage_store";
 

@@ -1,14 +1,13 @@
 //! Waits for deletions only as long as they get anywhere.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{Either, select};
 use tokio::sync::oneshot;
+
+use crate::common::*;
 
 /// A store may retry a failing request for minutes.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,17 +1,14 @@
 //! The objects of a query's folder that several processes use.
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use datafusion::common::Result;
-use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use url::Url;
 
 use super::{ObjectTarget, StageObject, delete, store_error};
+use crate::common::*;
 use crate::stage::tasks::spawn_detached;
 
 fn parse(path: &str) -> Result<Path> {

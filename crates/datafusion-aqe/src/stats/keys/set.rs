@@ -1,20 +1,16 @@
 //! The keys of a finished stage, in a form that tests a batch of other keys quickly.
 
-use std::ops::RangeInclusive;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use datafusion::arrow::array::Int64Array;
+use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::{
-    DataType, Date32Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type, UInt16Type,
-    UInt32Type,
+    Date32Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type, UInt16Type, UInt32Type,
 };
-use datafusion::common::{Result, ScalarValue};
-use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::bitmap::{Bitmap, Stretches};
 use super::bloom::Bloom;
 use super::{hash_keys, mix};
+use crate::common::*;
 
 /// A bitmap this small stays in cache, however few its members.
 const CACHED_BITMAP_BYTES: u64 = 1 << 20;

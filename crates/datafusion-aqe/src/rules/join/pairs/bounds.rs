@@ -6,24 +6,15 @@
 //! events JOIN periods ON lo <= t AND t < hi   =>   events, skipping what is outside min(lo)..=max(hi)
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::Accumulator;
-use itertools::Itertools;
 
 use super::Sides;
 use crate::operators::RuntimeFilter;
-use crate::plan::expr::{as_column, column};
 use crate::plan::lookup::{Comparison, Lookup};
-use crate::plan::source::as_file_scan;
-use crate::plan::{is_exact, nodes};
-use crate::report::{Decision, DecisionKind, Quantity, Role, Subject};
+use crate::rules::prelude::*;
 use crate::rules::runtime_filter::{USEFUL_SHARE, push_down};
-use crate::rules::subplan::{Rows, Subplan};
-use crate::stats::estimate::ColumnEstimate;
+use crate::rules::subplan::Rows;
 use crate::stats::keys::KeySet;
 
 /// The held side is read once more, on one core.

@@ -8,24 +8,14 @@
 //! NestedLoopJoin on lo <= t AND t < hi   =>   IndexJoin: (lo, hi) sorted by lo, searched for each t
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::common::{JoinSide, JoinType, Result};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::joins::utils::JoinFilter;
-
 use super::{Sides, bounds, forecast};
 use crate::operators::{
     Forecast, INDEX_BYTES_PER_ROW, IndexPlan, IndexedExpr, lookups_of, rank_by,
 };
-use crate::plan::Expr;
 use crate::plan::aggregate::Extreme;
-use crate::plan::expr::column;
 use crate::plan::lookup::{Comparison, Lookup, over_input};
-use crate::report::{Decision, DecisionKind, Objection, Quantity};
-use crate::rules::Demand;
 use crate::rules::join::{Join, is_roomy_for};
+use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
 use crate::safety::is_movable;
 

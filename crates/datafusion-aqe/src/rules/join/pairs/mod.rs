@@ -9,26 +9,17 @@ mod partners;
 mod tested_side;
 mod unique_key;
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::common::{JoinSide, JoinType, Result};
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use itertools::Itertools;
 
 use super::{Join, SIDES, Sides};
 use crate::operators::{Forecast, IndexedExpr};
-use crate::plan::Expr;
-use crate::plan::expr::{column, columns_of};
 use crate::plan::lookup::Comparison;
-use crate::report::{Decision, DecisionKind, Objection};
-use crate::rules::PlanningContext;
 use crate::rules::costs::PAIRS_WORTH_SPARING;
-use crate::rules::subplan::Subplan;
 use crate::stats::Sample;
 pub(in crate::rules) use index::Nearest;
 use tested_side::Summary;
+
+use crate::rules::prelude::*;
 
 impl Sides {
     /// A join without keys comes back with its held side stored, since it may read that twice.

@@ -9,28 +9,18 @@
 //!                                            ON k AND (a.v <> min OR a.v <> max)
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{JoinSide, Result};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::{conjunction, split_conjunction};
-use datafusion::physical_plan::aggregates::PhysicalGroupBy;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use itertools::Itertools;
+use datafusion::physical_expr::conjunction;
+use datafusion::physical_plan::joins::utils::ColumnIndex;
 
 use super::Sides;
 use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::expr::{binary, column, columns_of, substitute};
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{Comparison, has_exact_rank};
-use crate::plan::{Expr, Plan, is_exact};
-use crate::report::{DecisionKind, Objection};
+use crate::rules::exchange;
 use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
-use crate::rules::subplan::Subplan;
-use crate::rules::{PlanningContext, exchange};
-use crate::safety::{can_fail, is_movable};
+use crate::rules::prelude::*;
+use crate::safety::is_movable;
 
 /// Grouping a row costs about as much as listing this many pairs.
 const LEAST_PARTNERS: f64 = 4.0;

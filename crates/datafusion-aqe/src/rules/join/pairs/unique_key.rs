@@ -7,23 +7,15 @@
 //! a JOIN b ON id, name   =>   a JOIN b ON id, with the filter a.name = b.name
 //! ```
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{NullEquality, Result};
-use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::conjunction;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use itertools::Itertools;
+use datafusion::physical_plan::joins::utils::ColumnIndex;
 
 use super::{SIDES, Sides};
-use crate::plan::expr::{binary, column};
-use crate::plan::is_exact;
 use crate::plan::join::{JoinKey, JoinMethod};
-use crate::report::{DecisionKind, Objection};
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::join::broadcast::is_dense;
 use crate::rules::join::is_roomy_for;
+use crate::rules::prelude::*;
 use crate::stats::spread::Spread;
 
 /// A sample of a unique key shows about one.
