@@ -90,9 +90,6 @@ fn of_leaf(plan: &Plan) -> Estimate {
             column.domain = column.domain.min(max.abs_diff(min) as f64 + 1.0);
             column.range = Some(min..=max);
         }
-        let text = |bound: &Precision<ScalarValue>| Some(bound.get_value()?.try_as_str()??.into());
-        column.text_range =
-            text(&known.min_value).zip(text(&known.max_value)).map(|(min, max)| min..=max);
         if let Some(&distinct) = known.distinct_count.get_value() {
             column.domain = column.domain.min(distinct.max(1) as f64);
         }

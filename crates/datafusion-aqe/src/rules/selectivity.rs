@@ -28,12 +28,7 @@ pub(super) fn share_within_bounds(predicate: &Expr, columns: &[ColumnEstimate]) 
     let by_column = bounds
         .into_grouping_map()
         .reduce(|a, _, b| *a.start().max(b.start())..=*a.end().min(b.end()));
-    let share = |(column, range): (usize, _)| {
-        let column = &columns[column];
-        column
-            .share_within(&ColumnEstimate { range: Some(range), ..column.clone() })
-            .max(LEAST_SHARE)
-    };
+    let share = |(at, range): (usize, _)| columns[at].share_within(Some(&range)).max(LEAST_SHARE);
     by_column.into_iter().sorted_by_key(|(column, _)| *column).map(share).product()
 }
 

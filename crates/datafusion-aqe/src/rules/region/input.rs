@@ -68,12 +68,6 @@ impl JoinInput {
         Self { set, label, columns, subplan, key_sets: HashMap::new(), tried: Vec::new(), progress }
     }
 
-    pub fn finished_copy(&self) -> Self {
-        let copy =
-            Self::decided(self.set, self.label.clone(), self.columns.clone(), self.subplan.clone());
-        Self { key_sets: self.key_sets.clone(), tried: self.tried.clone(), ..copy }
-    }
-
     pub fn is_finished(&self) -> bool {
         self.subplan.stage().is_some()
     }

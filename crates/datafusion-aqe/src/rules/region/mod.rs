@@ -40,8 +40,6 @@ use crate::rules::prelude::*;
 const ROUND_COST_RATIO: f64 = 3.0;
 /// A hashed input that costs less than this never waits for a later round.
 const CHEAP_TO_HASH: usize = 1_000_000;
-/// A join that has exploded is taken to end with this many times the rows that it had.
-const GROWTH_OF_ABANDONED: f64 = 4.0;
 
 struct Region {
     context: Arc<PlanningContext>,
@@ -53,8 +51,6 @@ struct Region {
     uses: Option<Vec<Use>>,
     /// Together they cover every relation once.
     inputs: Vec<JoinInput>,
-    /// Least row counts of joins that were abandoned as they exploded.
-    observed: HashMap<RelationSet, f64>,
     written: WrittenOrder,
     missing_keys: Vec<MissingKeys>,
 }
@@ -108,7 +104,6 @@ impl Region {
             written: WrittenOrder::of(&inputs),
             demand: reader.demand,
             uses: reader.uses,
-            observed: HashMap::new(),
             missing_keys: Vec::new(),
             context,
             graph,
@@ -281,36 +276,11 @@ impl Region {
         Ok(())
     }
 
-    /// Runs a join of several inputs, which becomes one. If it explodes and costs little to start
-    /// again, it is abandoned, and the order is chosen anew in the light of that.
+    /// Runs a join of several inputs, which becomes one. If it explodes, it is paused and may stream.
     async fn run_join(&mut self, tree: &Tree) -> Result<()> {
-        let inside = self.inputs.iter().filter(|input| tree.set.contains(input.set)).collect_vec();
-        // The kept inputs stay charged while their tables are, so they need a guess's margin.
-        let has_room_for_copies = |input: &JoinInput| {
-            let own = input.subplan.estimate.clone();
-            let guess =
-                Estimate { certainty: Certainty::Guessed, unfiltered_rows: own.rows, ..own };
-            is_roomy_for(&self.context, &guess)
-        };
-        let may_abandon = self.context.objection_to_reordering().is_none()
-            && inside.iter().all(|input| input.is_finished() && has_room_for_copies(input))
-            && !self.observed.contains_key(&tree.set)
-            && inside.len() + 1 < self.inputs.len();
-        let kept =
-            may_abandon.then(|| inside.into_iter().map(JoinInput::finished_copy).collect_vec());
-        let joins_before = self.written.joins_run();
-
         let joined = self.assemble(tree, Demand::AllRows).await?;
         let joined = joined.run(Arc::clone(&self.context), self.context.lookahead_budget).await?;
-        match kept.filter(|_| !joined.is_finished()) {
-            None => self.put_back([joined]),
-            Some(kept) => {
-                self.observed
-                    .insert(joined.set, GROWTH_OF_ABANDONED * joined.subplan.estimate.rows);
-                self.written.forget_after(joins_before);
-                self.put_back(kept);
-            }
-        }
+        self.put_back([joined]);
         Ok(())
     }
 }

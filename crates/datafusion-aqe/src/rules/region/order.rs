@@ -50,7 +50,6 @@ impl Region {
         Search {
             graph: &self.graph,
             operands: &operands,
-            observed: &self.observed,
             may_reorder: self.context.objection_to_reordering().is_none(),
             may_swap: self.context.config().optimizer.join_reordering,
         }
@@ -83,14 +82,6 @@ impl WrittenOrder {
     pub fn of(inputs: &[JoinInput]) -> Self {
         let tables = inputs.iter().map(|input| input.label.clone()).collect();
         Self { run: Vec::new(), inputs: vec![None; inputs.len()], tables }
-    }
-
-    pub fn joins_run(&self) -> usize {
-        self.run.len()
-    }
-
-    pub fn forget_after(&mut self, joins: usize) {
-        self.run.truncate(joins);
     }
 
     pub fn record(&mut self, left: &JoinInput, right: &JoinInput) {

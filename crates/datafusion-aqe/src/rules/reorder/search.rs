@@ -80,8 +80,6 @@ impl TreeJoin {
 pub(crate) struct Search<'a> {
     pub graph: &'a JoinGraph,
     pub operands: &'a [Operand],
-    /// Least row counts of joins that were tried and abandoned.
-    pub observed: &'a HashMap<RelationSet, f64>,
     /// If not, only the sides to hash are chosen.
     pub may_reorder: bool,
     /// If not, each join hashes the side that is written first.
@@ -227,7 +225,7 @@ impl Search<'_> {
         let searched = searched.or(attachment.and_then(|a| a.searched_share)).filter(|_| !has_keys);
         let searching = searched.map_or(0.0, |_| COST_OF_SEARCH * (left.rows + right.rows));
         let pairs = pairs * searched.unwrap_or(1.0);
-        let rows = (rows * kept).max(self.observed.get(&set).copied().unwrap_or(0.0));
+        let rows = rows * kept;
 
         let cost_hashing = |held: &Tree, streamed: &Tree| {
             let (probe, misses) =

@@ -94,13 +94,7 @@ fn is_cheaper_apart(copy: &ReuseExec, filters: &[RuntimeFilter]) -> bool {
         (filters.iter().map(|it| it.expected_share).product::<f64>(), estimate(&copy.own));
     let spans_little = |filter: &RuntimeFilter| {
         let column = filter.keys.first().and_then(as_column).and_then(|at| own.columns.get(at));
-        column.is_some_and(|column| {
-            column.share_within(&ColumnEstimate {
-                range: filter.set.range.clone(),
-                text_range: None,
-                ..column.clone()
-            }) < OWN_COPY_SHARE
-        })
+        column.is_some_and(|column| column.share_within(filter.set.range.as_ref()) < OWN_COPY_SHARE)
     };
     let sources = leaves(&copy.own);
     let reading: f64 = sources.map(|source| estimate(source).rows).sum();

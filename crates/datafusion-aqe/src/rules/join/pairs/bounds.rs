@@ -37,8 +37,7 @@ pub(super) fn filter_streamed(mut sides: Sides, lookup: &Lookup) -> Result<Sides
         else {
             continue;
         };
-        let share =
-            target.share_within(&ColumnEstimate { range: set.range.clone(), ..target.clone() });
+        let share = target.share_within(set.range.as_ref());
         // Only a file's own statistics tell what a span of timestamps or decimals skips.
         let may_skip =
             target.range.is_none() && nodes(plan).any(|node| as_file_scan(node).is_some());
