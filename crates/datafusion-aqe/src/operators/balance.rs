@@ -9,14 +9,18 @@ use std::task::Poll;
 use datafusion::common::Statistics;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::{ChildStats, StatisticsArgs};
+use futures::future::OptionFuture;
 
 use super::SharedStream;
 use crate::plan::no_expressions;
 use crate::plan::prelude::*;
+use crate::stage::tasks::step_aside;
 
 pub(crate) struct BalanceExec {
     input: Plan,
     partitions: Arc<[SharedStream]>,
+    /// Set once a partition has turned to another's input.
+    is_shared: Arc<AtomicBool>,
     properties: Arc<PlanProperties>,
 }
 
@@ -48,7 +52,12 @@ impl BalanceExec {
             .with_eq_properties(equivalences)
             .with_partitioning(Partitioning::UnknownPartitioning(count));
         let partitions = (0..count).map(|_| SharedStream::default()).collect();
-        Arc::new(Self { input, partitions, properties: Arc::new(properties) })
+        Arc::new(Self {
+            input,
+            partitions,
+            is_shared: Arc::default(),
+            properties: Arc::new(properties),
+        })
     }
 }
 
@@ -78,6 +87,7 @@ impl ExecutionPlan for BalanceExec {
         let owner = Owner { partitions, own };
         // A helper that has left a request unanswered stays, or there might be no one to answer it.
         let mut has_asked = false;
+        let [helps, is_shared] = [(); 2].map(|()| Arc::clone(&self.is_shared));
         let batches = stream::poll_fn(move |cx| {
             let partitions = &owner.partitions;
             while let Some(&next) = order.peek() {
@@ -85,6 +95,7 @@ impl ExecutionPlan for BalanceExec {
                     order.next();
                     continue;
                 }
+                helps.fetch_or(next != own, Relaxed);
                 let poll = partitions[next].poll(cx, || {
                     Some(input.execute(next, Arc::clone(&ctx)).unwrap_or_else(failing))
                 });
@@ -95,6 +106,10 @@ impl ExecutionPlan for BalanceExec {
                 };
             }
             Poll::Ready(None)
+        });
+        // Taking a batch wakes those who wait for the next.
+        let batches = batches.then(move |batch| {
+            OptionFuture::from(is_shared.load(Relaxed).then(step_aside)).map(|_| batch)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

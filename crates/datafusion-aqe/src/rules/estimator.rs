@@ -1,7 +1,6 @@
 //! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
 //! say nothing of the work behind a result, which is what decides what to run first.
 
-use datafusion::common::stats::Precision;
 use datafusion::physical_plan::aggregates::AggregateInputMode;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;

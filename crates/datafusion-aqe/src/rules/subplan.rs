@@ -75,18 +75,33 @@ impl Subplan {
     /// A few of its rows, if they can be had without running all of it. Only `columns` are sure to
     /// hold their values.
     pub async fn sample(&self, context: &PlanningContext, columns: Vec<usize>) -> Option<Sample> {
+        self.sample_of(context, columns, SMALL_SAMPLE).await
+    }
+
+    async fn sample_of(
+        &self,
+        context: &PlanningContext,
+        columns: Vec<usize>,
+        rows: usize,
+    ) -> Option<Sample> {
         match &self.rows {
             Rows::Stored(stage) => Some(stage.sample()),
             Rows::Planned(plan) if can_sample(plan) => {
-                context.measure.sample(context, plan, columns, SMALL_SAMPLE).await
+                context.measure.sample(context, plan, columns, rows).await
             }
             Rows::Planned(_) => None,
         }
     }
 
-    /// How its rows fall into groups by `keys`, if it can be sampled.
-    pub async fn spread(&self, context: &PlanningContext, keys: &[Expr]) -> Result<Option<Spread>> {
-        let sample = self.sample(context, keys.iter().flat_map(columns_of).collect()).await;
+    /// How its rows fall into groups by `keys`, if about so many `rows` of it can be sampled.
+    pub async fn spread(
+        &self,
+        context: &PlanningContext,
+        keys: &[Expr],
+        rows: usize,
+    ) -> Result<Option<Spread>> {
+        let sample =
+            self.sample_of(context, keys.iter().flat_map(columns_of).collect(), rows).await;
         let most_groups = combinations(keys, &self.estimate);
         sample.map(|it| Spread::of(&it, keys, it.rows_of_whole(), most_groups)).transpose()
     }

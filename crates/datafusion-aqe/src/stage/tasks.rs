@@ -1,5 +1,7 @@
 //! Running work as tokio tasks, which are cancelled when they are dropped.
 
+use std::task::Poll;
+
 use datafusion::common::runtime::{SpawnedTask, trace_future};
 use futures::stream::FuturesUnordered;
 use tokio::task::JoinError;
@@ -32,6 +34,19 @@ pub(crate) fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     SpawnedTask::spawn_blocking(work).map(|ended| ended.map_err(join_error)?)
+}
+
+/// Lets the tasks that the caller has just woken run beside it. Tokio keeps the last of them for the
+/// caller's thread, where it waits however many others are idle. Its `yield_now` wakes none of those.
+pub(crate) fn step_aside() -> impl Future<Output = ()> {
+    let mut has_stepped = false;
+    std::future::poll_fn(move |cx| {
+        if std::mem::replace(&mut has_stepped, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }
 
 /// The results in order. They are collected as they end, so the first error stops the rest at once.

@@ -12,7 +12,7 @@
 use super::{counts_rows, grouped_by, twice};
 use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
-use crate::rules::peek::is_plain_key;
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_SAMPLE, is_plain_key};
 use crate::rules::prelude::*;
 use crate::rules::subplan::is_plain_scan;
 use crate::safety::is_movable;
@@ -69,13 +69,19 @@ impl Rule for GroupJoin {
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         // A sample is dropped, which leaves the scan free to take the other side's filter.
         let side = Subplan::estimated(Arc::clone(&self.summed));
-        let Some(spread) = side.spread(context, &self.keys()).await? else {
+        let (keys, most_groups) =
+            (self.keys(), MOST_GROUPS_FOR_A_PARTNER * estimate(&self.kept).unfiltered_rows);
+        let Some(mut spread) = side.spread(context, &keys, SMALL_SAMPLE).await? else {
             return Ok(Outcome::unreported(node));
         };
+        // Keys that come round in turn hardly repeat within a small sample.
+        if spread.groups > most_groups && spread.groups * LEAST_SHRINKAGE <= spread.rows {
+            spread = side.spread(context, &keys, LARGE_SAMPLE).await?.unwrap_or(spread);
+        }
         let declined = |reason| Outcome::declined(Arc::clone(&node), Objection::new(reason));
         let outcome = if spread.groups * LEAST_SHRINKAGE > spread.rows {
             declined("its keys repeat too little for that to pay")
-        } else if spread.groups > MOST_GROUPS_FOR_A_PARTNER * estimate(&self.kept).unfiltered_rows {
+        } else if spread.groups > most_groups {
             declined("the join drops most of its rows")
         } else {
             Outcome::rewritten(self.build()?)

@@ -10,7 +10,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use crate::plan::aggregate::Aggregate;
 use crate::plan::join::JoinNode;
-use crate::rules::peek::is_large;
+use crate::rules::peek::{SMALL_SAMPLE, is_large};
 use crate::rules::prelude::*;
 use crate::rules::subplan::is_plain_scan;
 
@@ -47,7 +47,7 @@ impl Rule for LateDistinct {
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         let (rows, keys) =
             (Subplan::estimated(Arc::clone(self.distinct.input())), self.distinct.keys());
-        let Some(spread) = rows.spread(context, &keys).await? else {
+        let Some(spread) = rows.spread(context, &keys, SMALL_SAMPLE).await? else {
             return Ok(Outcome::unreported(node));
         };
         if spread.groups * MANY_COPIES < spread.rows {
