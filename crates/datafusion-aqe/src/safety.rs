@@ -35,13 +35,10 @@ use crate::operators::{
     ReuseExec, SealedExec, StageReadExec, StreamExec, only_retypes,
 };
 use crate::plan::expr::any_expression;
-use crate::plan::join::JoinNode;
 use crate::plan::prelude::*;
 use crate::plan::source::{
     has_own_parquet_reader, has_plain_store, is_scan, is_series, reads_plain_files,
 };
-use crate::plan::table_scan::TableScanExec;
-use crate::plan::values_of;
 use crate::stage::Holds;
 
 /// Whether `node` is of one of these types. A name proves nothing: an operator behind DataFusion's

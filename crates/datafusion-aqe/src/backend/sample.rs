@@ -11,7 +11,7 @@ use super::Backend;
 use crate::compat::stale_state::fresh;
 use crate::plan::prelude::*;
 use crate::plan::source::{reading, reading_only_its_fields};
-use crate::plan::table_scan::{TableRead, TableScanExec};
+use crate::plan::table_scan::TableRead;
 use crate::rules::PlanningContext;
 use crate::rules::estimator::estimate;
 use crate::stage::tasks::spawn_all;

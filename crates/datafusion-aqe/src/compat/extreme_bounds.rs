@@ -3,7 +3,7 @@
 //! that those need (apache/datafusion#24816, #25147). Such a filter is off.
 
 use datafusion::common::stats::Precision;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::StatisticsContext;
 
 use crate::plan::prelude::*;
 

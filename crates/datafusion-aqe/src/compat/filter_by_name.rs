@@ -5,7 +5,6 @@ use datafusion::config::OptimizerOptions;
 
 use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_any};
 use crate::operators::FenceExec;
-use crate::plan::filter;
 use crate::plan::prelude::*;
 
 pub(super) fn guarded(plan: Plan, options: &mut OptimizerOptions) -> Result<Plan> {

@@ -1,7 +1,6 @@
 //! A join claims its probe side's order and then its build side's, though each probe row that ties
 //! with the last starts the build side's order again (apache/datafusion#25052).
 
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 
 use crate::operators::FenceExec;

@@ -2,7 +2,6 @@
 //! (apache/datafusion#24372).
 
 use crate::plan::expr::any_expression;
-use crate::plan::filter;
 use crate::plan::lambda::{as_unportable, portable};
 use crate::plan::prelude::*;
 

@@ -25,11 +25,9 @@ use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
 use crate::plan::prelude::*;
 use crate::plan::source::{as_bare_file_scan, as_parquet, files};
-use crate::plan::values_of;
 
 /// It holds only verdicts, so sessions can share it. This is room for some 80,000 columns of files.
 static FINDINGS: LazyLock<DefaultCache<FileColumn, Findings>> =

@@ -7,7 +7,7 @@ use datafusion::arrow::array::StructArray;
 use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr as LogicalExpr, ScalarFunctionImplementation, Volatility, create_udf, when,
+    Expr as LogicalExpr, ScalarFunctionImplementation, Volatility, create_udf, when,
 };
 use datafusion::physical_expr::ScalarFunctionExpr;
 

@@ -2,7 +2,6 @@
 //! and then turns the list back. With `DISTINCT` it forgets to. Such a call sorts its values itself, so
 //! [`Call::all_of`] gives it as it was written.
 
-use crate::plan::aggregate::Call;
 use crate::plan::prelude::*;
 
 pub(super) fn as_written(node: &Plan) -> Result<Option<Plan>> {

@@ -6,14 +6,13 @@
 
 use datafusion::arrow::compute::{and_kleene, filter_record_batch, or_kleene};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::{CaseExpr, case, lit, not};
 use datafusion::physical_expr_common::utils::scatter;
 use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
 
 use super::walk::with_row_expressions;
 use crate::plan::prelude::*;
-use crate::plan::{filter, replace_nodes, values_of};
+use crate::plan::replace_nodes;
 use crate::safety::can_fail;
 
 /// Past this, all parts that can fail go behind one copy of all guards, which keeps planning linear.
@@ -135,8 +134,8 @@ impl PhysicalExpr for SparingExpr {
         vec![&self.written]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
-        let Some(written) = children.pop() else { return internal_err!("a condition is missing") };
+    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+        let written = the_child(children)?;
         Ok(Arc::new(Self { written, is_filter: self.is_filter }))
     }
 

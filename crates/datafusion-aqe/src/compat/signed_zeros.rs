@@ -3,9 +3,7 @@
 //! sorted with 0.0 for both.
 
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, WindowFrameUnits, WindowFunctionDefinition,
-};
+use datafusion::logical_expr::{ExprSchemable, WindowFrameUnits, WindowFunctionDefinition};
 use datafusion::prelude::{Expr as LogicalExpr, lit};
 use datafusion::scalar::ScalarValue;
 
@@ -119,8 +117,8 @@ impl PhysicalExpr for SameZerosExpr {
         vec![&self.value]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
-        let Some(value) = children.pop() else { return internal_err!("a sort key needs a value") };
+    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+        let value = the_child(children)?;
         Ok(Arc::new(Self { value, data_type: self.data_type.clone() }))
     }
 

@@ -11,11 +11,9 @@ use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
 use crate::plan::prelude::*;
 use crate::plan::source::{as_bare_file_scan, as_parquet, cached_footer, files};
-use crate::plan::values_of;
 
 pub(super) fn with_proven_order(
     node: &Plan,

@@ -6,7 +6,6 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 use crate::plan::prelude::*;
 use crate::plan::replace_nodes;
-use crate::plan::table_scan::TableScanExec;
 
 /// A copy that shares no execution state with `plan`, which may be run again or kept for printing.
 /// Other leaves are left alone: many cannot be rebuilt, and ours are read once.

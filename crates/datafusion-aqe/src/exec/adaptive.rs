@@ -1,17 +1,15 @@
 //! The plan node that users see.
 
-use datafusion::common::Statistics;
 use datafusion::physical_expr::EquivalenceProperties;
 
 use datafusion::physical_plan::execution_plan::{Boundedness, SchedulingType, reset_plan_states};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext, displayable};
+use datafusion::physical_plan::metrics::MetricBuilder;
+use datafusion::physical_plan::{StatisticsContext, displayable};
 
 use super::journal::Journal;
 use super::outlets::Outlets;
 use super::run;
 use super::statement::{Query, Statement};
-use crate::plan::no_expressions;
 use crate::plan::order::promised_order;
 use crate::plan::prelude::*;
 use crate::report::QueryReport;

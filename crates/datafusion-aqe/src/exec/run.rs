@@ -12,7 +12,6 @@ use crate::compat::repartition_spill::safe_to_spill_in;
 use crate::failure::{StoreFailure, class_of, described};
 use crate::memory::{Broker, Claim, Place, QueryPool};
 use crate::plan::prelude::*;
-use crate::plan::relabel;
 use crate::safety::is_repeatable;
 use crate::stage::is_stage_store_error;
 use crate::write::Delegation;

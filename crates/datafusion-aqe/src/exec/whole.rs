@@ -2,13 +2,11 @@
 //! with someone else's operator on top. It reports the statement's real end and holds it to its memory
 //! limit. In all else, downcasts too, it passes for the node that it wraps.
 
-use datafusion::common::Statistics;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::OrderingRequirements;
-use datafusion::physical_plan::execution_plan::{InvariantLevel, replace_children_if_necessary};
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::InputDistributionRequirements;
+use datafusion::physical_plan::execution_plan::InvariantLevel;
 use datafusion::physical_plan::statistics::ChildStats;
-use datafusion::physical_plan::{InputDistributionRequirements, StatisticsArgs};
 
 use super::AdaptiveExec;
 use super::journal::{Ending, Journal};

@@ -7,13 +7,10 @@
 //! That order may bring a condition a row that it fails on. From then on those that can fail come last,
 //! as written, and each meets only the rows that pass all before it.
 
-use datafusion::arrow::array::{BooleanBufferBuilder, UInt32Array};
-use datafusion::arrow::compute::take_arrays;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Column;
 
 use super::predicate_methods;
-use crate::plan::expr::passing_rows;
+use crate::plan::expr::{passing_among, passing_rows};
 use crate::plan::prelude::*;
 
 /// Every condition is measured again on one batch in this many, since the data may change.
@@ -57,22 +54,6 @@ struct Measured {
     /// Infinite for one that must meet no more rows than it has to.
     nanoseconds_a_row: f64,
     dropped_share: f64,
-}
-
-/// Those of `rows` that pass `test`, which is given only them.
-fn passing_among(
-    rows: &BooleanBuffer,
-    batch: &RecordBatch,
-    test: impl FnOnce(&RecordBatch) -> Result<BooleanBuffer>,
-) -> Result<BooleanBuffer> {
-    let rows = UInt32Array::from_iter_values(rows.set_indices_u32());
-    let few = batch_of(batch.schema_ref(), take_arrays(batch.columns(), &rows, None)?, rows.len())?;
-    let mut passing = BooleanBufferBuilder::new(batch.num_rows());
-    passing.append_n(batch.num_rows(), false);
-    for at in test(&few)?.set_indices() {
-        passing.set_bit(rows.value(at) as usize, true);
-    }
-    Ok(passing.finish())
 }
 
 impl AllOfExpr {
@@ -123,13 +104,17 @@ impl AllOfExpr {
                 break;
             }
             if left * ROWS_FOR_EACH_LEFT < rows && order.len() - at > self.columns.len() {
-                return passing_among(&kept, batch, |few| self.in_order(&order[at..], few));
+                let rest =
+                    |few| self.in_order(&order[at..], &batch_of(batch.schema_ref(), few, left)?);
+                return passing_among(&kept, batch.columns(), rest);
             }
             let (read, test) =
                 (batch.project(&own.columns)?, |it: &_| passing_rows(&own.alone, it));
             let copying = NANOSECONDS_TO_COPY * (own.columns.len() + 1) as f64;
             kept = match left < rows && (left as f64 * copying) < (rows - left) as f64 * cost {
-                true => passing_among(&kept, &read, test)?,
+                true => passing_among(&kept, read.columns(), |few| {
+                    test(&batch_of(read.schema_ref(), few, left)?)
+                })?,
                 false => &kept & &test(&read)?,
             };
         }

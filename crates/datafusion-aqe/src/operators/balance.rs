@@ -6,13 +6,11 @@
 
 use std::task::Poll;
 
-use datafusion::common::Statistics;
+use datafusion::physical_plan::ChildStats;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
-use datafusion::physical_plan::{ChildStats, StatisticsArgs};
 use futures::future::OptionFuture;
 
 use super::SharedStream;
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 use crate::stage::tasks::step_aside;
 
@@ -62,23 +60,14 @@ impl BalanceExec {
 }
 
 impl ExecutionPlan for BalanceExec {
-    fn name(&self) -> &str {
-        "BalanceExec"
-    }
+    unary_methods!("BalanceExec", input);
 
     fn properties(&self) -> &Arc<PlanProperties> {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        children.pop().map_or_else(
-            || internal_err!("BalanceExec needs an input"),
-            |input| Ok(Self::over(input)),
-        )
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        the_child(children).map(Self::over)
     }
 
     fn execute(&self, own: usize, ctx: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -135,15 +124,9 @@ impl ExecutionPlan for BalanceExec {
         let whole = inputs.first().filter(|_| args.partition().is_none()).cloned();
         Ok(whole.unwrap_or_else(|| Arc::new(Statistics::new_unknown(&self.schema()))))
     }
-
-    no_expressions!();
 }
 
-impl DisplayAs for BalanceExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+display_name!(BalanceExec);
 
 impl fmt::Debug for BalanceExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

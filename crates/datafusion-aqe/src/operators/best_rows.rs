@@ -4,14 +4,12 @@
 //! keep too many rows, and never too few.
 
 use datafusion::arrow::compute::BatchCoalescer;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::sort_key::{KeyEncoder, Prefix, prefix_of};
 use super::stream::{StreamOperator, Transform};
 use crate::plan::prelude::*;
-use crate::plan::relabel;
 use crate::plan::window::Window;
 use crate::stage::data_size;
 

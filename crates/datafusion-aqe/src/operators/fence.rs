@@ -1,12 +1,9 @@
 //! A node that written filters and projections cannot be pushed through.
 
-use datafusion::common::Statistics;
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::StatisticsArgs;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::statistics::ChildStats;
 
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 
 #[derive(Debug)]
@@ -34,23 +31,13 @@ impl FenceExec {
     }
 }
 
-impl DisplayAs for FenceExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+display_name!(FenceExec);
 
 impl ExecutionPlan for FenceExec {
-    fn name(&self) -> &str {
-        "FenceExec"
-    }
+    unary_methods!("FenceExec", input);
 
     fn properties(&self) -> &Arc<PlanProperties> {
         self.unordered.as_ref().unwrap_or_else(|| self.input.properties())
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
@@ -79,12 +66,8 @@ impl ExecutionPlan for FenceExec {
         Ok(Arc::new(known.unwrap_or_else(|| Statistics::new_unknown(&self.schema()))))
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        match children.pop() {
-            Some(input) if self.unordered.is_some() => Ok(Self::hiding_order(input)),
-            Some(input) => Ok(Self::over(input)),
-            None => internal_err!("FenceExec needs an input"),
-        }
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        the_child(children).map(if self.hides_order() { Self::hiding_order } else { Self::over })
     }
 
     fn execute(
@@ -111,6 +94,4 @@ impl ExecutionPlan for FenceExec {
             }
         }
     }
-
-    no_expressions!();
 }

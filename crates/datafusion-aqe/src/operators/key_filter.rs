@@ -2,13 +2,9 @@
 
 use std::hash::{Hash, Hasher};
 
-use datafusion::arrow::array::{BooleanBufferBuilder, UInt32Array};
-use datafusion::arrow::compute::take_arrays;
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-
 use super::backoff::Backoff;
 use super::predicate_methods;
+use crate::plan::expr::passing_among;
 use crate::plan::prelude::*;
 use crate::stats::estimate::ColumnEstimate;
 use crate::stats::keys::KeySet;
@@ -42,23 +38,12 @@ impl RuntimeFilter {
     }
 
     /// Those of `candidates` that pass. If they are few, only they are tested.
-    fn test_among(
-        &self,
-        batch: &RecordBatch,
-        candidates: &BooleanBuffer,
-        count: usize,
-    ) -> Result<BooleanBuffer> {
-        if count * 4 > batch.num_rows() {
+    fn test_among(&self, batch: &RecordBatch, candidates: &BooleanBuffer) -> Result<BooleanBuffer> {
+        if candidates.count_set_bits() * 4 > batch.num_rows() {
             return Ok(&self.test(batch)? & candidates);
         }
-        let rows = UInt32Array::from_iter_values(candidates.set_indices_u32());
-        let keys = take_arrays(&evaluate_expressions_to_arrays(&self.keys, batch)?, &rows, None)?;
-        let mut passed = BooleanBufferBuilder::new(batch.num_rows());
-        passed.append_n(batch.num_rows(), false);
-        for index in self.set.test(&keys, self.null_passes)?.set_indices() {
-            passed.set_bit(rows.value(index) as usize, true);
-        }
-        Ok(passed.finish())
+        let keys = evaluate_expressions_to_arrays(&self.keys, batch)?;
+        passing_among(candidates, &keys, |few| self.set.test(&few, self.null_passes))
     }
 }
 
@@ -104,7 +89,7 @@ impl PhysicalExpr for KeyFilterExpr {
             if count == 0 || filter.may_rest && backoff.is_resting() {
                 continue;
             }
-            passed = filter.test_among(batch, &passed, count)?;
+            passed = filter.test_among(batch, &passed)?;
             let tested = std::mem::replace(&mut count, passed.count_set_bits());
             backoff.record(tested >= filter.rows_to_judge && count * 10 > tested * 9);
         }

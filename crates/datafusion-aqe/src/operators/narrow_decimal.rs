@@ -7,7 +7,6 @@ use datafusion::arrow::array::Decimal128Array;
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::numeric::{add, mul, sub};
 use datafusion::arrow::datatypes::Decimal128Type;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr_common::datum::apply;
 
 use crate::plan::prelude::*;

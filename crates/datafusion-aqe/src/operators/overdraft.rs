@@ -3,7 +3,6 @@
 use datafusion::execution::memory_pool::MemoryLimit;
 
 use crate::memory::{Overdraft, with_pool};
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 
 #[derive(Debug)]
@@ -14,30 +13,17 @@ pub(crate) struct OverdraftExec {
     pub is_beneath_join: bool,
 }
 
-impl DisplayAs for OverdraftExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+display_name!(OverdraftExec);
 
 impl ExecutionPlan for OverdraftExec {
-    fn name(&self) -> &str {
-        "OverdraftExec"
-    }
+    unary_methods!("OverdraftExec", input);
 
     fn properties(&self) -> &Arc<PlanProperties> {
         self.input.properties()
     }
 
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        match children.pop() {
-            Some(input) => Ok(Arc::new(Self { input, ..*self })),
-            None => internal_err!("OverdraftExec needs an input"),
-        }
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        Ok(Arc::new(Self { input: the_child(children)?, ..*self }))
     }
 
     fn execute(
@@ -58,8 +44,6 @@ impl ExecutionPlan for OverdraftExec {
             if self.is_beneath_join { HiddenRefusal::hide } else { HiddenRefusal::reveal };
         Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(passed_on))))
     }
-
-    no_expressions!();
 }
 
 #[derive(Debug)]

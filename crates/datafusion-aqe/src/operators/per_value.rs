@@ -5,7 +5,6 @@
 
 use datafusion::arrow::array::{StringViewArray, UInt32Array};
 use datafusion::arrow::compute::take;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Column;
 use hashbrown::HashTable;
 
@@ -105,10 +104,8 @@ impl PhysicalExpr for PerValueExpr {
         vec![&self.column]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
-        let Some(column) = children.pop() else {
-            return internal_err!("a predicate lost its column");
-        };
+    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+        let column = the_child(children)?;
         Ok(Arc::new(Self::new(column, Arc::clone(&self.predicate))))
     }
 }

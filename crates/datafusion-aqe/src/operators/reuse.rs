@@ -2,7 +2,6 @@
 
 use tokio::sync::OnceCell;
 
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 use crate::stage::Stage;
 use crate::stats::sharing_cost::SharingCost;
@@ -60,28 +59,18 @@ pub(crate) struct ReuseExec {
     pub columns: Vec<usize>,
 }
 
-impl DisplayAs for ReuseExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+display_name!(ReuseExec);
 
 impl ExecutionPlan for ReuseExec {
-    fn name(&self) -> &str {
-        "ReuseExec"
-    }
+    unary_methods!("ReuseExec", own);
 
     fn properties(&self) -> &Arc<PlanProperties> {
         self.own.properties()
     }
 
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.own]
-    }
-
     /// A changed copy is no longer what the shared plan computes.
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        children.pop().map_or_else(|| internal_err!("ReuseExec needs an input"), Ok)
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        the_child(children)
     }
 
     fn execute(
@@ -91,6 +80,4 @@ impl ExecutionPlan for ReuseExec {
     ) -> Result<SendableRecordBatchStream> {
         self.own.execute(partition, ctx)
     }
-
-    no_expressions!();
 }

@@ -1,7 +1,5 @@
 //! Predicates that a Parquet scan gets beside the filter above it, which still decides every row.
 
-use datafusion::logical_expr::ColumnarValue;
-
 use super::predicate_methods;
 use crate::plan::expr::passing_rows;
 use crate::plan::prelude::*;
@@ -61,10 +59,8 @@ impl PhysicalExpr for ScanHintExpr {
         vec![&self.condition]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
-        children
-            .pop()
-            .map_or_else(|| internal_err!("a hint needs a condition"), |it| Ok(self.hint.by(it)))
+    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+        Ok(self.hint.by(the_child(children)?))
     }
 }
 

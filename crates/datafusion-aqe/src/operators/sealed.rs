@@ -10,7 +10,7 @@ use datafusion::execution::async_try_stream;
 
 use crate::memory::{MemoryGrant, with_pool};
 use crate::plan::prelude::*;
-use crate::plan::{leaf_methods, leaf_properties, relabel};
+use crate::plan::{leaf_methods, leaf_properties};
 use crate::report::TaskReport;
 use crate::stage::fixed_size;
 use crate::stats::estimate::Estimate;

@@ -3,7 +3,6 @@
 //! Arrow's comparison branches on each row's length, and mispredicts if the column has a few values.
 
 use datafusion::arrow::array::StringViewArray;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::{Column, InListExpr};
 
 use crate::plan::prelude::*;
@@ -82,10 +81,8 @@ impl PhysicalExpr for ShortTextExpr {
         vec![&self.column]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Expr>) -> Result<Expr> {
-        let Some(column) = children.pop() else {
-            return internal_err!("{} lost its column", self.text);
-        };
+    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+        let column = the_child(children)?;
         Ok(Arc::new(Self { column, views: self.views.clone(), text: self.text.clone(), ..*self }))
     }
 

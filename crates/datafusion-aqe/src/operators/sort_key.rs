@@ -3,7 +3,6 @@
 use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::row::{Row, RowConverter, Rows, SortField};
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use crate::plan::prelude::*;
 

@@ -4,11 +4,9 @@
 use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute::{concat, take_arrays};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::sort_key::changes;
 use super::stream::{StreamOperator, Transform};
-use crate::plan::aggregate::Call;
 use crate::plan::prelude::*;
 
 /// A smaller group is no more than a batch on its way, and goes on even if the pool refuses it.

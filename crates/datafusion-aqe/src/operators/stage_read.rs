@@ -2,13 +2,9 @@
 
 use std::task::Poll;
 
-use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::physical_plan::StatisticsArgs;
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::Stream;
 use futures::future::OptionFuture;
 

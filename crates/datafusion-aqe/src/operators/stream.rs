@@ -7,11 +7,8 @@ use datafusion::physical_expr::projection::ProjectionMapping;
 use datafusion::physical_expr::{Distribution, EquivalenceProperties};
 use datafusion::physical_plan::InputDistributionRequirements;
 use datafusion::physical_plan::execution_plan::EmissionType;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 use crate::stats::estimate::Estimate;
 
@@ -144,10 +141,8 @@ impl ExecutionPlan for StreamExec {
         vec![self.operator.order().map(Into::into)]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        let Some(input) = children.pop() else {
-            return internal_err!("{} needs an input", self.name());
-        };
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let input = the_child(children)?;
         let operator = Arc::clone(&self.operator);
         Ok(match self.estimate.clone() {
             Some(estimate) => Self::raw(operator, input, estimate),

@@ -6,7 +6,6 @@ use datafusion::logical_expr::sort_properties::SortProperties;
 use datafusion::logical_expr::{AggregateUDF, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::AggregateMode;
 
 use super::expr::column_names;

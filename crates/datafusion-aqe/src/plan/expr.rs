@@ -1,5 +1,7 @@
 //! Questions about physical expressions, and moving them between schemas.
 
+use datafusion::arrow::array::{BooleanBufferBuilder, UInt32Array};
+use datafusion::arrow::compute::take_arrays;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
@@ -9,6 +11,17 @@ use crate::plan::prelude::*;
 
 pub(crate) fn column(schema: &Schema, index: usize) -> Expr {
     Arc::new(Column::new(schema.field(index).name(), index))
+}
+
+pub(crate) fn all_columns(schema: &Schema) -> Vec<Expr> {
+    (0..schema.fields().len()).map(|at| column(schema, at)).collect()
+}
+
+pub(crate) fn named_columns(schema: &Schema) -> Vec<(Expr, String)> {
+    all_columns(schema)
+        .into_iter()
+        .zip(schema.fields().iter().map(|it| it.name().clone()))
+        .collect()
 }
 
 pub(crate) fn as_column(expr: &Expr) -> Option<usize> {
@@ -30,6 +43,21 @@ pub(crate) fn passing_rows(predicate: &Expr, batch: &RecordBatch) -> Result<Bool
     let verdicts = predicate.evaluate(batch)?.into_array(batch.num_rows())?;
     let verdicts = as_boolean_array(&verdicts)?;
     Ok(verdicts.nulls().map_or(verdicts.values().clone(), |n| n.inner() & verdicts.values()))
+}
+
+/// Those of the `rows` of a batch that pass `test`, which is given only their `columns`.
+pub(crate) fn passing_among(
+    rows: &BooleanBuffer,
+    columns: &[ArrayRef],
+    test: impl FnOnce(Vec<ArrayRef>) -> Result<BooleanBuffer>,
+) -> Result<BooleanBuffer> {
+    let mut passing = BooleanBufferBuilder::new(rows.len());
+    passing.append_n(rows.len(), false);
+    let rows = UInt32Array::from_iter_values(rows.set_indices_u32());
+    for at in test(take_arrays(columns, &rows, None)?)?.set_indices() {
+        passing.set_bit(rows.value(at) as usize, true);
+    }
+    Ok(passing.finish())
 }
 
 /// For a decision. A computed key is not spelt out, since it may print a scalar subquery's value.

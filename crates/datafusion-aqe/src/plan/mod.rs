@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::{
@@ -62,6 +62,32 @@ macro_rules! leaf_methods {
     };
 }
 
+/// The same for a node whose one child is this field.
+macro_rules! unary_methods {
+    ($name:literal, $input:ident) => {
+        fn name(&self) -> &str {
+            $name
+        }
+
+        fn children(&self) -> Vec<&$crate::plan::Plan> {
+            vec![&self.$input]
+        }
+
+        $crate::plan::no_expressions!();
+    };
+}
+
+/// For a node that has nothing to show but its name.
+macro_rules! display_name {
+    ($node:ty) => {
+        impl DisplayAs for $node {
+            fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(self.name())
+            }
+        }
+    };
+}
+
 macro_rules! no_expressions {
     () => {
         fn apply_expressions(
@@ -77,7 +103,12 @@ macro_rules! no_expressions {
     };
 }
 
-pub(crate) use {leaf_methods, no_expressions};
+pub(crate) use {display_name, leaf_methods, no_expressions, unary_methods};
+
+/// For the `with_new_children` of a node or an expression that has one child.
+pub(crate) fn the_child<T>(mut children: Vec<T>) -> Result<T> {
+    children.pop().ok_or_else(|| internal_datafusion_err!("a node has lost its child"))
+}
 
 /// `plan` as a `T` that may be taken apart and built again. A plain downcast also sees through a
 /// wrapper, which would then be lost.
@@ -186,6 +217,12 @@ pub(crate) fn project_as(input: Plan, exprs: Vec<Expr>, schema: &Schema) -> Resu
         .map(|(expr, field)| ProjectionExpr::new(expr, field.name()))
         .collect();
     Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(named, input, schema)?))
+}
+
+/// All columns of `input`, with the names and metadata of `schema`.
+pub(crate) fn renamed(input: Plan, schema: &Schema) -> Result<Plan> {
+    let columns = expr::all_columns(&input.schema());
+    project_as(input, columns, schema)
 }
 
 /// The same rows under `schema`, which may differ in names, nullability and metadata.

@@ -1,7 +1,6 @@
 //! The names of a query's tables, which a physical plan keeps only for files.
 
 use super::leaves;
-use super::table_scan::TableScanExec;
 use crate::plan::prelude::*;
 
 /// What stays the same in a leaf when DataFusion's rules rebuild it.

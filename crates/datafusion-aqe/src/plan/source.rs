@@ -13,7 +13,6 @@ use object_store::memory::InMemory;
 use url::Url;
 
 use super::names::TableNames;
-use super::table_scan::TableScanExec;
 use super::text_source::TextSource;
 use super::{is_wrapper, select};
 use crate::compat::debug_text::start_of_debug;

@@ -2,11 +2,10 @@
 //! each other in ways that only the provider knows. It is opened just before DataFusion's rules run.
 
 use datafusion::catalog::{ScanArgs, TableProvider};
-use datafusion::common::Statistics;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr as LogicalExpr;
+use datafusion::physical_plan::StatisticsContext;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use super::{leaf_methods, replace_nodes};
 use crate::plan::prelude::*;

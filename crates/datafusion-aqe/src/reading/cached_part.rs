@@ -8,7 +8,6 @@ use datafusion::datasource::physical_plan::parquet::RowGroupAccess;
 use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::future::try_join_all;
 

@@ -16,7 +16,6 @@ use super::pace::Pace;
 use super::parts::{Part, Scan};
 use super::source::Source;
 use crate::memory::{shares, size_of_pool};
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 use crate::stage::tasks::spawn;
 
@@ -229,20 +228,14 @@ async fn next_part(queue: &Mutex<Queue>, source: &Source) -> Result<Option<Batch
 }
 
 impl ExecutionPlan for ReadAheadExec {
-    fn name(&self) -> &str {
-        "ReadAheadExec"
-    }
+    unary_methods!("ReadAheadExec", scan);
 
     fn properties(&self) -> &Arc<PlanProperties> {
         self.scan.properties()
     }
 
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.scan]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        let Some(scan) = children.pop() else { return internal_err!("ReadAheadExec needs a scan") };
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let scan = the_child(children)?;
         Ok(Self::over(scan, Arc::clone(&self.source), self.manner))
     }
 
@@ -269,8 +262,6 @@ impl ExecutionPlan for ReadAheadExec {
         let batches = RecordBatchStreamAdapter::new(self.schema(), parts.try_flatten().fuse());
         Ok(make_cooperative(Box::pin(batches)))
     }
-
-    no_expressions!();
 }
 
 impl DisplayAs for ReadAheadExec {

@@ -16,7 +16,6 @@ use super::source::{Footer, Source};
 use crate::failure::StoreFailure;
 use crate::plan::prelude::*;
 use crate::plan::source::as_parquet;
-use crate::plan::values_of;
 
 /// On a file whose footer was not at hand when its scan was planned: the rows to read of it, or `None`.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::Measure;
 use super::optimizer::FragmentOptimizer;
-use crate::memory::{Account, Claim, JoinMemory, MemoryGrant, shares};
+use crate::memory::{Account, Claim, JoinMemory, MemoryGrant};
 use crate::operators::SealedExec;
 use crate::report::{Declined, Quoting};
 use crate::rules::prelude::*;

@@ -3,7 +3,7 @@
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::StatisticsContext;
 
 use super::costs::{PAIRS_WORTH_SPARING, ROWS_WORTH_SKIPPING};
 use super::exchange::exchange_keys;
@@ -15,7 +15,7 @@ use super::{
     ON_SCANS,
 };
 use crate::compat::fragile_types;
-use crate::plan::join::{JoinNode, is_join};
+use crate::plan::join::is_join;
 use crate::plan::leaves;
 use crate::plan::source::{is_remote, is_remote_scan, stored_bytes};
 use crate::report::StaticReason;

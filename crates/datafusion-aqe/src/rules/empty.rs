@@ -76,9 +76,7 @@ fn union_of_rest(schema: SchemaRef, mut branches: Vec<Plan>) -> Result<Plan> {
         return Ok(nothing(schema));
     }
     // A union takes its names from its first branch, which may be gone.
-    let union = UnionExec::try_new(branches)?;
-    let own = union.schema();
-    project_as(union, (0..own.fields().len()).map(|i| column(&own, i)).collect(), &schema)
+    renamed(UnionExec::try_new(branches)?, &schema)
 }
 
 /// Whether a join in left form has no rows if `side` has none.

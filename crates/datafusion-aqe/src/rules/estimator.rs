@@ -1,18 +1,17 @@
 //! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
 //! say nothing of the work behind a result, which is what decides what to run first.
 
+use datafusion::physical_plan::StatisticsContext;
 use datafusion::physical_plan::aggregates::AggregateInputMode;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use super::selectivity::kept_share;
 use crate::operators::{
-    KeyFilterExpr, ReuseExec, SealedExec, StageReadExec, StreamExec, is_passthrough, only_retypes,
+    KeyFilterExpr, ReuseExec, SealedExec, StreamExec, is_passthrough, only_retypes,
     sorts_or_windows,
 };
-use crate::plan::join::JoinNode;
 use crate::plan::source::stored_bytes;
 use crate::rules::prelude::*;
 use crate::stats::cardinality::{JoinFacts, JoinSize};

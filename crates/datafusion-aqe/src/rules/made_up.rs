@@ -7,12 +7,10 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::optimizer::FragmentOptimizer;
 use super::{Capabilities, DecisionLog, Measure};
-use crate::operators::StageReadExec;
 use crate::report::{Declined, StageReport};
 use crate::rules::prelude::*;
-use crate::stage::{Chunk, Stage, StageOutcome, StageSpec};
+use crate::stage::{Chunk, StageOutcome, StageSpec};
 use crate::stats::keys::KeySet;
-use crate::stats::{Sample, Size};
 
 pub(crate) fn made_up(rows: f64, columns: usize) -> Estimate {
     let fields = (0..columns).map(|n| Field::new(format!("c{n}"), DataType::Int64, false));

@@ -3,8 +3,7 @@
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 
 use crate::rules::prelude::*;
-use crate::stage::{Stage, StageOutcome, StageSpec};
-use crate::stats::Sample;
+use crate::stage::{StageOutcome, StageSpec};
 use crate::stats::keys::KeySet;
 
 #[async_trait]

@@ -17,7 +17,6 @@ use super::scan::skipping::rows_skipped;
 use crate::operators::{AllOfExpr, NarrowDecimalExpr, PerValueExpr, ShortTextExpr};
 use crate::plan::leaves;
 use crate::rules::prelude::*;
-use crate::safety::is_movable;
 
 /// The one text column that `part` reads, if testing it takes longer than looking its view up.
 fn costly_text_of(part: &Expr, schema: &Schema) -> Option<usize> {

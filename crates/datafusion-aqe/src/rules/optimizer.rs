@@ -13,7 +13,6 @@ use crate::compat::{self, interleave};
 use crate::operators::{FenceExec, IndexJoinExec};
 use crate::plan::names::TableNames;
 use crate::plan::source::is_remote;
-use crate::plan::table_scan::TableScanExec;
 use crate::plan::{is_wrapper, replace_nodes};
 use crate::rules::prelude::*;
 use crate::stats::keys::KeyValues;

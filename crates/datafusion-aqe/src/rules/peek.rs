@@ -4,9 +4,7 @@
 use super::costs::ROWS_WORTH_A_LOOK;
 use super::estimator::combinations;
 use super::subplan::{Peeked, Rows, is_plain_scan};
-use crate::plan::values_of;
 use crate::rules::prelude::*;
-use crate::stats::Sample;
 use crate::stats::spread::Spread;
 
 pub(super) const SMALL_SAMPLE: usize = 8192;

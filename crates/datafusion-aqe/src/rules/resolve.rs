@@ -2,8 +2,6 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-
 use super::reader::Reader;
 use super::runner::{on_every_node, on_node, on_root};
 use super::{AFTER_INPUTS, BEFORE_INPUTS, BEFORE_REGIONS, ON_QUERY};

@@ -12,8 +12,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 
 use super::peek::is_large;
 use super::scan::skipping::top_k_skips_most;
-use crate::memory::shares;
-use crate::operators::{FastSortExec, StageReadExec};
+use crate::operators::FastSortExec;
 use crate::plan::expr::{column_names, key_names};
 use crate::rules::prelude::*;
 

@@ -3,14 +3,13 @@
 use super::empty;
 use super::estimator::combinations;
 use super::peek::SMALL_SAMPLE;
-use crate::operators::{StageReadExec, is_passthrough};
+use crate::operators::is_passthrough;
 use crate::plan::source::is_scan;
 use crate::rules::prelude::*;
 use crate::safety::is_repeatable;
 use crate::stage::tasks::side_by_side;
-use crate::stage::{Shuffle, Stage, StageOutcome, StageSpec};
+use crate::stage::{Shuffle, StageOutcome, StageSpec};
 use crate::stats::spread::Spread;
-use crate::stats::{Sample, Size};
 
 #[derive(Clone)]
 pub(super) struct Subplan {

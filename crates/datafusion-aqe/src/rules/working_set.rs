@@ -2,7 +2,6 @@
 
 use super::scan::rows_of_largest_group;
 use super::scan::skipping::rows_skipped;
-use crate::plan::join::JoinNode;
 use crate::rules::prelude::*;
 
 /// A row group is held as it is stored, beside its pages and the batches on their way up.

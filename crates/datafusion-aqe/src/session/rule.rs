@@ -17,7 +17,6 @@ use crate::config::AdaptiveOptions;
 use crate::exec::{AdaptiveExec, Cause, PlanningTime, Query, Statement, WholeExec};
 use crate::memory::size_of_pool;
 use crate::plan::prelude::*;
-use crate::plan::table_scan::TableScanExec;
 use crate::report::StaticReason;
 use crate::rules::eligibility;
 use crate::rules::estimator::estimate;

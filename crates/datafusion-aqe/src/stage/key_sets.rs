@@ -8,7 +8,6 @@ use datafusion::logical_expr::Accumulator;
 use super::tasks::side_by_side;
 use super::{ReadSpec, Slice, Stage, StageStore, load};
 use crate::plan::prelude::*;
-use crate::plan::values_of;
 use crate::stats::keys::{KeySet, KeyValues, MOST_LISTED, MOST_PRUNED_BY};
 
 const MOST_ROWS_TO_LIST: usize = 4096;

@@ -2,7 +2,6 @@
 //! split its own output again, and makes a slice of each batch for each partition.
 
 use datafusion::arrow::compute::interleave_record_batch;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::compact::data_size;
 use crate::plan::prelude::*;

@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 
-use datafusion::physical_plan::metrics::MetricsSet;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
@@ -13,7 +12,6 @@ use super::tasks::spawn_all;
 use super::writer::{TaskOutput, TaskWriter};
 use super::{Holds, Remainder, Shuffle, Stage, StageStore};
 use crate::plan::prelude::*;
-use crate::plan::relabel;
 use crate::report::{StageReport, TaskReport};
 use crate::stats::keys::KeyProfile;
 

@@ -1,7 +1,5 @@
 //! How rows fall into groups, judged from a sample.
 
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-
 use super::Sample;
 use super::keys::hash_keys;
 use crate::plan::prelude::*;

@@ -22,9 +22,7 @@ use datafusion::config::ExecutionOptions;
 use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::execute_input_stream;
-use datafusion::physical_plan::metrics::{
-    ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
-};
+use datafusion::physical_plan::metrics::{MetricBuilder, Time};
 
 pub(crate) use delegation::Delegation;
 pub(crate) use publish::{with_careful_inner_sinks, with_careful_sinks};

@@ -2,7 +2,6 @@
 
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::object_store::ObjectStoreRegistry;
-use datafusion::physical_plan::metrics::MetricsSet;
 use object_store::ObjectStore;
 use tokio::sync::oneshot;
 use url::Url;

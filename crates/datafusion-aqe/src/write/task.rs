@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::{StringArray, UInt64Array, new_null_array};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::metrics::{MetricBuilder, MetricsSet};
+use datafusion::physical_plan::metrics::MetricBuilder;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::sync::oneshot;
@@ -14,8 +14,8 @@ use crate::byte_size::ByteSize;
 use crate::config::AdaptiveOptions;
 use crate::failure::StoreFailure;
 use crate::memory::QueryMemory;
+use crate::plan::leaf_properties;
 use crate::plan::prelude::*;
-use crate::plan::{leaf_properties, no_expressions, relabel};
 use crate::report::{Decision, Declined, Quantity};
 use crate::rules::DecisionLog;
 use crate::stage::tasks::spawn_detached;
@@ -147,10 +147,9 @@ impl ExecutionPlan for WriteFilesExec {
         vec![self.exec.input()]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let lost = || internal_datafusion_err!("a write needs an input");
-        let exec =
-            with_child(&(Arc::new(self.exec.clone()) as Plan), children.pop().ok_or_else(lost)?)?;
+        let exec = with_child(&(Arc::new(self.exec.clone()) as Plan), the_child(children)?)?;
         let exec = exec.downcast_ref().cloned().ok_or_else(lost)?;
         Ok(Self::over(exec, Arc::clone(&self.rows), self.hidden_folder.clone()))
     }
@@ -167,8 +166,4 @@ impl ExecutionPlan for WriteFilesExec {
     no_expressions!();
 }
 
-impl DisplayAs for WriteFilesExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+display_name!(WriteFilesExec);

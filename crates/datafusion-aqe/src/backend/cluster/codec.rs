@@ -303,11 +303,8 @@ impl PhysicalProtoConverterExtension for Converter<'_> {
 /// a decoded sort or aggregate asks its input again, and does less if that claims to be sorted.
 fn without_our_operators(plan: &Plan) -> Result<Plan> {
     if let Some(sealed) = plan.downcast_ref::<SealedExec>() {
-        let parts = sealed.parts.iter().map(|part| {
-            let own = part.schema();
-            let columns = (0..own.fields().len()).map(|index| column(&own, index)).collect();
-            project_as(without_our_operators(part)?, columns, &plan.schema())
-        });
+        let parts =
+            sealed.parts.iter().map(|it| renamed(without_our_operators(it)?, &plan.schema()));
         return UnionExec::try_new(parts.try_collect()?);
     }
     if let Some(join) = plan.downcast_ref::<IndexJoinExec>() {

@@ -1,8 +1,6 @@
 //! Prepares a fragment for a cluster. Its scans are divided, DataFusion's rules optimize it, and
 //! wherever they have put an exchange it is cut into stages.
 
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-
 use super::ClusterBackend;
 use super::task_inputs::{in_one_task_if_shared, needs_stage};
 use crate::operators::StageReadExec;

@@ -12,7 +12,6 @@ use crate::operators::{
     BatchWindow, BestRows, Expand, FastSortExec, GroupTable, SortedGroups, StreamExec,
     StreamOperator, TableKind,
 };
-use crate::plan::aggregate::Call;
 use crate::plan::prelude::*;
 use crate::plan::window::Window;
 use crate::stats::estimate::Estimate;

@@ -4,12 +4,10 @@
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 
 use crate::operators::{IndexJoinExec, SealedExec, StageReadExec, is_passthrough};
-use crate::plan::join::JoinSpec;
 use crate::plan::prelude::*;
 use crate::safety::has_movable_expressions;
 

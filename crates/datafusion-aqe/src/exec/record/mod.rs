@@ -7,15 +7,13 @@ mod outline;
 mod role;
 mod text;
 
-use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::StatisticsContext;
 
 pub(super) use outline::Outline;
 
 use super::AdaptiveExec;
 use crate::operators::{SealedExec, StageReadExec};
 use crate::plan::names::{TableNames, listed};
-use crate::plan::no_expressions;
 use crate::plan::prelude::*;
 use crate::report::{Quoting, Role, StageReport};
 use crate::stage::RemoteMetrics;

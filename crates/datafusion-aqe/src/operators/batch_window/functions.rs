@@ -6,7 +6,6 @@ use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{nullif, take};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::physical_expr::window::StandardWindowExpr;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::WindowExpr;
 
 use crate::operators::RowsRead;

@@ -10,13 +10,11 @@ use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::compute::kernels::numeric::add;
 use datafusion::arrow::datatypes::{Float64Type, UInt64Type};
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::sort_key::changes;
 use super::stream::{StreamOperator, Transform};
 use super::{FastSortExec, RowsRead};
 use crate::plan::window::{Ranking, Window, WindowCall};
-use crate::plan::{relabel, values_of};
 use crate::stage::compact;
 use framed::Frame;
 use functions::{Function, PartitionSize, SortedRows};

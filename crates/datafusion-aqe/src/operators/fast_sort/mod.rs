@@ -12,9 +12,7 @@ mod sorter;
 use datafusion::common::tree_node::TreeNodeIterator;
 use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, MetricBuilder, RecordOutput};
 use futures::stream::BoxStream;
 
 use super::sort_key::KeyEncoder;
@@ -110,8 +108,8 @@ impl ExecutionPlan for FastSortExec {
         self.fetch
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        let Some(input) = children.pop() else { return internal_err!("a sort needs an input") };
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let input = the_child(children)?;
         Ok(Arc::new(Self { input, metrics: ExecutionPlanMetricsSet::new(), ..Self::clone(&self) }))
     }
 

@@ -8,7 +8,6 @@ mod table;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::{AggregateMode, aggregate_expressions};
 use datafusion::physical_plan::empty::EmptyExec;
 
@@ -18,7 +17,6 @@ pub(crate) use table::TableKind;
 
 use super::NarrowDecimalExpr;
 use super::stream::{StreamOperator, Transform};
-use crate::plan::aggregate::Call;
 use table::{Recurrence, Table};
 
 use crate::plan::prelude::*;

@@ -3,8 +3,6 @@
 //! It has its condition's value. So DataFusion's rules treat the join as any other, and the marker
 //! is all that has to travel to a cluster.
 
-use datafusion::logical_expr::ColumnarValue;
-
 use crate::plan::aggregate::Extreme;
 use crate::plan::prelude::*;
 

@@ -17,11 +17,8 @@ mod table;
 
 use datafusion::execution::async_try_stream;
 use datafusion::physical_plan::InputDistributionRequirements;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::LimitStream;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, MetricBuilder};
 use futures::future::Shared;
 
 pub(crate) use forecast::Forecast;
@@ -29,7 +26,7 @@ pub(crate) use index::INDEX_BYTES_PER_ROW;
 pub(crate) use marker::{IndexPlan, IndexedExpr};
 pub(crate) use method::{lookups_of, rank_by};
 
-use crate::plan::{no_expressions, replace_nodes};
+use crate::plan::replace_nodes;
 use method::Method;
 use probe::Joining;
 use table::Table;

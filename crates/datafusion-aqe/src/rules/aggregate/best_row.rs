@@ -14,9 +14,8 @@ use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, create_window_expr};
 
 use super::is_movable;
-use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
-use crate::plan::filter;
-use crate::rules::peek::{is_large, is_plain_key, is_sortable};
+use crate::plan::aggregate::is_sorted_by;
+use crate::rules::peek::{is_large, is_sortable};
 use crate::rules::prelude::*;
 
 /// Its value, and the order in which that comes first.

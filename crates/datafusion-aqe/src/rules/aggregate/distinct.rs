@@ -15,11 +15,9 @@ use datafusion::physical_expr::expressions::case;
 
 use super::finest_first::expanded_states;
 use super::{is_candidate, twice, unchanged};
-use crate::memory::shares;
 use crate::operators::TableKind;
-use crate::plan::aggregate::{Aggregate, Call};
 use crate::rules::exchange;
-use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek};
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, peek};
 use crate::rules::prelude::*;
 use crate::rules::subplan::Peeked;
 use crate::safety::can_regroup;

@@ -10,12 +10,10 @@
 //! ```
 
 use super::{counts_rows, grouped_by, twice};
-use crate::plan::aggregate::{Aggregate, Call};
-use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
-use crate::rules::peek::{LARGE_SAMPLE, SMALL_SAMPLE, is_plain_key};
+use crate::plan::join::{JoinKey, JoinMethod};
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_SAMPLE};
 use crate::rules::prelude::*;
 use crate::rules::subplan::is_plain_scan;
-use crate::safety::is_movable;
 
 /// Below this, the sample costs more than a smaller join saves.
 const ROWS_WORTH_A_SAMPLE: usize = 1_000_000;

@@ -11,9 +11,8 @@
 
 use super::{is_candidate, task_memory, unchanged};
 use crate::operators::{Expand, GroupTable, StreamExec, TableKind};
-use crate::plan::aggregate::Aggregate;
 use crate::rules::empty;
-use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, is_plain_key, peek};
+use crate::rules::peek::{LARGE_SAMPLE, SMALL_INPUT, peek};
 use crate::rules::prelude::*;
 use crate::safety::can_regroup;
 

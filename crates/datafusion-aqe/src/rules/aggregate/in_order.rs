@@ -15,9 +15,9 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 
 use super::is_movable;
 use crate::operators::{SortedGroups, StreamExec};
-use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
+use crate::plan::aggregate::is_sorted_by;
 use crate::rules::exchange::{has_list_states, may_outgrow};
-use crate::rules::peek::{is_plain_key, is_sortable};
+use crate::rules::peek::is_sortable;
 use crate::rules::prelude::*;
 use crate::safety::can_regroup;
 

@@ -6,10 +6,6 @@
 //! DISTINCT(a) ANTI JOIN b   =>   DISTINCT(a ANTI JOIN b)
 //! ```
 
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-
-use crate::plan::aggregate::Aggregate;
-use crate::plan::join::JoinNode;
 use crate::rules::peek::{SMALL_SAMPLE, is_large};
 use crate::rules::prelude::*;
 use crate::rules::subplan::is_plain_scan;
@@ -57,9 +53,8 @@ impl Rule for LateDistinct {
         let schema = node.schema();
         let all = project_as(rows.into_plan(), keys, &schema)?;
         let join = replace_children_if_necessary(node, vec![all, self.other])?;
-        let keys = schema.fields().iter().enumerate();
-        let keys = keys.map(|(at, field)| (column(&schema, at), field.name().clone())).collect();
-        let distinct = Aggregate::try_new(PhysicalGroupBy::new_single(keys), &[], join)?;
+        let keys = PhysicalGroupBy::new_single(named_columns(&schema));
+        let distinct = Aggregate::try_new(keys, &[], join)?;
         Ok(Outcome::rewritten(distinct.plan).with_spread(&spread))
     }
 }

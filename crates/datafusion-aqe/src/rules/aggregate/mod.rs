@@ -13,8 +13,7 @@ mod twice;
 pub(super) use twice::{can_run_twice, counts_rows};
 
 use super::peek::is_large;
-use crate::memory::shares;
-use crate::plan::aggregate::{Aggregate, Call, is_sorted_by};
+use crate::plan::aggregate::is_sorted_by;
 use crate::rules::prelude::*;
 use crate::safety::has_movable_expressions;
 

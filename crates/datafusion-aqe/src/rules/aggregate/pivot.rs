@@ -11,9 +11,8 @@
 use datafusion::physical_expr::expressions::{CaseExpr, case};
 
 use super::{grouped_by, is_candidate, twice};
-use crate::plan::aggregate::{Aggregate, Call};
 use crate::rules::exchange;
-use crate::rules::peek::{LARGE_SAMPLE, is_plain_key, peek};
+use crate::rules::peek::{LARGE_SAMPLE, peek};
 use crate::rules::prelude::*;
 use crate::safety::{has_movable_expressions, operator_can_fail};
 

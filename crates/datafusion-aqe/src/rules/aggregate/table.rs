@@ -10,9 +10,8 @@
 
 use super::{is_candidate, task_memory, twice};
 use crate::operators::{GroupTable, StreamExec, TableKind, can_index_array, has_cheap_codes};
-use crate::plan::aggregate::Aggregate;
 use crate::rules::exchange;
-use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::peek::{SMALL_SAMPLE, peek};
 use crate::rules::prelude::*;
 use crate::rules::subplan::is_plain_scan;
 use crate::safety::can_regroup;

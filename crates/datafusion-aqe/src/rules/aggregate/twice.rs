@@ -4,7 +4,6 @@ use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
 use datafusion::physical_expr::expressions::{case, cast, is_not_null};
 
-use crate::plan::aggregate::{Aggregate, Call};
 use crate::rules::prelude::*;
 use crate::safety::is_sure_extreme;
 
@@ -50,7 +49,7 @@ pub(super) fn over_parts(
 /// The columns of `written`, from `second`, which ran its functions again. A count of nothing is 0.
 pub(super) fn as_written(written: &Aggregate, second: Plan) -> Result<Plan> {
     let schema = second.schema();
-    let mut columns: Vec<_> = (0..schema.fields().len()).map(|at| column(&schema, at)).collect();
+    let mut columns = all_columns(&schema);
     let results = columns.iter_mut().skip(written.keys().len()).zip(written.partial.aggr_expr());
     for (result, _) in results.filter(|(_, function)| is_count(function)) {
         *result = or_else(Arc::clone(result), lit(0i64))?;

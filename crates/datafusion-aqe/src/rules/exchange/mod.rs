@@ -18,8 +18,7 @@ use super::layout::{Layout, partitions_for};
 use super::peek::{LARGE_SAMPLE, SMALL_SAMPLE, peek};
 use super::subplan::is_plain_scan;
 use super::window::is_sorted_again;
-use crate::memory::shares;
-use crate::plan::aggregate::{Aggregate, is_sorted_by};
+use crate::plan::aggregate::is_sorted_by;
 pub(super) use tasks::exchange_keys;
 use tasks::{GroupTasks, overhead_of};
 

@@ -11,7 +11,7 @@ use crate::plan::window::unpartitioned;
 use crate::rules::empty;
 use crate::rules::layout::{KeyedOperator, Load, Task};
 use crate::rules::prelude::*;
-use crate::stage::{ReadSpec, Shuffle, Stage};
+use crate::stage::{ReadSpec, Shuffle};
 
 /// The keys that an aggregate or window needs its input partitioned by.
 pub(in crate::rules) fn exchange_keys(plan: &Plan) -> Option<Vec<Expr>> {

@@ -14,7 +14,6 @@
 //! ```
 
 use super::out_of_core::hash_table_need;
-use crate::memory::shares;
 use crate::rules::Machine;
 use crate::rules::costs::BYTES_FOR_UNIT_COST;
 use crate::rules::prelude::*;

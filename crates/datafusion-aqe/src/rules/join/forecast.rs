@@ -5,7 +5,6 @@ use super::{Join, SIDES, Sides};
 use crate::rules::layout::{Load, skew};
 use crate::rules::prelude::*;
 use crate::stats::keys::{KeyProfile, hash_keys, partition_of, spread_nulls};
-use crate::stats::{Sample, Size};
 
 /// How many times its estimate a hot key is feared to make a join.
 const MOST_GROWTH: f64 = 16.0;

@@ -29,10 +29,7 @@ pub(super) async fn out_of_core(sides: Sides) -> Result<Plan> {
 }
 
 fn with_key(input: Subplan) -> Result<Subplan> {
-    let schema = input.schema();
-    let fields = schema.fields().iter().enumerate();
-    let own = fields.map(|(index, field)| (column(&schema, index), field.name().clone()));
-    let columns = own.chain([(lit(0i32), KEY.to_owned())]);
+    let columns = named_columns(&input.schema()).into_iter().chain([(lit(0i32), KEY.to_owned())]);
     let plan: Plan = Arc::new(ProjectionExec::try_new(columns, input.into_plan())?);
     Ok(Subplan::estimated(plan))
 }

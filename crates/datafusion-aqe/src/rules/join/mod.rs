@@ -22,9 +22,8 @@ use datafusion::physical_plan::joins::utils::build_join_schema;
 
 use super::empty;
 use super::subplan::Rows;
-use crate::operators::{BalanceExec, StageReadExec};
-use crate::plan::join::{JoinMethod, JoinSpec};
-use crate::plan::table_scan::TableScanExec;
+use crate::operators::BalanceExec;
+use crate::plan::join::JoinMethod;
 use broadcast::is_dense;
 pub(super) use pairs::{Nearest, forecast};
 use room::Room;

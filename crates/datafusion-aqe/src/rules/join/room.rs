@@ -5,7 +5,6 @@ use super::out_of_core::hash_table_need;
 use crate::memory::{JoinMemory, MemoryGrant};
 use crate::rules::prelude::*;
 use crate::stage::data_size;
-use crate::stats::Size;
 
 const MARGIN_FOR_A_GUESS: usize = 8;
 

@@ -9,7 +9,7 @@
 
 use super::tasks::JoinTasks;
 use super::{Room, Sides};
-use crate::memory::{MemoryGrant, shares};
+use crate::memory::MemoryGrant;
 use crate::plan::join::JoinMethod;
 use crate::rules::costs::cost_to_hash;
 use crate::rules::layout::{Layout, partitions_for};

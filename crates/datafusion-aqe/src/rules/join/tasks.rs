@@ -3,12 +3,12 @@
 use super::out_of_core::{hash_table_need, pieces_to_fit, side_of, side_that_fits};
 use super::skew_split::{self, Pieces, Shuffled};
 use super::{Join, SIDES};
-use crate::plan::join::{JoinMethod, JoinSpec};
+use crate::plan::join::JoinMethod;
 use crate::plan::select;
 use crate::rules::empty;
 use crate::rules::layout::{KeyedOperator, Load, Task};
 use crate::rules::prelude::*;
-use crate::stage::{ReadSpec, Shuffle, Stage};
+use crate::stage::{ReadSpec, Shuffle};
 
 /// What a task computes from its two reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

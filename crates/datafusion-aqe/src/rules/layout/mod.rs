@@ -14,8 +14,7 @@ mod parts;
 pub(super) mod skew;
 
 use crate::rules::prelude::*;
-use crate::stage::{ReadSpec, Shuffle, Stage};
-use crate::stats::Size;
+use crate::stage::{ReadSpec, Shuffle};
 
 /// Tables of about this size are as fast as any, since more of them stays in cache.
 const PREFERRED_TASK_BYTES: usize = 16 << 20;

@@ -1,10 +1,8 @@
 //! Builds the plans for a layout's tasks, and shuffles again the partitions that are too large.
 
 use super::{KeyedOperator, Layout, Load, Task, partitions_for};
-use crate::operators::StageReadExec;
 use crate::rules::fragment::optimize;
 use crate::rules::prelude::*;
-use crate::stage::Stage;
 
 const MAX_DIVISIONS: u64 = 4;
 

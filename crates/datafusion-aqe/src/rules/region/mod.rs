@@ -27,7 +27,6 @@ use super::join::broadcast::{self, is_dense};
 use super::join::is_roomy_for;
 use super::reader::{Reader, Use};
 use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin, flatten};
-use crate::plan::join::JoinNode;
 use crate::stage::tasks::{side_by_side, spawn};
 use input::JoinInput;
 use keys::MissingKeys;

@@ -7,10 +7,9 @@ use super::graph::{
     Attachment, Class, ColumnId, JoinGraph, KeyPair, Predicate, RelationSet, over_columns,
 };
 use crate::compat::filter_by_name::filter_by_position;
-use crate::plan::join::{JoinKey, JoinNode, JoinSpec};
+use crate::plan::join::JoinKey;
 use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
-use crate::safety::is_movable;
 
 pub(crate) struct Flattened {
     pub graph: JoinGraph,
@@ -119,12 +118,8 @@ impl Builder {
         let columns = schema.fields().iter().map(|field| self.add_column(field, set)).collect_vec();
         let fields = columns.iter().map(|id| self.fields[id.0].clone()).collect_vec();
         let named = Schema::new_with_metadata(fields, schema.metadata().clone());
-        let plan = if named == *schema {
-            Arc::clone(plan)
-        } else {
-            let all = (0..columns.len()).map(|i| column(&schema, i)).collect();
-            project_as(Arc::clone(plan), all, &named)?
-        };
+        let plan =
+            if named == *schema { Arc::clone(plan) } else { renamed(Arc::clone(plan), &named)? };
         self.inputs.push(WrittenInput { plan, columns: columns.clone() });
         self.attachments.push(None);
         Ok(Subtree { set, columns })

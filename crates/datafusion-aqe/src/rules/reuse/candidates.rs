@@ -6,7 +6,6 @@ use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 
 use super::fuse_scan::table_hash;
 use crate::plan::expr::any_expression;
-use crate::plan::join::JoinNode;
 use crate::rules::costs::ROWS_WORTH_TUNING;
 use crate::rules::prelude::*;
 

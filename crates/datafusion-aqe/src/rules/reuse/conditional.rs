@@ -39,7 +39,7 @@ pub(super) fn conditions_as_columns(
         return None;
     }
     let schema = below.plan.schema();
-    let mut exprs = (0..schema.fields().len()).map(|at| column(&schema, at)).collect_vec();
+    let mut exprs = all_columns(&schema);
     let places = conditions
         .into_iter()
         .map(|it| position_or_push(&mut exprs, it, |a, b| a == b))

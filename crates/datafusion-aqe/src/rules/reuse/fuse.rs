@@ -16,7 +16,7 @@ use super::fuse_scan::fuse_scans;
 use super::view::{Fused, View, position_or_push};
 use crate::compat::debug_text::are_same_calls;
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
-use crate::plan::join::{JoinKey, JoinMethod, JoinNode, JoinSpec};
+use crate::plan::join::{JoinKey, JoinMethod};
 use crate::rules::prelude::*;
 
 /// The copies must be repeatable.

@@ -8,7 +8,6 @@ use super::view::{Fused, View};
 use crate::plan::prelude::*;
 use crate::plan::scan::Scan;
 use crate::plan::source::{files, table_columns};
-use crate::plan::table_scan::TableScanExec;
 
 /// Equal for scans that may be of the same table.
 pub(super) fn table_hash(plan: &Plan) -> Option<usize> {

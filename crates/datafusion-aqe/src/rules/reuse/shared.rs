@@ -1,13 +1,11 @@
 //! Runs a shared subplan for the first of its copies that needs it, if that still pays.
 
 use super::TOO_COSTLY;
-use crate::operators::{FenceExec, ReuseExec, SharedPlan, StageReadExec};
-use crate::plan::filter;
+use crate::operators::{FenceExec, ReuseExec, SharedPlan};
 use crate::rules::prelude::*;
 use crate::rules::reorder::flatten;
 use crate::rules::resolve::resolve;
 use crate::rules::subplan::{can_sample, is_plain_scan};
-use crate::stage::Stage;
 use crate::stage::tasks::side_by_side;
 
 /// The rows of a shared join may take one part in so many of the look-ahead budget.

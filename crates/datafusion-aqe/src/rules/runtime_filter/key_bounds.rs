@@ -5,7 +5,6 @@ use datafusion::logical_expr::{Expr as LogicalExpr, lit};
 
 use crate::operators::RuntimeFilter;
 use crate::plan::prelude::*;
-use crate::plan::values_of;
 use crate::safety::can_fail;
 use crate::stats::keys::KeyValues;
 

@@ -5,9 +5,8 @@ use itertools::Either;
 use super::scan::skip_by_keys;
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};
 use crate::operators::{KeyFilterExpr, ReuseExec, RuntimeFilter, is_passthrough};
-use crate::plan::join::JoinNode;
+use crate::plan::leaves;
 use crate::plan::source::reading_only_its_fields;
-use crate::plan::{filter, leaves};
 use crate::rules::prelude::*;
 use crate::safety::{has_movable_expressions, operator_can_fail, tells_zeros_apart};
 

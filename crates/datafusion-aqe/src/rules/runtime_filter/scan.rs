@@ -3,7 +3,6 @@
 use datafusion::physical_expr::expressions::{in_list, is_null};
 
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
-use crate::plan::scan::Scan;
 use crate::rules::prelude::*;
 use crate::rules::scan::skipping::without_small_files;
 use crate::stats::keys::KeyValues;

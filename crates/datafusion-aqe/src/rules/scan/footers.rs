@@ -9,7 +9,6 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use super::skipping::rows_of;
-use crate::plan::scan::Scan;
 use crate::plan::source::cached_footer;
 use crate::rules::prelude::*;
 

@@ -13,11 +13,9 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::physical_expr::{conjunction, create_physical_expr};
 
 use super::row_filter::{LEAST_VALUES, MOST_DECODING, TOO_MANY_KEPT, Trial};
-use crate::plan::table_scan::TableScanExec;
 use crate::rules::peek::SMALL_SAMPLE;
 use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
-use crate::safety::is_movable;
 
 /// A row filter that keeps less, by a guess or by the sample, also spares the provider's own
 /// operators enough rows to pay.

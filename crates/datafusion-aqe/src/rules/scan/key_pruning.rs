@@ -17,7 +17,6 @@ use super::footers::Footers;
 use super::selection::{Selected, Selections};
 use super::{FilteredScan, hinted, key_filters};
 use crate::operators::{Hint, KeyFilterExpr, RuntimeFilter};
-use crate::plan::scan::Scan;
 use crate::plan::source::{as_bare_file_scan, table_columns};
 use crate::reading::OnOpen;
 use crate::rules::prelude::*;

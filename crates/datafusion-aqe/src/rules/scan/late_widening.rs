@@ -7,7 +7,6 @@
 //!                                   scan: d Decimal64
 //! ```
 
-use datafusion::common::Statistics;
 use datafusion::datasource::physical_plan::FileScanConfigBuilder;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
@@ -17,8 +16,6 @@ use datafusion::physical_expr::conjunction;
 use super::FilteredScan;
 use super::footers::Footers;
 use super::selection::selected_share;
-use crate::plan::filter;
-use crate::plan::scan::Scan;
 use crate::plan::source::table_columns;
 use crate::rules::costs::ROWS_WORTH_TUNING;
 use crate::rules::prelude::*;

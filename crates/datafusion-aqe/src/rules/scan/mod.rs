@@ -23,11 +23,8 @@ pub(super) mod split;
 pub(super) mod subquery;
 
 use datafusion::physical_expr::Distribution;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use crate::operators::{KeyFilterExpr, RuntimeFilter};
-use crate::plan::filter;
-use crate::plan::scan::Scan;
 use crate::plan::source::label;
 use crate::plan::window::takes_rows_as_they_come;
 use crate::rules::prelude::*;

@@ -16,9 +16,7 @@ use super::key_pruning::as_marked;
 use super::split::{bounding_operator, is_ordered_by};
 use super::{FilteredScan, has_free_layout, takes_any_layout};
 use crate::plan::may_stop_early;
-use crate::plan::scan::Scan;
 use crate::plan::source::{is_remote, is_remote_scan, table_columns};
-use crate::plan::table_scan::TableScanExec;
 use crate::reading::{Manner, Reads};
 use crate::rules::prelude::*;
 

@@ -15,12 +15,10 @@ use super::selection::selected_share;
 use super::{FilteredScan, cost_of_waiting, hinted};
 use crate::operators::{Hint, KeyFilterExpr, ScanHintExpr, share_of_decoding};
 use crate::plan::expr::passing_rows;
-use crate::plan::scan::Scan;
 use crate::plan::source::as_parquet;
 use crate::rules::peek::SMALL_SAMPLE;
 use crate::rules::prelude::*;
 use crate::rules::selectivity::{kept_share, share_within_bounds};
-use crate::safety::is_movable;
 
 /// With fewer values in its other columns, a sample costs more than a row filter saves.
 pub(super) const LEAST_VALUES: usize = 2_000_000;

@@ -6,13 +6,11 @@
 
 use std::cmp::Ordering;
 
-use datafusion::common::Statistics;
 use datafusion::common::pruning::PrunableStatistics;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::FilteredScan;
-use crate::plan::scan::Scan;
 use crate::plan::source::{files, table_columns};
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::prelude::*;

@@ -21,7 +21,6 @@ use super::{FilteredScan, has_free_layout, replace_free_leaves};
 use crate::config::Scale;
 use crate::plan::join::is_join;
 use crate::plan::may_stop_early;
-use crate::plan::scan::Scan;
 use crate::plan::source::as_parquet;
 use crate::rules::prelude::*;
 

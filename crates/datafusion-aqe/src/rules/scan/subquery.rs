@@ -9,10 +9,9 @@ use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 
 use super::FilteredScan;
 use crate::plan::expr::constant_value;
-use crate::plan::scan::Scan;
 use crate::rules::costs::ROWS_WORTH_SKIPPING;
 use crate::rules::prelude::*;
-use crate::safety::{has_floats, is_movable};
+use crate::safety::has_floats;
 
 impl FilteredScan {
     /// Not those on floats: a file's statistics say nothing of NaN.

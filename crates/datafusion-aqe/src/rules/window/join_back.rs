@@ -13,12 +13,11 @@ use datafusion::physical_plan::projection::ProjectionExpr;
 
 use super::{Candidate, is_sorted_again};
 use crate::memory::shares::KEPT_AFTER_READING;
-use crate::plan::aggregate::Call;
-use crate::plan::join::{JoinKey, JoinMethod, JoinSpec};
+use crate::plan::join::{JoinKey, JoinMethod};
 use crate::plan::source::{is_remote, stored_bytes};
 use crate::plan::window::{Window, WindowCall, is_whole_partition};
 use crate::rules::aggregate::{can_run_twice, grouped_by};
-use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, peek};
 use crate::rules::prelude::*;
 use crate::rules::runner::on_root;
 use crate::rules::subplan::is_plain_scan;
@@ -137,13 +136,11 @@ fn is_cheap_to_read_again(input: &Plan) -> bool {
 /// The columns of `rows`, any keys that had to be computed, and then those of `totals`.
 fn joined(window: &Window, mut rows: Plan, totals: Plan) -> Result<Plan> {
     let schema = rows.schema();
-    let own = schema.fields().iter().enumerate();
-    let mut columns =
-        own.map(|(at, f)| ProjectionExpr::new(column(&schema, at), f.name())).collect_vec();
+    let mut columns = named_columns(&schema);
     let mut keys = Vec::new();
     for (right, key) in window.partition_by.iter().enumerate() {
         let left = as_column(key).unwrap_or_else(|| {
-            columns.push(ProjectionExpr::new(Arc::clone(key), format!("partition#{right}")));
+            columns.push((Arc::clone(key), format!("partition#{right}")));
             columns.len() - 1
         });
         keys.push(JoinKey { left, right });

@@ -17,7 +17,7 @@ use super::Candidate;
 use crate::operators::{BestRows, StreamExec};
 use crate::plan::window::{Ranking, Window, WindowCall};
 use crate::rules::aggregate::task_memory;
-use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_plain_key, is_sortable, peek};
+use crate::rules::peek::{SMALL_INPUT, SMALL_SAMPLE, is_sortable, peek};
 use crate::rules::prelude::*;
 
 const MOST_SHARE_KEPT: f64 = 0.5;

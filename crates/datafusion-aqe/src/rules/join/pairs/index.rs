@@ -17,7 +17,6 @@ use crate::plan::lookup::{Comparison, Lookup, over_input};
 use crate::rules::join::{Join, is_roomy_for};
 use crate::rules::prelude::*;
 use crate::rules::selectivity::kept_share;
-use crate::safety::is_movable;
 
 /// A search costs about as much as listing and testing this many pairs.
 pub(super) const LEAST_PARTNERS: f64 = 8.0;

@@ -15,7 +15,6 @@ use super::{Join, SIDES, Sides};
 use crate::operators::{Forecast, IndexedExpr};
 use crate::plan::lookup::Comparison;
 use crate::rules::costs::PAIRS_WORTH_SPARING;
-use crate::stats::Sample;
 pub(in crate::rules) use index::Nearest;
 use tested_side::Summary;
 

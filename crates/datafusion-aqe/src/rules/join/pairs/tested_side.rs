@@ -14,13 +14,12 @@ use datafusion::physical_expr::conjunction;
 use datafusion::physical_plan::joins::utils::ColumnIndex;
 
 use super::Sides;
-use crate::plan::aggregate::{Aggregate, Call};
 use crate::plan::join::narrowed;
 use crate::plan::lookup::{Comparison, has_exact_rank};
+use crate::rules::aggregate::grouped_by;
 use crate::rules::exchange;
-use crate::rules::peek::{SMALL_SAMPLE, is_plain_key, peek};
+use crate::rules::peek::{SMALL_SAMPLE, peek};
 use crate::rules::prelude::*;
-use crate::safety::is_movable;
 
 /// Grouping a row costs about as much as listing this many pairs.
 const LEAST_PARTNERS: f64 = 4.0;
@@ -110,8 +109,7 @@ impl Summary {
             call.build().map(Call::unfiltered)
         });
         let calls: Vec<_> = calls.try_collect()?;
-        let keys = keys.into_iter().zip((1..).map(|n| format!("key#{n}")));
-        Ok(Aggregate::try_new(PhysicalGroupBy::new_single(keys.collect()), &calls, tested)?.plan)
+        grouped_by(keys, &calls, tested)
     }
 
     fn filter(
