@@ -1,6 +1,11 @@
 //! Plans for 64 cores, and for pools with room to spare.
 
-use datafusion_aqe::DecisionKind::{OutOfCore, SkewSplit};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
+use datafusion_aqe::DecisionKind::{Broadcast, OutOfCore, SkewSplit};
 use datafusion_aqe_bench::harness::*;
 use itertools::Itertools;
 
@@ -73,4 +78,41 @@ async fn a_build_of_unknown_size_that_fits_leaves_the_other_side_streaming() {
         "{}",
         ran.text()
     );
+}
+
+/// Gives its argument back once two calls have been under way at the same time.
+fn meeting() -> ScalarUDF {
+    let (calls, arrived) = (Mutex::new(0), Condvar::new());
+    let wait_for_another = move |args: &[ColumnarValue]| {
+        let mut calls = calls.lock().unwrap();
+        *calls += 1;
+        arrived.notify_all();
+        let (_calls, wait) =
+            arrived.wait_timeout_while(calls, Duration::from_secs(30), |it| *it < 2).unwrap();
+        assert!(!wait.timed_out(), "the other partition never ran");
+        Ok(args[0].clone())
+    };
+    let number = DataType::Int64;
+    create_udf(
+        "meeting",
+        vec![number.clone()],
+        number,
+        Volatility::Immutable,
+        Arc::new(wait_for_another),
+    )
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_partitions_of_a_broadcast_join_work_side_by_side_from_their_first_batch() {
+    let ctx = session("aqe.parallelism=2 execution.target_partitions=2");
+    execute(&ctx, "CREATE TABLE l AS SELECT value % 100000 AS k, value AS v FROM range(600000); CREATE TABLE r AS SELECT value AS k, value AS v FROM range(100000)").await;
+    let sql = "SELECT max(meeting(l.v + r.v)) FROM l JOIN r USING (k)";
+
+    for options in ["aqe.mode=auto", "aqe.mode=staged"] {
+        let ctx = variant(&ctx, options);
+        ctx.register_udf(meeting());
+        let ran = run(&ctx, sql).await.unwrap();
+        ran.fired(Broadcast);
+        ran.check(&stock(&ctx), sql).await.unwrap();
+    }
 }

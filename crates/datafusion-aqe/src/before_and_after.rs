@@ -21,20 +21,6 @@ const TABLES: &str = "
     COPY (SELECT v, day FROM facts) TO 'FOLDER/days/' STORED AS PARQUET PARTITIONED BY (day);
     CREATE EXTERNAL TABLE days (v BIGINT, day BIGINT) STORED AS PARQUET PARTITIONED BY (day) LOCATION 'FOLDER/days/'";
 
-/// Declares the test. `sql` must make a rewrite of this kind, and give stock's number of rows.
-macro_rules! before_and_after {
-    ($kind:ident, $sql:literal $(, $settings:literal)?) => {
-        #[tokio::test]
-        async fn before_and_after() {
-            let settings = concat!("" $(, $settings)?);
-            let plans = crate::before_and_after::plans(crate::DecisionKind::$kind, $sql, settings).await;
-            insta::with_settings!({ description => $sql, omit_expression => true, prepend_module_to_snapshot => false }, {
-                insta::assert_snapshot!(module_path!().rsplit("::").next(), plans);
-            });
-        }
-    };
-}
-
 pub(crate) async fn plans(kind: DecisionKind, sql: &str, settings: &str) -> String {
     let mut options = AdaptiveOptions::default().with_thresholds_divided_by(1000);
     options = options.with_listener(Arc::new(|_: &str, _: crate::QueryEvent| {}));

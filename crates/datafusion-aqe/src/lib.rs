@@ -23,12 +23,24 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
-// First, for its macro.
-#[cfg(test)]
-#[macro_use]
-mod before_and_after;
+/// Declares the test beside a rule. `sql` must make a rewrite of this kind, and give stock's number of rows.
+macro_rules! before_and_after {
+    ($kind:ident, $sql:literal $(, $settings:literal)?) => {
+        #[cfg(test)]
+        #[tokio::test]
+        async fn before_and_after() {
+            let settings = concat!("" $(, $settings)?);
+            let plans = crate::before_and_after::plans(crate::DecisionKind::$kind, $sql, settings).await;
+            insta::with_settings!({ description => $sql, omit_expression => true, prepend_module_to_snapshot => false }, {
+                insta::assert_snapshot!(module_path!().rsplit("::").next(), plans);
+            });
+        }
+    };
+}
 
 mod backend;
+#[cfg(test)]
+mod before_and_after;
 mod byte_size;
 #[cfg(feature = "cluster")]
 pub mod cluster;

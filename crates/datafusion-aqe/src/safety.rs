@@ -27,7 +27,6 @@ use datafusion::physical_expr::window::{
 use datafusion::physical_expr::{HigherOrderFunctionExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::WindowUDFExpr;
-use url::Url;
 
 use crate::compat::debug_text::window_filter;
 use crate::operators::{

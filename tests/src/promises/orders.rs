@@ -48,7 +48,7 @@ async fn only_the_keys_of_an_order_by_are_declared() {
     for (sql, declared) in [
         (JOINED.to_owned(), ""),
         (format!("{JOINED} ORDER BY day"), "day@0 ASC NULLS LAST"),
-        (format!("SELECT * FROM ({JOINED} ORDER BY day LIMIT 5000) WHERE id % 2 = 0"), ""),
+        (format!("SELECT * FROM ({JOINED} ORDER BY day, 2 LIMIT 5000) WHERE id % 2 = 0"), ""),
     ] {
         let plan = checked(&scene.ctx, &sql).await.plan;
         assert_eq!(plan.output_ordering().iter().join(""), declared, "{sql}");

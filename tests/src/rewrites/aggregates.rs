@@ -105,6 +105,14 @@ async fn an_aggregate_moves_below_a_join_whose_keys_repeat() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn keys_that_come_round_in_turn_are_still_aggregated_before_their_join() {
+    let ctx = session("execution.target_partitions=2");
+    execute(&ctx, "CREATE TABLE t AS SELECT value * 7919 % 20011 AS k, value AS v FROM range(1200000); CREATE TABLE d AS SELECT value AS k FROM range(20011)").await;
+    let sql = "SELECT d.k, sum(v) FROM d LEFT JOIN t ON d.k = t.k GROUP BY d.k";
+    assert_eq!(figure(checked(&ctx, sql).await.fired(EarlyAggregate), "est_groups") / 1000, 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn measured_keys_choose_the_table() {
     let (ctx, _folder) = tables("").await;
     let query = |keys: &str| {

@@ -60,3 +60,15 @@ async fn a_sample_shows_which_of_two_large_tables_its_filter_leaves_smaller() {
     let ran = checked(&ctx, &format!("{JOIN} WHERE r.v % 1000 < 2")).await;
     assert_eq!(ran.report.stages.iter().map(|stage| stage.rows).max(), Some(1600));
 }
+
+#[tokio::test]
+async fn a_sample_that_misses_the_last_rows_of_a_sorted_file_does_not_make_them_few() {
+    let (ctx, folder) = (session(""), tempfile::tempdir().unwrap());
+    let file = folder.path().join("l.parquet").display().to_string();
+    execute(&ctx, &format!("SET datafusion.execution.target_partitions = 1; COPY (SELECT value % 20000 * 9 AS k, value AS v FROM range(1600000)) TO '{file}' OPTIONS ('format.max_row_group_size' '100000'); SET datafusion.execution.target_partitions = 2; CREATE EXTERNAL TABLE l STORED AS PARQUET LOCATION '{file}'; CREATE TABLE r AS SELECT value AS k, value AS v FROM range(180000)")).await;
+    let ran = checked(&ctx, &format!("{JOIN} WHERE l.v >= 1000000")).await;
+    assert!(ran.report.stages.iter().all(|stage| stage.label == "r"), "{}", ran.text());
+    // Here it lies within the range, and is right.
+    let ran = checked(&ctx, &format!("{JOIN} WHERE l.v < 700000 AND l.v % 100003 > 100001")).await;
+    assert_eq!(figure(ran.fired(Broadcast), "build_rows"), 6);
+}

@@ -2,7 +2,6 @@
 //! one end. A scan that reads them in one partition keeps only the keys that have none between files.
 
 use datafusion::common::stats::Precision;
-use datafusion::datasource::source::DataSourceExec;
 
 use crate::plan::prelude::*;
 use crate::plan::source::as_bare_file_scan;

@@ -6,15 +6,13 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Read;
 
-use bytes::Bytes;
 use datafusion::arrow::csv::ReaderBuilder;
 use datafusion::arrow::csv::reader::{Decoder, Format};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::exec_datafusion_err;
 use datafusion::datasource::physical_plan::{CsvSource, FileOpenFuture, FileOpener};
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
-use futures::stream::BoxStream;
-use object_store::{GetResultPayload, ObjectStoreExt};
+use object_store::GetResultPayload;
 
 use crate::plan::may_stop_early;
 use crate::plan::prelude::*;

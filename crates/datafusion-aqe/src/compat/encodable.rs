@@ -6,8 +6,6 @@ use datafusion::common::file_options::csv_writer::CsvWriterOptions;
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileSink;
-use datafusion::datasource::sink::DataSinkExec;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion_proto::protobuf::generate_series_node::Args;

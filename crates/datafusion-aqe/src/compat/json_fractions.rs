@@ -8,7 +8,6 @@
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, JsonOpener, JsonSource};
-use futures::stream::BoxStream;
 
 use crate::plan::prelude::*;
 use crate::plan::source::{as_bare_file_scan, is_json_array};

@@ -66,8 +66,6 @@ mod window_order;
 mod window_top_k;
 mod zero_equality;
 
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
-
 use crate::plan::prelude::*;
 use crate::plan::replace_nodes;
 

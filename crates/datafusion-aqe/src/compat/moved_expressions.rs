@@ -4,7 +4,7 @@
 
 use datafusion::config::OptimizerOptions;
 use datafusion::physical_plan::aggregates::AggregateMode;
-use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::limit::LocalLimitExec;
 
 use super::walk::{Names, computed, filtered_inputs, fold_up, over_fences, reads_any};
 use crate::operators::{KeyFilterExpr, is_passthrough};

@@ -6,9 +6,7 @@
 //! skip by them reads the column to find out, once for each version of a file.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
-use bytes::Bytes;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::common::stats::Precision;
@@ -17,7 +15,6 @@ use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::datasource::physical_plan::{
     FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
 };
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::cache::default_cache::DefaultCache;
 use datafusion::execution::cache::{Cache, CacheKey, CacheValue};
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};

@@ -1,8 +1,6 @@
 //! A partitioned write puts a NULL into the folder of whatever value lies beneath it, often `0` or the
 //! empty string (apache/datafusion#24951). Here it gets the folder that every reader takes for NULL.
 
-use std::sync::LazyLock;
-
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{cast, is_null};

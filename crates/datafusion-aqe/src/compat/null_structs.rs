@@ -1,8 +1,6 @@
 //! A field of a NULL struct is whatever value lies beneath it, as after `nullif` or past the end of a
 //! list. Here it is NULL.
 
-use std::sync::LazyLock;
-
 use datafusion::arrow::array::StructArray;
 use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::functions::core::getfield::GetFieldFunc;

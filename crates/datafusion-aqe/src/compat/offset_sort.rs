@@ -3,8 +3,6 @@
 //!
 //! A sort above an OFFSET is pushed beneath it as a top-k that forgets the skipped rows (#24958).
 
-use datafusion::physical_plan::limit::GlobalLimitExec;
-
 use crate::plan::prelude::*;
 
 pub(super) fn next_to_its_sort(node: &Plan) -> Result<Option<Plan>> {

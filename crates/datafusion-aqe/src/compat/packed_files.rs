@@ -6,10 +6,9 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytes::Bytes;
 use datafusion::execution::DiskManager;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
-use futures::stream::{BoxStream, StreamExt};
+use futures::stream::StreamExt;
 
 use crate::common::*;
 use crate::stage::read_file;

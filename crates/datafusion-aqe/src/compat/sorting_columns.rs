@@ -4,7 +4,6 @@
 use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::datasource::file_format::write::get_writer_schema;
 use datafusion::datasource::physical_plan::FileSink;
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::file::metadata::SortingColumn;
 

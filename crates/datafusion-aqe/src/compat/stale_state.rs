@@ -1,6 +1,5 @@
 //! `reset_state` leaves some of an earlier run's state in a plan, and clears some that is in use.
 
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 

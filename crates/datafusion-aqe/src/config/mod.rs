@@ -9,7 +9,6 @@ use std::str::FromStr;
 
 use datafusion::common::{config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
-use url::Url;
 
 pub(crate) use scale::Scale;
 use value::OptionValue;

@@ -1,8 +1,5 @@
 //! Runs what the rules ask for.
 
-use std::sync::atomic::Ordering;
-
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_plan::collect;
 use tokio::sync::watch;
 
@@ -116,7 +113,7 @@ impl Measure for Runs {
     }
 
     async fn run(&self, context: &Arc<PlanningContext>, spec: StageSpec) -> Result<StageOutcome> {
-        let id = self.next_stage_id.fetch_add(1, Ordering::Relaxed);
+        let id = self.next_stage_id.fetch_add(1, Relaxed);
         self.journal.announce(QueryEvent::StageStarted(id));
         let (plan, estimated_rows) = (Arc::clone(&spec.plan), spec.estimated_rows);
         let mut outcome = self.backend.run(context, id, spec).await?;

@@ -2,7 +2,6 @@
 //! with someone else's operator on top. It reports the statement's real end and holds it to its memory
 //! limit. In all else, downcasts too, it passes for the node that it wraps.
 
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_plan::InputDistributionRequirements;
 use datafusion::physical_plan::execution_plan::InvariantLevel;

@@ -8,11 +8,10 @@ use std::task::Poll;
 
 use datafusion::physical_plan::ChildStats;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
-use futures::future::OptionFuture;
 
 use super::SharedStream;
 use crate::plan::prelude::*;
-use crate::stage::tasks::step_aside;
+use crate::stage::tasks::step_aside_if;
 
 pub(crate) struct BalanceExec {
     input: Plan,
@@ -96,10 +95,11 @@ impl ExecutionPlan for BalanceExec {
             }
             Poll::Ready(None)
         });
-        // Taking a batch wakes those who wait for the next.
-        let batches = batches.then(move |batch| {
-            OptionFuture::from(is_shared.load(Relaxed).then(step_aside)).map(|_| batch)
-        });
+        // The partition that has built the join's table has woken the others, and so does each batch
+        // that is taken from a shared input.
+        let batches =
+            batches.then(move |batch| step_aside_if(is_shared.load(Relaxed)).map(|()| batch));
+        let batches = step_aside_if(self.partitions.len() > 1).map(|()| batches).flatten_stream();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 

@@ -1,7 +1,6 @@
 //! `SortedGroupsExec`: a whole aggregate over rows that are sorted by its keys. It holds one group at a
 //! time, and its functions meet each group's rows in order.
 
-use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute::{concat, take_arrays};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 

@@ -6,13 +6,12 @@ use datafusion::common::stats::Precision;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::Stream;
-use futures::future::OptionFuture;
 
 use crate::byte_size::ByteSize;
 use crate::memory::MemoryGrant;
 use crate::plan::prelude::*;
 use crate::plan::{leaf_methods, leaf_properties};
-use crate::stage::tasks::step_aside;
+use crate::stage::tasks::step_aside_if;
 use crate::stage::{Holds, ReadSpec, Remainder, Slice, Stage, data_size, load, piece_of};
 use crate::stats::Size;
 use crate::stats::estimate::Estimate;
@@ -216,8 +215,7 @@ impl ExecutionPlan for StageReadExec {
             None => batches.right_stream(),
         };
         // A join's partition that has built their one table wakes the others, and then comes here.
-        let start = OptionFuture::from((self.reads.len() > 1).then(step_aside));
-        let batches = start.map(|_| batches).flatten_stream();
+        let batches = step_aside_if(self.reads.len() > 1).map(|()| batches).flatten_stream();
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 

@@ -4,7 +4,7 @@
 //! keep. Only an ORDER BY is a promise, and only for the keys that it names.
 
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 use crate::plan::prelude::*;

@@ -1,6 +1,8 @@
 //! The names that most code over physical plans uses.
 
 pub(crate) use datafusion::common::Statistics;
+pub(crate) use datafusion::datasource::sink::DataSinkExec;
+pub(crate) use datafusion::datasource::source::DataSourceExec;
 pub(crate) use datafusion::logical_expr::ColumnarValue;
 pub(crate) use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 pub(crate) use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Literal};
@@ -13,6 +15,7 @@ pub(crate) use datafusion::physical_plan::execution_plan::replace_children_if_ne
 pub(crate) use datafusion::physical_plan::filter::FilterExec;
 pub(crate) use datafusion::physical_plan::joins::HashJoinExec;
 pub(crate) use datafusion::physical_plan::joins::utils::JoinFilter;
+pub(crate) use datafusion::physical_plan::limit::GlobalLimitExec;
 pub(crate) use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 pub(crate) use datafusion::physical_plan::projection::ProjectionExec;
 pub(crate) use datafusion::physical_plan::sorts::sort::SortExec;

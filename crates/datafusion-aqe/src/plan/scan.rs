@@ -1,7 +1,7 @@
 //! One description of a file scan, which each rule that changes a scan fills in.
 
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, FileSource};
-use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::datasource::source::DataSource;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 

@@ -4,13 +4,11 @@ use datafusion::datasource::memory::MemorySourceConfig;
 #[cfg(feature = "parquet")]
 use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, JsonSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::functions_table::generate_series::{Empty, GenericSeriesState, TimestampValue};
 use datafusion::logical_expr::ExpressionPlacement;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::projection::ProjectionExpr;
 use object_store::memory::InMemory;
-use url::Url;
 
 use super::names::TableNames;
 use super::text_source::TextSource;

@@ -2,11 +2,9 @@
 
 use datafusion::datasource::physical_plan::{FileOpener, FileSource};
 use datafusion::datasource::projection::{ProjectionOpener, SplitProjection};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion_datasource::file_compression_type::FileCompressionType;
-use object_store::ObjectStore;
 
 use crate::plan::prelude::*;
 

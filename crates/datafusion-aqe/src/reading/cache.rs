@@ -9,7 +9,7 @@ use datafusion::arrow::array::ArrayData;
 use datafusion::execution::cache::cache_manager::CacheManager;
 use futures::future::{Shared, WeakShared};
 use moka::sync::Cache;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::ObjectMeta;
 
 use crate::common::*;
 use crate::memory::{Broker, Reclaim, shares};

@@ -9,7 +9,6 @@ use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::datasource::source::DataSource;
 use datafusion::physical_plan::coop::make_cooperative;
 use futures::future::{Shared, ready};
-use futures::stream::BoxStream;
 
 use super::cached_part;
 use super::pace::Pace;

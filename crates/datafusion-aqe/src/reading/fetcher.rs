@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
 use futures::future::{Shared, try_join_all};
 use object_store::path::Path;
 use tokio::sync::Semaphore;

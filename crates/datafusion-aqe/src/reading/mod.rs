@@ -14,7 +14,6 @@ mod warm_up;
 
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
-use datafusion::datasource::source::DataSourceExec;
 
 pub(crate) use cache::forget_dead_runtimes;
 pub(crate) use exec::{Manner, ReadAheadExec};

@@ -1,7 +1,5 @@
 //! Each store's delay and rate, as its requests have shown them. They outlive the query.
 
-use std::sync::LazyLock;
-
 use crate::common::*;
 use crate::plan::source::is_remote;
 

@@ -9,7 +9,6 @@ use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_optimizer::pruning::{FilePruner, PruningPredicateBuilder};
-use object_store::ObjectStoreExt;
 
 use super::cache::Version;
 use super::source::{Footer, Source};

@@ -1,13 +1,12 @@
 //! The readers that DataFusion's decoder gets. They wrap the scan's own.
 
-use bytes::Bytes;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
-use object_store::{GetOptions, ObjectStore};
+use object_store::GetOptions;
 
 use super::cache::ColumnCache;
 use super::fetcher::{Fetcher, Request, changed};

@@ -1,7 +1,6 @@
 //! What every rule may know of the query that it plans.
 
 use std::num::NonZero;
-use std::sync::LazyLock;
 
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use tokio::runtime::Handle;

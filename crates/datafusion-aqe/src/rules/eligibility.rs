@@ -1,6 +1,5 @@
 //! Whether a plan is adapted at all.
 
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_plan::StatisticsContext;

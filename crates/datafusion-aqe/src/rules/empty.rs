@@ -9,7 +9,7 @@
 
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
-use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::limit::LocalLimitExec;
 
 use crate::operators::is_passthrough;
 use crate::rules::prelude::*;
@@ -106,5 +106,4 @@ pub(crate) fn unmatched(
     project_as(rows, exprs.collect::<Result<_>>()?, &schema)
 }
 
-#[cfg(test)]
 before_and_after!(Empty, "SELECT v FROM facts JOIN dims USING (k) WHERE lo % 2 = 1");

@@ -1,9 +1,10 @@
 //! Estimates a raw plan's output. DataFusion's own statistics give up at the first unknown, and
 //! say nothing of the work behind a result, which is what decides what to run first.
 
+use datafusion::common::stats::Precision;
 use datafusion::physical_plan::StatisticsContext;
 use datafusion::physical_plan::aggregates::AggregateInputMode;
-use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
@@ -88,6 +89,9 @@ fn of_leaf(plan: &Plan) -> Estimate {
             column.domain = column.domain.min(max.abs_diff(min) as f64 + 1.0);
             column.range = Some(min..=max);
         }
+        let text = |bound: &Precision<ScalarValue>| Some(bound.get_value()?.try_as_str()??.into());
+        column.text_range =
+            text(&known.min_value).zip(text(&known.max_value)).map(|(min, max)| min..=max);
         if let Some(&distinct) = known.distinct_count.get_value() {
             column.domain = column.domain.min(distinct.max(1) as f64);
         }

@@ -1,7 +1,5 @@
 //! Makes a fragment whose joins are decided ready to run.
 
-use std::sync::atomic::Ordering;
-
 use super::layout::coalesce;
 use super::runner::{on_every_node, on_root, on_topmost};
 use super::{AFTER_DATAFUSION, LAST, ON_FRAGMENT, ON_SCANS};
@@ -71,9 +69,7 @@ fn partitions_for(context: &PlanningContext, fragment: &Plan) -> usize {
     }
     let partitions =
         coalesce::streaming_partitions(&estimate(fragment), requested, options, *machine);
-    if requested > machine.cores.max(partitions)
-        && !has_reported_coalescing.swap(true, Ordering::Relaxed)
-    {
+    if requested > machine.cores.max(partitions) && !has_reported_coalescing.swap(true, Relaxed) {
         context.decide(
             Decision::new(DecisionKind::Coalesce, "streaming exchanges".to_owned())
                 .count("partitions_before", requested)

@@ -1,7 +1,6 @@
 //! Facts for the rules' tests, which stand in for running anything.
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::prelude::{SessionConfig, SessionContext};
 

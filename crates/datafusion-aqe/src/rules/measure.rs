@@ -1,7 +1,5 @@
 //! All that a rule may do to learn something. The driver implements it, and so do made-up facts.
 
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
-
 use crate::rules::prelude::*;
 use crate::stage::{StageOutcome, StageSpec};
 use crate::stats::keys::KeySet;

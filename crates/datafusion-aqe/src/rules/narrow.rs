@@ -144,5 +144,4 @@ fn narrow_projection(projection: &ProjectionExec, node: &Plan) -> Result<Option<
     is_changed.then(|| Ok(Arc::new(rebuilt()?) as Plan)).transpose()
 }
 
-#[cfg(test)]
 before_and_after!(NarrowData, "SELECT count(*) FROM facts WHERE upper(name) LIKE '%E 3%'");

@@ -12,10 +12,8 @@ use crate::safety::has_movable_expressions;
 #[derive(Debug, Clone)]
 pub(super) struct Reader {
     pub demand: Demand,
-    /// The columns that it partitions the rows by, if any.
-    pub grouped_by: Vec<usize>,
-    /// Whether it is a window that will sort each of those groups.
-    pub sorts_groups: bool,
+    /// If it is a window that will sort each of its partitions, the columns that make those.
+    pub sorted_within: Option<Vec<usize>>,
     pub takes_top_k: bool,
     /// It drops the rows that exceed any of these.
     pub bounds: Vec<UpperBound>,
@@ -88,14 +86,7 @@ impl Use {
 
 impl Reader {
     pub const fn taking(demand: Demand) -> Self {
-        Self {
-            demand,
-            grouped_by: Vec::new(),
-            sorts_groups: false,
-            takes_top_k: false,
-            bounds: Vec::new(),
-            uses: None,
-        }
+        Self { demand, sorted_within: None, takes_top_k: false, bounds: Vec::new(), uses: None }
     }
 
     pub fn of_all_rows() -> &'static Self {
@@ -108,12 +99,11 @@ impl Reader {
         let own = Self::taking(self.demand_on_inputs(plan));
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             let source = |at: usize| as_column(&projection.expr().get(at)?.expr);
-            let keys: Option<Vec<_>> = self.grouped_by.iter().map(|&at| source(at)).collect();
+            let keys = self.sorted_within.as_ref();
             let moved =
                 |bound: &UpperBound| Some(UpperBound { column: source(bound.column)?, ..*bound });
             return Self {
-                sorts_groups: self.sorts_groups && keys.is_some(),
-                grouped_by: keys.unwrap_or_default(),
+                sorted_within: keys.and_then(|keys| keys.iter().map(|&at| source(at)).collect()),
                 takes_top_k: self.takes_top_k,
                 bounds: self.bounds.iter().filter_map(moved).collect(),
                 uses: self.uses.as_ref().and_then(|uses| {
@@ -123,11 +113,12 @@ impl Reader {
                 ..own
             };
         }
-        let is_ordered_window = plan.is::<BoundedWindowAggExec>() && self.bounds.is_empty();
-        let grouped_by = grouping_of_input(plan).unwrap_or_default();
+        let window = plan.downcast_ref::<BoundedWindowAggExec>().filter(|_| self.bounds.is_empty());
+        let keys = window
+            .and_then(|it| Some(it.window_expr().first()?.partition_by()))
+            .filter(|it| !it.is_empty());
         Self {
-            sorts_groups: is_ordered_window && !grouped_by.is_empty(),
-            grouped_by,
+            sorted_within: keys.and_then(|keys| keys.iter().map(as_column).collect()),
             takes_top_k: plan.is::<SortExec>() && plan.fetch().is_some(),
             bounds: as_plain_filter(plan).map(|f| upper_bounds(f.predicate())).unwrap_or_default(),
             uses: Use::by_aggregate(plan).or_else(|| Use::by_first_row(plan, &self.bounds)),
@@ -146,12 +137,5 @@ impl Reader {
         } else {
             self.demand
         }
-    }
-}
-
-fn grouping_of_input(plan: &Plan) -> Option<Vec<usize>> {
-    match plan.downcast_ref::<AggregateExec>() {
-        Some(aggregate) => aggregate.group_expr().input_exprs().iter().map(as_column).collect(),
-        None => window_exprs(plan)?.first()?.partition_by().iter().map(as_column).collect(),
     }
 }

@@ -1,7 +1,5 @@
 //! What a rule is.
 
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
-
 use super::Capabilities;
 use super::reader::Reader;
 use crate::report::Figure;

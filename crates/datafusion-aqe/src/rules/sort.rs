@@ -101,5 +101,4 @@ impl Rule for FastSort {
     }
 }
 
-#[cfg(test)]
 before_and_after!(FastSort, "SELECT id, v FROM facts ORDER BY v, id");

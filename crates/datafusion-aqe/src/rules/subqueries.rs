@@ -1,7 +1,6 @@
 //! Runs scalar subqueries first, and fills their slots, which any stage of the query may then read.
 
 use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
-use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::scalar_subquery::{ScalarSubqueryExec, ScalarSubqueryLink};
 
 use super::empty;

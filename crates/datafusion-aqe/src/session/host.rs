@@ -14,7 +14,6 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::sync::LazyLock;
 
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;

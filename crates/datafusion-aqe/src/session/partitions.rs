@@ -1,7 +1,6 @@
 //! How many partitions DataFusion's own plan would have. A caller may count on that number.
 
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
-use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 use crate::plan::prelude::*;

@@ -1,6 +1,5 @@
 //! The physical optimizer rule that puts an [`AdaptiveExec`] over a raw plan.
 
-use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::memory::LazyMemoryExec;

@@ -1,7 +1,6 @@
 //! Puts a write's sink at the root, with the order that its statement or table asks for and no other.
 
 use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 

@@ -1,7 +1,7 @@
 //! Makes a batch hold only its own rows, so that its size is true and it pins nothing else.
 
 use arrow_select::dictionary::garbage_collect_any_dictionary;
-use datafusion::arrow::array::{GenericByteViewArray, StructArray, UInt64Array, make_array};
+use datafusion::arrow::array::{GenericByteViewArray, StructArray, make_array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::ByteViewType;
 

@@ -4,10 +4,6 @@
 //! may need the same permit or connection. So such a stream is not paused. It runs on into the stage
 //! store until it ends, is dropped or has a reader, and from then on it streams as in stock.
 
-use std::sync::atomic::Ordering;
-
-use futures::stream::BoxStream;
-
 use super::tasks::spawn;
 use super::writer::{TaskOutput, TaskWriter};
 use super::{Slice, StageStore, load};
@@ -50,7 +46,7 @@ impl Remainder {
         let writer = TaskWriter::new(store, None, 1, batch_size);
         let running = spawn(run_on(rest, schema, writer, Arc::clone(&may_stop)));
         let batches = stream::once(async move {
-            may_stop.store(true, Ordering::Relaxed);
+            may_stop.store(true, Relaxed);
             let (stored, unstored) = running.await?;
             let slices = stored.partitions.iter().flatten().map(Slice::whole).collect();
             Ok::<_, DataFusionError>(load(slices, batch_size).chain(unstored))
@@ -69,7 +65,7 @@ async fn run_on(
     let unstored = loop {
         let next = rest.next().await;
         match next {
-            Some(Ok(batch)) if may_stop.load(Ordering::Relaxed) => {
+            Some(Ok(batch)) if may_stop.load(Relaxed) => {
                 break stream::iter([Ok(batch)]).chain(rest).boxed();
             }
             Some(Ok(batch)) => writer.push(relabel(batch, &schema)?).await?,

@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::Ordering;
 use std::task::Poll;
 
 use tokio::sync::Notify;
@@ -73,7 +72,7 @@ impl StageRunner {
                     // A task whose filter passes nothing must not keep the paused ones waiting.
                     let next = poll_fn(|cx| match stream.poll_next_unpin(cx) {
                         Poll::Pending
-                            if stored.load(Ordering::Relaxed) > byte_limit
+                            if stored.load(Relaxed) > byte_limit
                                 || passing.poll_unpin(cx).is_ready() =>
                         {
                             Poll::Ready(Poll::Pending)
@@ -90,7 +89,7 @@ impl StageRunner {
                     let before = writer.stored_bytes();
                     writer.push(relabel(batch, &schema)?).await?;
                     let added = writer.stored_bytes() - before;
-                    if stored.fetch_add(added, Ordering::Relaxed) + added > byte_limit {
+                    if stored.fetch_add(added, Relaxed) + added > byte_limit {
                         // The others may be queued for what this one keeps until its end.
                         if holds == Holds::Anything {
                             passed.notify_waiters();

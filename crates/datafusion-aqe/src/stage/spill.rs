@@ -2,9 +2,7 @@
 //! and many are written end to end in one file or object.
 
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::sync::atomic::Ordering;
 
-use bytes::Bytes;
 use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
@@ -73,8 +71,8 @@ impl SpillTarget {
 
     /// The next `bytes` of `blob`, if the limit allows them.
     fn extend(&self, blob: &Arc<Blob>, bytes: usize) -> Result<Extent> {
-        let start = blob.len.fetch_add(bytes, Ordering::Relaxed);
-        let used = self.used.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let start = blob.len.fetch_add(bytes, Relaxed);
+        let used = self.used.fetch_add(bytes, Relaxed) + bytes;
         if (1..used).contains(&self.limit.bytes()) {
             return resources_err!("stage output passed aqe.stage_spill_limit ({})", self.limit);
         }
@@ -101,7 +99,7 @@ enum Location {
 
 impl Drop for Blob {
     fn drop(&mut self) {
-        self.used.fetch_sub(*self.len.get_mut(), Ordering::Relaxed);
+        self.used.fetch_sub(*self.len.get_mut(), Relaxed);
     }
 }
 

@@ -38,10 +38,9 @@ pub(crate) fn spawn_blocking<T: Send + 'static>(
 
 /// Lets the tasks that the caller has just woken run beside it. Tokio keeps the last of them for the
 /// caller's thread, where it waits however many others are idle. Its `yield_now` wakes none of those.
-pub(crate) fn step_aside() -> impl Future<Output = ()> {
-    let mut has_stepped = false;
+pub(crate) fn step_aside_if(mut has_company: bool) -> impl Future<Output = ()> {
     std::future::poll_fn(move |cx| {
-        if std::mem::replace(&mut has_stepped, true) {
+        if !std::mem::take(&mut has_company) {
             return Poll::Ready(());
         }
         cx.waker().wake_by_ref();

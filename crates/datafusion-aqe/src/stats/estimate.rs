@@ -39,6 +39,8 @@ pub(crate) struct ColumnEstimate {
     pub distinct: f64,
     /// Bounds of an integer or date column.
     pub range: Option<RangeInclusive<i64>>,
+    /// Bounds of a text column.
+    pub text_range: Option<RangeInclusive<Arc<str>>>,
     /// Bytes for each row.
     pub width: f64,
 }
@@ -54,15 +56,7 @@ impl ColumnEstimate {
     /// The most values that it is likely to take if it is joined with `parent`, a column of a
     /// smaller table: the parent's, and as many again for each such span that the parent's misses.
     pub fn values_if_it_refers_to(&self, parent: &Self) -> f64 {
-        parent.domain / self.share_within(parent.range.as_ref()).max(f64::EPSILON)
-    }
-
-    /// The share of its span that lies within `keys`, or 1 if either is unknown.
-    pub fn share_within(&self, keys: Option<&RangeInclusive<i64>>) -> f64 {
-        let Some((own, keys)) = self.range.as_ref().zip(keys) else { return 1.0 };
-        let span = |from: i64, to: i64| (i128::from(to) - i128::from(from) + 1).max(0) as f64;
-        span(*own.start().max(keys.start()), *own.end().min(keys.end()))
-            / span(*own.start(), *own.end())
+        parent.domain / self.share_covered_by(parent).max(f64::EPSILON)
     }
 
     pub fn new(data_type: &DataType, domain: f64) -> Self {
@@ -71,7 +65,7 @@ impl ColumnEstimate {
             other => other.primitive_width().unwrap_or(32),
         };
         let domain = domain.max(1.0);
-        Self { domain, distinct: domain, range: None, width: width as f64 }
+        Self { domain, distinct: domain, range: None, text_range: None, width: width as f64 }
     }
 
     /// The column that a mark join adds.
@@ -136,19 +130,5 @@ impl Estimate {
         self.unfiltered_rows = self.unfiltered_rows.max(self.rows);
         self.work = self.work.max(self.rows);
         self
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_covered_share_of_a_span_is_found_up_to_the_ends_of_its_type() {
-        let of = |range| ColumnEstimate { range: Some(range), ..ColumnEstimate::mark() };
-        assert_eq!(of(0..=999).share_within(Some(&(-50..=99))), 0.1);
-        assert_eq!(of(0..=99).share_within(Some(&(i64::MIN..=i64::MAX))), 1.0);
-        assert_eq!(of(0..=99).share_within(Some(&(500..=600))), 0.0);
-        assert_eq!(of(0..=99).share_within(None), 1.0);
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod cardinality;
 pub(crate) mod estimate;
 pub(crate) mod keys;
+mod overlap;
 pub(crate) mod sharing_cost;
 pub(crate) mod spread;
 pub(crate) mod traffic;

@@ -6,7 +6,6 @@
 
 use datafusion::common::runtime::JoinSet;
 use datafusion::physical_plan::metrics::MetricBuilder;
-use futures::stream::BoxStream;
 use tokio::sync::Semaphore;
 
 use super::Write;

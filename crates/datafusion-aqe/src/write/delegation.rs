@@ -7,7 +7,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
 use datafusion::arrow::datatypes::UInt64Type;
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::izip;
 use object_store::path::Path;

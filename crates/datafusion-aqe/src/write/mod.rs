@@ -17,10 +17,8 @@ mod staging;
 #[cfg(feature = "cluster")]
 mod task;
 
-use datafusion::arrow::array::UInt64Array;
 use datafusion::config::ExecutionOptions;
 use datafusion::datasource::physical_plan::FileSinkConfig;
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::execute_input_stream;
 use datafusion::physical_plan::metrics::{MetricBuilder, Time};
 

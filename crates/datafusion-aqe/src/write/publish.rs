@@ -1,10 +1,8 @@
 //! Makes a write to files all or nothing.
 
-use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::datasource::sink::DataSink;
 use datafusion::execution::object_store::ObjectStoreRegistry;
-use object_store::ObjectStore;
 use tokio::sync::oneshot;
-use url::Url;
 
 use super::sink::as_file_sink;
 use super::staging::Staging;

@@ -7,8 +7,7 @@ use datafusion::datasource::file_format::json::JsonSink;
 use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
-use datafusion::datasource::sink::{DataSink, DataSinkExec};
-use object_store::ObjectStore;
+use datafusion::datasource::sink::DataSink;
 use object_store::path::Path;
 use tokio::sync::mpsc;
 

@@ -4,7 +4,6 @@
 //! into memory, and each later one by the file before it.
 
 use datafusion::datasource::sink::DataSinkExec;
-use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use tokio::sync::mpsc;

@@ -4,16 +4,13 @@
 //! folder, and is renamed. On an object store each is an upload that is left incomplete, and no old
 //! object is touched until it is completed.
 
-use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
-    UploadPart,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use tokio::sync::watch;
-use url::Url;
 
 use crate::common::*;
 use crate::compat::null_folders::true_path;

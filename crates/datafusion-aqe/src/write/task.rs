@@ -1,10 +1,9 @@
 //! `WriteFilesExec`: a task's side of a [delegated](super::delegation) write.
 
-use datafusion::arrow::array::{StringArray, UInt64Array, new_null_array};
-use datafusion::datasource::sink::DataSinkExec;
+use datafusion::arrow::array::{StringArray, new_null_array};
 use datafusion::physical_plan::metrics::MetricBuilder;
+use object_store::PutPayload;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::sync::oneshot;
 
 use super::sink::file_config;

@@ -12,8 +12,6 @@ mod task_inputs;
 mod wire;
 mod write;
 
-use std::sync::atomic::Ordering;
-
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -72,8 +70,7 @@ pub(super) fn open(
     started: Instant,
 ) -> Result<Opened> {
     // Tables are planned against a pool that only stands for that of one task.
-    let task_memory =
-        Some(connection.task_memory.load(Ordering::Relaxed)).filter(|&b| b < usize::MAX);
+    let task_memory = Some(connection.task_memory.load(Relaxed)).filter(|&b| b < usize::MAX);
     let task_pool = task_memory.map(|bytes| Arc::new(GreedyMemoryPool::new(bytes)) as _);
     let join_memory = task_pool.and_then(|pool| Some(JoinMemory::new(Broker::of(&pool)?, &pool)));
     let (remote, cleared) =

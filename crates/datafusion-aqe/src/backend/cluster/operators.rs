@@ -1,7 +1,6 @@
 //! How our operators travel. Each becomes the node of DataFusion's that has the same input and
 //! expressions, which DataFusion encodes, and a few settings.
 
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::aggregates::AggregateMode;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::WindowAggExec;

@@ -1,13 +1,10 @@
 //! The client's side of a job: write it to the store, have it run, and read its results.
 
-use std::sync::LazyLock;
-use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use datafusion::common::config_err;
 use datafusion::config::ConfigEntry;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
-use url::Url;
 
 use super::ClusterConnection;
 use super::codec::{Converter, encode_schema};
@@ -196,7 +193,7 @@ impl ClusterRunner {
         let bodies: Vec<_> = bodies.try_collect().await?;
         let results: Vec<TaskResult> = bodies.iter().map(|body| from_bytes(body)).try_collect()?;
         let least_memory = results.iter().map(|result| result.memory).min();
-        self.cluster.task_memory.store(least_memory.unwrap_or(usize::MAX), Ordering::Relaxed);
+        self.cluster.task_memory.store(least_memory.unwrap_or(usize::MAX), Relaxed);
         let result_bytes: usize = bodies.iter().map(|body| body.len()).sum();
         let (tasks, elapsed) = (tickets.len(), start.elapsed());
         tracing::debug!(tasks, job_bytes, result_bytes, ?elapsed, "a job ended");

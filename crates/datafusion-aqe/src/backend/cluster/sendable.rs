@@ -7,10 +7,8 @@
 use datafusion::config::ParquetEncryptionOptions;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{ArrowSource, CsvSource, JsonSource, ParquetSource};
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion_proto::physical_plan::{

@@ -7,7 +7,6 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalPlanDecodeContext};
 use futures::future::{Either, select};
-use url::Url;
 
 use super::codec::{Converter, TaskReads, decode_schema};
 use super::manifest::{Manifest, Written};

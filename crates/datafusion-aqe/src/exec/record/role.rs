@@ -1,6 +1,5 @@
 //! What an operator does, in the words of the query: its tables and columns.
 
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::{Column, LikeExpr};
 use datafusion::physical_plan::empty::EmptyExec;

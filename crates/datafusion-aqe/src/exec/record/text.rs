@@ -1,6 +1,5 @@
 //! An operator's line in a plan, without values from tables.
 
-use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 
 use crate::plan::prelude::*;

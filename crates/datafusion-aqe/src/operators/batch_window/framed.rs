@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 
 use datafusion::arrow::array::{
-    ArrowNativeTypeOp, ArrowPrimitiveType, Int64Array, PrimitiveArray, UInt64Array, make_comparator,
+    ArrowNativeTypeOp, ArrowPrimitiveType, Int64Array, PrimitiveArray, make_comparator,
 };
 use datafusion::arrow::compute::{SortOptions, concat, take};
 use datafusion::arrow::datatypes::{Decimal128Type, Float64Type, Int64Type, UInt64Type};

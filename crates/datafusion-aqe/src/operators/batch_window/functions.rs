@@ -1,6 +1,6 @@
 //! The window functions. Each carries its state from one batch to the next.
 
-use datafusion::arrow::array::{ArrowPrimitiveType, PrimitiveArray, Scalar, UInt64Array};
+use datafusion::arrow::array::{ArrowPrimitiveType, PrimitiveArray, Scalar};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{nullif, take};

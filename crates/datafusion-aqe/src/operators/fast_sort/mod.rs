@@ -13,7 +13,6 @@ use datafusion::common::tree_node::TreeNodeIterator;
 use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{BaselineMetrics, MetricBuilder, RecordOutput};
-use futures::stream::BoxStream;
 
 use super::sort_key::KeyEncoder;
 use crate::plan::prelude::*;

@@ -1,7 +1,7 @@
 //! For keys with a few values each. Within a batch each value gets a small code, the codes together
 //! index an array, and only one row of each cell is looked up in the hash table.
 
-use datafusion::arrow::array::{UInt64Array, downcast_integer_array};
+use datafusion::arrow::array::downcast_integer_array;
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::Date32Type;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;

@@ -1,6 +1,5 @@
 //! The ways to number groups.
 
-use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute::{partition, take_arrays};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};

@@ -95,5 +95,4 @@ impl Rule for BestRow {
     }
 }
 
-#[cfg(test)]
 before_and_after!(BestRow, "SELECT DISTINCT ON (k) k, name, v FROM facts ORDER BY k, id DESC");

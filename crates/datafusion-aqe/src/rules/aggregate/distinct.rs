@@ -273,7 +273,6 @@ fn check_speed(
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     DistinctSplit,
     "SELECT v, count(DISTINCT name), count(DISTINCT note) FROM facts GROUP BY v"

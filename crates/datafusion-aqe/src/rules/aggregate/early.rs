@@ -67,13 +67,13 @@ impl Rule for GroupJoin {
     async fn apply(self: Box<Self>, node: Plan, context: &Arc<PlanningContext>) -> Result<Outcome> {
         // A sample is dropped, which leaves the scan free to take the other side's filter.
         let side = Subplan::estimated(Arc::clone(&self.summed));
-        let (keys, most_groups) =
-            (self.keys(), MOST_GROUPS_FOR_A_PARTNER * estimate(&self.kept).unfiltered_rows);
+        let (keys, partners) = (self.keys(), estimate(&self.kept).unfiltered_rows);
+        let most_groups = MOST_GROUPS_FOR_A_PARTNER * partners;
         let Some(mut spread) = side.spread(context, &keys, SMALL_SAMPLE).await? else {
             return Ok(Outcome::unreported(node));
         };
         // Keys that come round in turn hardly repeat within a small sample.
-        if spread.groups > most_groups && spread.groups * LEAST_SHRINKAGE <= spread.rows {
+        if spread.groups > most_groups && partners <= LARGE_SAMPLE as f64 {
             spread = side.spread(context, &keys, LARGE_SAMPLE).await?.unwrap_or(spread);
         }
         let declined = |reason| Outcome::declined(Arc::clone(&node), Objection::new(reason));
@@ -169,7 +169,6 @@ fn is_null_if_unmatched(argument: &Expr) -> bool {
     as_column(argument.downcast_ref::<CastExpr>().map_or(argument, CastExpr::expr)).is_some()
 }
 
-#[cfg(test)]
 before_and_after!(
     EarlyAggregate,
     "SELECT d.k, count(v) FROM dims d LEFT JOIN facts f ON d.k = f.k GROUP BY d.k"

@@ -95,5 +95,4 @@ pub(super) fn expanded_states(
     }
 }
 
-#[cfg(test)]
 before_and_after!(FinestFirst, "SELECT k, day, sum(v) FROM facts GROUP BY CUBE (k, day)");

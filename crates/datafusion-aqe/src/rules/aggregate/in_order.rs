@@ -91,7 +91,6 @@ impl Rule for InOrder {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     SortedAggregate,
     "SELECT k, string_agg(name, ',' ORDER BY id) FROM facts GROUP BY k"

@@ -59,5 +59,4 @@ impl Rule for LateDistinct {
     }
 }
 
-#[cfg(test)]
 before_and_after!(LateDistinct, "SELECT id, v FROM facts EXCEPT SELECT lo, hi FROM dims");

@@ -195,7 +195,6 @@ impl Rule for Pivot {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     Pivot,
     "SELECT day, sum(v) FILTER (WHERE k = 1), sum(v) FILTER (WHERE k = 2), sum(v) FILTER (WHERE k = 3), count(v) FILTER (WHERE k = 4), \

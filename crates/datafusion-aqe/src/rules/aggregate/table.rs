@@ -166,5 +166,4 @@ mod tests {
     }
 }
 
-#[cfg(test)]
 before_and_after!(GroupTable, "SELECT k, sum(v) FROM facts GROUP BY k");

@@ -22,7 +22,6 @@ use crate::rules::prelude::*;
 const NEGLIGIBLE_ROWS: usize = 131_072;
 const COST_TO_INDEX_ROW: f64 = 0.5;
 const COST_TO_HASH_ROW: f64 = 12.0;
-const COST_TO_GROUP_ROW: f64 = 4.0;
 /// Against one that streams.
 const COST_OF_STORED_SHUFFLE: f64 = 4.0;
 /// Wider rows are mostly strings, of which a shuffle moves only the views.
@@ -44,8 +43,6 @@ pub(crate) struct Sides<'a> {
     pub probe: &'a Estimate,
     /// Whether DataFusion would index an array with the build side's keys.
     pub has_dense_keys: bool,
-    /// The join's output, if an operator above it needs that partitioned by the join's keys.
-    pub regrouped: Option<&'a Estimate>,
     /// Whether a shuffle's rows would be written and read back.
     pub is_shuffle_stored: bool,
 }
@@ -60,13 +57,8 @@ impl Sides<'_> {
     }
 
     fn cost_of_partitioning(&self) -> f64 {
-        // Rows that arrive partitioned are grouped once, and not shuffled again.
-        let saved_above = self.regrouped.map_or(0.0, |output| {
-            output.rows.min(2.0 * self.build.rows)
-                * (COST_TO_GROUP_ROW + output.row_width() / BYTES_FOR_UNIT_COST)
-        });
         let shuffles = cost_to_shuffle(self.build) + cost_to_shuffle(self.probe);
-        shuffles * if self.is_shuffle_stored { COST_OF_STORED_SHUFFLE } else { 1.0 } - saved_above
+        shuffles * if self.is_shuffle_stored { COST_OF_STORED_SHUFFLE } else { 1.0 }
     }
 }
 
@@ -105,7 +97,7 @@ mod tests {
     use crate::rules::made_up::made_up;
 
     fn sides<'a>(build: &'a Estimate, probe: &'a Estimate) -> Sides<'a> {
-        Sides { build, probe, has_dense_keys: false, regrouped: None, is_shuffle_stored: false }
+        Sides { build, probe, has_dense_keys: false, is_shuffle_stored: false }
     }
 
     fn broadcasts(sides: &Sides, cores: usize) -> bool {
@@ -132,13 +124,6 @@ mod tests {
     }
 
     #[test]
-    fn a_shuffle_that_an_aggregate_would_need_anyway_counts_against_a_broadcast() {
-        let (build, probe) = (made_up(1e6, 2), made_up(6e6, 2));
-        assert!(broadcasts(&sides(&build, &probe), 2));
-        assert!(!broadcasts(&Sides { regrouped: Some(&probe), ..sides(&build, &probe) }, 2));
-    }
-
-    #[test]
     fn the_threshold_and_a_fifth_of_the_pool_are_upper_limits() {
         let (build, probe) = (made_up(1e6, 2), made_up(1e9, 2));
         let decide = |threshold, pool_size| {
@@ -158,5 +143,4 @@ mod tests {
     }
 }
 
-#[cfg(test)]
 before_and_after!(Broadcast, "SELECT v, lo FROM dims JOIN facts USING (k)");

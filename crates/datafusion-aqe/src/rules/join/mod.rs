@@ -46,8 +46,6 @@ pub(super) struct Join {
     /// The output columns that anything reads. The others may come out as NULL.
     pub wanted: Vec<usize>,
     pub demand: Demand,
-    /// Whether an aggregate or window above it partitions its rows by its keys.
-    pub is_regrouped: bool,
     pub nearest: Option<Nearest>,
     /// 0 unless it runs with indexes.
     pub index_bytes_per_row: usize,
@@ -103,10 +101,11 @@ impl Join {
             || !config.optimizer.repartition_joins
     }
 
-    /// Whether `streamed` comes straight from file scans, and promises nothing that balancing loses.
+    /// Whether `streamed` comes straight from scans, and promises nothing that balancing loses.
     fn may_be_uneven(&self, streamed: &Plan) -> bool {
-        let is_from_files = |node: &Plan| {
+        let is_by_row = |node: &Plan| {
             as_file_scan(node).is_some()
+                || as_memory_scan(node).is_some()
                 || node.is::<TableScanExec>()
                 || node.is::<UnionExec>()
                 || node.is::<ProjectionExec>()
@@ -116,7 +115,7 @@ impl Join {
             && self.demand == Demand::AllRows
             && streamed.output_ordering().is_none()
             && matches!(streamed.output_partitioning(), Partitioning::UnknownPartitioning(_))
-            && nodes(streamed).all(is_from_files)
+            && nodes(streamed).all(is_by_row)
     }
 }
 
@@ -181,7 +180,6 @@ impl Sides {
             probe: &self.streamed.estimate,
             has_dense_keys: self.has_dense_keys(),
             is_shuffle_stored: !context.capabilities.tasks_share_memory,
-            regrouped: join.is_regrouped.then_some(&join.output),
         };
         broadcast::check(&sides, &context.options, context.machine)?;
         if !join.spec.can_cut(join.hashed.negate()) && !context.runs_here(sides.probe) {
@@ -284,5 +282,4 @@ impl Sides {
     }
 }
 
-#[cfg(test)]
 before_and_after!(Swap, "SELECT v, lo FROM facts LEFT JOIN dims USING (k)");

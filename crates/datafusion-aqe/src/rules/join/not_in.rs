@@ -9,7 +9,6 @@
 //! ```
 
 use datafusion::physical_expr::expressions::{is_not_null, is_null};
-use datafusion::physical_plan::limit::GlobalLimitExec;
 
 use super::{Join, Room};
 use crate::compat::filter_by_name::{filter_by_position, filter_in_place};

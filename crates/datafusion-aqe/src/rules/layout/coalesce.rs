@@ -127,7 +127,6 @@ mod tests {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     Coalesce,
     "SELECT name, max(note) FROM facts GROUP BY name",

@@ -104,11 +104,9 @@ impl Region {
         let label = format!("({} x {})", left.label, right.label);
         let live = self.graph.live_columns(tree.set);
         let tested = then.iter().flat_map(columns_of).map(ColumnId).collect_vec();
-        let is_last = self.graph.written.last() == Some(&tree.set);
         let left_schema = left.subplan.schema();
         let key_types = spec.keys.iter().map(|key| left_schema.field(key.left).data_type().clone());
         let decided = Join {
-            is_regrouped: is_last && self.graph.are_equal_to(&self.grouped_by, &step.keys),
             wanted: columns
                 .iter()
                 .positions(|id| live.contains(id) || tested.contains(id))

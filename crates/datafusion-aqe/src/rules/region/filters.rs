@@ -31,7 +31,7 @@ impl Region {
         let links = self.graph.links(from.set, to.set);
         let covered = links.iter().filter_map(|link| {
             let source = from.column(link.source)?;
-            let share = to.column(link.target)?.share_within(source.range.as_ref());
+            let share = to.column(link.target)?.share_covered_by(source);
             // Probing a dense table that is hashed anyway costs no more than the filter would.
             let rows = from_size.rows;
             let is_probed_at_once = self.inputs.len() == 2

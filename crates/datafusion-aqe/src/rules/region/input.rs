@@ -124,11 +124,12 @@ impl JoinInput {
         let bounded: f64 = filters
             .map(|f| share_within_bounds(f.predicate(), &estimator::estimate(f.input()).columns))
             .product();
-        // A sample may lie wholly outside the range. Then statistics skip about all that it drops.
+        // So it does if the range is its only condition, statistics skip about all that it drops, and the
+        // sample lay wholly outside it.
         let in_range = bounded * estimate.unfiltered_rows;
         let is_missed = sample.rows() == 0
-            && estimate.work < estimate.unfiltered_rows
-            && (0.9 * in_range..=2.0 * in_range).contains(&estimate.work);
+            && estimate.rows >= 0.9 * in_range
+            && estimate.work < estimate.unfiltered_rows.min(2.0 * in_range);
         if bounded == 1.0 || !is_missed && !sample.looks_sorted(estimate.unfiltered_rows) {
             estimate.rows = sample.rows_of_whole().min(most);
         }

@@ -26,7 +26,7 @@ use super::empty;
 use super::join::broadcast::{self, is_dense};
 use super::join::is_roomy_for;
 use super::reader::{Reader, Use};
-use super::reorder::{ColumnId, Flattened, JoinGraph, RelationSet, Tree, TreeJoin, flatten};
+use super::reorder::{Flattened, JoinGraph, RelationSet, Tree, TreeJoin, flatten};
 use crate::stage::tasks::{side_by_side, spawn};
 use input::JoinInput;
 use keys::MissingKeys;
@@ -44,8 +44,6 @@ struct Region {
     context: Arc<PlanningContext>,
     graph: JoinGraph,
     demand: Demand,
-    /// What an aggregate or window above it partitions its rows by.
-    grouped_by: Vec<ColumnId>,
     /// See [`Reader::uses`].
     uses: Option<Vec<Use>>,
     /// Together they cover every relation once.
@@ -97,9 +95,7 @@ impl Region {
         let inputs = inputs.into_iter().enumerate();
         let inputs =
             inputs.map(|(n, it)| JoinInput::new(&context, n, it.plan, it.columns)).collect_vec();
-        let grouped_by = reader.grouped_by.iter().filter_map(|&at| graph.output.get(at).copied());
         Self {
-            grouped_by: grouped_by.collect(),
             written: WrittenOrder::of(&inputs),
             demand: reader.demand,
             uses: reader.uses,
@@ -236,7 +232,6 @@ impl Region {
             build: estimate,
             probe: &probe,
             has_dense_keys,
-            regrouped: None,
             is_shuffle_stored: false,
         };
         let mut others =

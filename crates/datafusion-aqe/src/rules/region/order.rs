@@ -110,7 +110,6 @@ impl WrittenOrder {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     Reorder,
     "SELECT a.v FROM facts a JOIN facts b ON a.id = b.seq JOIN dims ON b.v = lo WHERE hi < 50"

@@ -150,19 +150,6 @@ impl JoinGraph {
         self.predicates.iter().any(|p| p.can_fail) || filters.any(|f| can_fail(f, &self.columns))
     }
 
-    /// Whether `columns` have the values of `keys`, one for one.
-    pub fn are_equal_to(&self, columns: &[ColumnId], keys: &[KeyPair]) -> bool {
-        let is_equal = |column: &ColumnId, key: &KeyPair| {
-            [key.left, key.right].contains(column)
-                || self
-                    .classes
-                    .iter()
-                    .any(|c| c.columns.contains(column) && c.columns.contains(&key.left))
-        };
-        columns.len() == keys.len()
-            && keys.iter().all(|key| columns.iter().any(|c| is_equal(c, key)))
-    }
-
     fn has_full_join(&self) -> bool {
         self.attachments.iter().flatten().any(|a| a.kind == JoinType::Full)
     }

@@ -225,7 +225,6 @@ mod tests {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     Reuse,
     "WITH s AS (SELECT k, sum(v) AS n FROM facts GROUP BY k) SELECT * FROM s a JOIN s b USING (n)"

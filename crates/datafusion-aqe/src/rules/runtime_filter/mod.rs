@@ -69,5 +69,4 @@ pub(crate) fn is_worth_applying(share: f64, source: &Estimate, target: &Estimate
     share < USEFUL_SHARE || source.rows * NEGLIGIBLE_RATIO < target.rows
 }
 
-#[cfg(test)]
 before_and_after!(RuntimeFilter, "SELECT v FROM facts JOIN dims USING (k) WHERE lo % 300 = 0");

@@ -235,7 +235,6 @@ impl KeyedColumn {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     KeyPruning,
     "SELECT v FROM facts JOIN dims ON seq = lo * lo / 125 WHERE dims.k % 49 = 0"

@@ -189,5 +189,4 @@ fn no_later_than(keys: &[PhysicalSortExpr], last: &[ScalarValue]) -> Result<Expr
     Ok(binary(earlier, Operator::Or, tied))
 }
 
-#[cfg(test)]
 before_and_after!(LateFetch, "SELECT * FROM facts ORDER BY id LIMIT 2");

@@ -197,5 +197,4 @@ impl Rule for LateWidening {
     }
 }
 
-#[cfg(test)]
 before_and_after!(NarrowData, "SELECT price FROM facts WHERE price < 9 AND v < 200");

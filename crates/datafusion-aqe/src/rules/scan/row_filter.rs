@@ -219,5 +219,4 @@ fn switched_on(node: &Plan) -> Option<Plan> {
     Some(scan.with_source(Arc::new(source)).into_plan())
 }
 
-#[cfg(test)]
 before_and_after!(RowFilter, "SELECT note, name FROM facts WHERE v = 7");

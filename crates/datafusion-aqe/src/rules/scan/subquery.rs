@@ -65,7 +65,6 @@ impl Rule for SubqueryValues {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     SubqueryPruning,
     "SELECT sum(v) FROM days WHERE day = (SELECT min(k) + 1 FROM dims)"

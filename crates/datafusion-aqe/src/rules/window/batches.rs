@@ -75,5 +75,4 @@ impl Rule for InBatches {
     }
 }
 
-#[cfg(test)]
 before_and_after!(BatchWindow, "SELECT lag(v) OVER (PARTITION BY k ORDER BY id) FROM facts");

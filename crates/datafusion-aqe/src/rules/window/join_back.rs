@@ -153,5 +153,4 @@ fn joined(window: &Window, mut rows: Plan, totals: Plan) -> Result<Plan> {
     spec.build_hashing(JoinSide::Right, JoinMethod::PartitionedHash, rows, totals)
 }
 
-#[cfg(test)]
 before_and_after!(WindowJoin, "SELECT v, sum(v) OVER (PARTITION BY k) FROM facts");

@@ -42,6 +42,8 @@ impl<'a> Candidate<'a> {
 /// Whether the reader is a window with the same partitions.
 pub(super) fn is_sorted_again(window: &Plan, reader: &Reader) -> bool {
     let keys = window_exprs(window).and_then(<[_]>::first).map_or(&[][..], |w| w.partition_by());
-    reader.sorts_groups
-        && keys.iter().map(as_column).eq(reader.grouped_by.iter().copied().map(Some))
+    reader
+        .sorted_within
+        .as_ref()
+        .is_some_and(|own| keys.iter().map(as_column).eq(own.iter().copied().map(Some)))
 }

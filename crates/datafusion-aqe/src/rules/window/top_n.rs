@@ -143,7 +143,6 @@ impl Rule for TopN {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     TopN,
     "SELECT * FROM (SELECT rank() OVER (PARTITION BY k ORDER BY v) AS n FROM facts) WHERE n <= 2"

@@ -4,15 +4,10 @@ mod patience;
 #[cfg(feature = "cluster")]
 mod shared;
 
-use std::sync::atomic::Ordering;
-
-use bytes::Bytes;
 use futures::future::try_join_all;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use url::Url;
 use uuid::Uuid;
 
 use super::tasks::spawn_detached;
@@ -62,7 +57,7 @@ impl ObjectTarget {
     }
 
     pub fn new_object(&self) -> Arc<StageObject> {
-        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let number = self.next_number.fetch_add(1, Relaxed);
         self.object(self.prefix.clone().join(format!("aqe-{}-{number}.arrows", self.writer)), true)
     }
 

@@ -1,7 +1,6 @@
 //! Waits for deletions only as long as they get anywhere.
 
 use std::pin::pin;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 
 use futures::future::{Either, select};
@@ -18,7 +17,7 @@ pub(super) struct Deletions(Arc<AtomicUsize>);
 
 impl Deletions {
     pub fn count_one(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
+        self.0.fetch_add(1, Relaxed);
     }
 
     /// Ends with `done`, or once nothing has been deleted for a while.
@@ -37,9 +36,9 @@ impl Deletions {
         let (_wanted, unwanted) = channel::<()>();
         let (stalled, has_stalled) = oneshot::channel::<()>();
         let watch = move || {
-            let mut before = self.0.load(Ordering::Relaxed);
+            let mut before = self.0.load(Relaxed);
             while unwanted.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                let now = self.0.load(Ordering::Relaxed);
+                let now = self.0.load(Relaxed);
                 if std::mem::replace(&mut before, now) == now {
                     break;
                 }

@@ -1,11 +1,6 @@
 //! The objects of a query's folder that several processes use.
 
-use std::sync::atomic::Ordering;
-
-use bytes::Bytes;
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use url::Url;
 
 use super::{ObjectTarget, StageObject, delete, store_error};
 use crate::common::*;
@@ -79,7 +74,7 @@ impl StageObject {
     }
 
     pub fn set_owned(&self, is_owned: bool) {
-        self.is_owned.store(is_owned, Ordering::Relaxed);
+        self.is_owned.store(is_owned, Relaxed);
     }
 
     pub async fn delete(&self) {

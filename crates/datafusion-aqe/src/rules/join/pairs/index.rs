@@ -254,5 +254,4 @@ impl Candidate {
     }
 }
 
-#[cfg(test)]
 before_and_after!(RangeJoin, "SELECT id FROM facts JOIN dims ON v >= lo AND v < hi");

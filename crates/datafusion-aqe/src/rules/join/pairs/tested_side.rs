@@ -155,7 +155,6 @@ fn has_sure_extremes(data_type: &DataType) -> bool {
         && is_exact(data_type)
 }
 
-#[cfg(test)]
 before_and_after!(
     DistinctKeys,
     "SELECT id FROM facts a WHERE EXISTS (SELECT 1 FROM facts b WHERE a.k = b.k AND a.v <> b.v)"

@@ -108,7 +108,6 @@ impl Sides {
     }
 }
 
-#[cfg(test)]
 before_and_after!(
     UniqueKey,
     "SELECT a.k FROM facts a JOIN facts b ON a.id = b.id AND a.name = b.name"
